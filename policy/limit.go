@@ -1,0 +1,52 @@
+package policy
+
+import "time"
+
+// Periods longer than an hour. A fixed window of exactly one of these follows
+// the calendar; everywhere else they are plain lengths of time.
+const (
+	Day   = 24 * time.Hour
+	Week  = 7 * Day
+	Month = 730 * time.Hour // a twelfth of 365 days
+)
+
+// The range in which limits work exactly. Anything outside it is refused.
+const (
+	MaxCount  = 1 << 50 // of a rate, and of a burst
+	MinPeriod = time.Millisecond
+	MaxPeriod = 366 * Day
+	MaxTiers  = 8 // limits in one rule or plan
+)
+
+// A Rate is Count tokens in each Per. A Count of zero blocks everything; the
+// zero Rate is "not set", and is refused.
+type Rate struct {
+	Count int64
+	Per   time.Duration
+}
+
+// An Algorithm says how a limit counts.
+type Algorithm string
+
+// The algorithms. The empty string means TokenBucket.
+const (
+	TokenBucket   Algorithm = "token-bucket"
+	FixedWindow   Algorithm = "fixed-window"
+	SlidingWindow Algorithm = "sliding-window"
+	SlidingLog    Algorithm = "sliding-log"
+	LeakyBucket   Algorithm = "leaky-bucket"
+)
+
+// A Limit is one tier of a rule. Limits are comparable with ==.
+type Limit struct {
+	Rate Rate
+	// Burst is a token bucket's capacity, or a leaky bucket's queue. Zero
+	// means Rate.Count. Windows take none.
+	Burst     int64
+	Algorithm Algorithm
+	// Zone is the IANA time zone in which a fixed window of a Day, Week or
+	// Month begins. Empty means UTC. Weeks begin on Monday.
+	Zone string
+	// Unlimited exempts from counting. No other field may be set with it.
+	Unlimited bool
+}
