@@ -1,6 +1,9 @@
 package policy
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Periods longer than an hour. A fixed window of exactly one of these follows
 // the calendar; everywhere else they are plain lengths of time.
@@ -37,6 +40,16 @@ const (
 	LeakyBucket   Algorithm = "leaky-bucket"
 )
 
+func algorithms() []Algorithm {
+	return []Algorithm{TokenBucket, FixedWindow, SlidingWindow, SlidingLog, LeakyBucket}
+}
+
+// ParseAlgorithm reads an algorithm's name in any letter case, with a hyphen,
+// an underscore, a space or nothing between its words.
+func ParseAlgorithm(s string) (Algorithm, error) {
+	return parseChoice(s, "algorithm", algorithms())
+}
+
 // A Limit is one tier of a rule. Limits are comparable with ==.
 type Limit struct {
 	Rate Rate
@@ -49,4 +62,30 @@ type Limit struct {
 	Zone string
 	// Unlimited exempts from counting. No other field may be set with it.
 	Unlimited bool
+}
+
+func (l Limit) isBucket() bool {
+	return l.Algorithm == "" || l.Algorithm == TokenBucket || l.Algorithm == LeakyBucket
+}
+
+func (l Limit) isCalendar() bool {
+	return l.Algorithm == FixedWindow && (l.Rate.Per == Day || l.Rate.Per == Week || l.Rate.Per == Month)
+}
+
+// canonical returns the one spelling that all limits of l's meaning share.
+func (l Limit) canonical() Limit {
+	l.Algorithm = cmp.Or(l.Algorithm, TokenBucket)
+	if l.isBucket() {
+		l.Burst = cmp.Or(l.Burst, l.Rate.Count)
+	}
+	if l.Zone == "UTC" {
+		l.Zone = ""
+	}
+	return l
+}
+
+// sameTier reports whether l and m would keep their state in the same place.
+func (l Limit) sameTier(m Limit) bool {
+	l, m = l.canonical(), m.canonical()
+	return l.Algorithm == m.Algorithm && l.Rate.Per == m.Rate.Per && l.Zone == m.Zone
 }

@@ -1,10 +1,25 @@
 package policy
 
-import "time"
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
 
 // A Policy is a set of rules with distinct names.
 type Policy struct {
 	Rules []Rule
+}
+
+// Rule returns the rule of that name. It shares its slices and maps with p.
+func (p *Policy) Rule(name string) (Rule, bool) {
+	for i := range p.Rules {
+		if p.Rules[i].Name == name {
+			return p.Rules[i], true
+		}
+	}
+	return Rule{}, false
 }
 
 // A Rule is a named set of limits, applied to each key separately.
@@ -25,6 +40,27 @@ type Rule struct {
 	OnOutage OutageAction
 	// Queue bounds the requests that wait for tokens.
 	Queue Queue
+
+	// The remaining fields are for the HTTP and gRPC layers. A node ignores them.
+
+	// Match selects the requests that the rule applies to.
+	Match Match
+	// Key lists the parts of a request's key. Empty means the client's
+	// address, or the entries' values for a rule that matches a Descriptor.
+	Key          []Source
+	OnMissingKey MissingKeyAction
+	// Plan is the plan of a request for which PlanFrom names none of Plans.
+	// Empty means Limits.
+	Plan     string
+	PlanFrom Source
+	// LimitsFrom supplies limits of the request's own, in place of any plan.
+	// A claim or header holds one rate, as ParseRate reads it.
+	LimitsFrom Source
+	// Cost is the cost of a request for which CostFrom gives none. Zero means 1.
+	Cost     int64
+	CostFrom Source
+	// Count selects the responses whose requests stay charged.
+	Count StatusFilter
 }
 
 // A Tolerance is a part of a limit, from 0 to 1: 0.05 is 5%.
@@ -32,6 +68,33 @@ type Tolerance float64
 
 // DefaultTolerance applies to a rule that sets none.
 const DefaultTolerance Tolerance = 0.05
+
+// ParseTolerance reads a percentage such as "5%", or "0". It refuses any other
+// bare number, which could be a percentage or a fraction.
+func ParseTolerance(s string) (Tolerance, error) {
+	number, percent := strings.CutSuffix(strings.TrimSpace(s), "%")
+	number = strings.Replace(strings.TrimSpace(number), ",", ".", 1)
+	// Moving the point in the text rounds once; dividing would round twice.
+	part, err := strconv.ParseFloat(number+"e-2", 64)
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("%s is not a tolerance; write a percentage such as 5%%, or 0", quote(s))
+	case part == 0:
+		return 0, nil
+	case part < 0 || part > 1:
+		return 0, fmt.Errorf("%s is out of range; a tolerance is from 0%% to 100%%", quote(s))
+	case !percent:
+		return 0, fmt.Errorf("%s is ambiguous: it could be %v or %v; write it with a %% sign",
+			quote(s), Tolerance(part), Tolerance(part*100))
+	}
+	return Tolerance(part), nil
+}
+
+// String returns t as a percentage, such as "5%".
+func (t Tolerance) String() string {
+	digits := strconv.FormatFloat(float64(t)*100, 'f', 10, 64)
+	return strings.TrimSuffix(strings.TrimRight(digits, "0"), ".") + "%"
+}
 
 // A BreachAction says what happens to a request that is over the limit.
 type BreachAction string
@@ -44,6 +107,8 @@ const (
 	Shadow  BreachAction = "shadow"
 )
 
+func breachActions() []BreachAction { return []BreachAction{Reject, Delay, Degrade, Shadow} }
+
 // An OutageAction says how a node decides when Redis does not answer.
 type OutageAction string
 
@@ -53,6 +118,8 @@ const (
 	Open   OutageAction = "open"
 	Closed OutageAction = "closed"
 )
+
+func outageActions() []OutageAction { return []OutageAction{Share, Open, Closed} }
 
 // A Queue bounds the requests of one key that wait for tokens on one node.
 type Queue struct {

@@ -1,0 +1,137 @@
+package policy
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A Match selects requests. Every field that is set must match, and a list
+// matches when any of its items does. The zero Match selects every HTTP request
+// and gRPC call, but no Envoy descriptor.
+//
+// The HTTP, gRPC and Envoy fields cannot be mixed, except that Hosts may
+// accompany GRPCMethods.
+type Match struct {
+	// Hosts are names or addresses without a port, in any letter case.
+	// "*.example.com" stands for every name below example.com.
+	Hosts []string
+	// Methods are HTTP methods, in upper case.
+	Methods []string
+	// Paths are clean, decoded paths. Each covers itself and everything below
+	// it, by whole segments: "/v1" and "/v1/" cover /v1 and /v1/x, not /v10.
+	Paths []string
+	// GRPCMethods are full names, "/package.Service/Method", or whole
+	// services, "/package.Service/".
+	GRPCMethods []string
+	// Domain is the domain of a request to Envoy's rate limit service.
+	Domain string
+	// Descriptor lists all the entries of an Envoy descriptor, in order. It
+	// needs a Domain. Empty selects every descriptor of the domain.
+	Descriptor []DescriptorEntry
+}
+
+// A DescriptorEntry matches one entry of an Envoy descriptor.
+type DescriptorEntry struct {
+	Key string
+	// Value is the value that the entry must have. Empty means any.
+	Value string
+}
+
+// A Source says where in a request a value is found. The zero Source is "not set".
+type Source struct {
+	Kind SourceKind
+	// Name is the header, claim, parameter, cookie or function. The other
+	// kinds take none.
+	Name string
+}
+
+// A SourceKind is a part of a request.
+type SourceKind string
+
+// The kinds of source. All can make a key. A plan, a cost or limits come only
+// from a header, a claim or a function.
+const (
+	FromIP     SourceKind = "ip"     // the client's address
+	FromHeader SourceKind = "header" // an HTTP header, or gRPC metadata
+	FromBearer SourceKind = "bearer" // the bearer token, unverified
+	FromJWT    SourceKind = "jwt"    // a claim of a verified token
+	FromQuery  SourceKind = "query"  // a query parameter
+	FromCookie SourceKind = "cookie" // a cookie
+	FromGlobal SourceKind = "global" // the same value for every request
+	FromFunc   SourceKind = "func"   // a Go function that the program supplies by name
+)
+
+func sourceKinds() []SourceKind {
+	return []SourceKind{FromIP, FromHeader, FromBearer, FromJWT, FromQuery, FromCookie, FromGlobal, FromFunc}
+}
+
+// String returns s as a file spells it, such as "ip" or "header:X-API-Key".
+func (s Source) String() string {
+	if s.Name == "" {
+		return string(s.Kind)
+	}
+	return string(s.Kind) + ":" + s.Name
+}
+
+func parseSource(s string) (Source, error) {
+	word, name, _ := strings.Cut(s, ":")
+	kind, err := parseChoice(word, "source", sourceKinds())
+	return Source{Kind: kind, Name: strings.TrimSpace(name)}, err
+}
+
+// A MissingKeyAction says what happens to a request that lacks a part of its key.
+type MissingKeyAction string
+
+// The actions on a missing key. The empty string means MissingKeyReject.
+const (
+	MissingKeyReject MissingKeyAction = "reject" // answer 401
+	MissingKeyIP     MissingKeyAction = "ip"     // use the client's address as the key
+	MissingKeySkip   MissingKeyAction = "skip"   // do not apply the rule
+)
+
+func missingKeyActions() []MissingKeyAction {
+	return []MissingKeyAction{MissingKeyReject, MissingKeyIP, MissingKeySkip}
+}
+
+// A StatusFilter selects HTTP statuses. At most one of its fields is set; the
+// zero StatusFilter selects all.
+type StatusFilter struct {
+	Only   []StatusRange
+	Except []StatusRange
+}
+
+// Includes reports whether f selects the status.
+func (f StatusFilter) Includes(status int) bool {
+	holds := func(r StatusRange) bool { return r.Min <= status && status <= r.Max }
+	if len(f.Only) > 0 {
+		return slices.ContainsFunc(f.Only, holds)
+	}
+	return !slices.ContainsFunc(f.Except, holds)
+}
+
+// A StatusRange is the HTTP statuses from Min to Max, both included.
+type StatusRange struct {
+	Min, Max int
+}
+
+const (
+	minStatus = 100
+	maxStatus = 599
+)
+
+var statusSyntax = regexp.MustCompile(`^(?:\d[xX]{2}|\d{3}(?: *- *\d{3})?)$`)
+
+// parseStatusRange reads "304", "5xx" or "500-504".
+func parseStatusRange(s string) (StatusRange, error) {
+	if !statusSyntax.MatchString(s) {
+		return StatusRange{}, fmt.Errorf("%s is not a status; write 304, 5xx or 500-504", quote(s))
+	}
+	s = strings.ToLower(s)
+	// The syntax leaves three digits at each end, so neither conversion fails.
+	first, _ := strconv.Atoi(strings.ReplaceAll(s[:3], "x", "0"))
+	last, _ := strconv.Atoi(strings.ReplaceAll(s[len(s)-3:], "x", "9"))
+	return StatusRange{Min: first, Max: last}, nil
+}
