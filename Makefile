@@ -1,0 +1,40 @@
+PKGS ?= ./...
+
+LINT_VERSION := 2.12.2
+LINT_DIR := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
+LINT := $(LINT_DIR)/bin/golangci-lint
+
+# The simulations are long and single-threaded: the race detector would only slow them.
+SIMULATIONS := /weir/sim(/|$$)
+
+.PHONY: test lint lint-bench tools redis
+
+# Runs the tests of PKGS. TESTFLAGS go to go test.
+test: redis
+	@all=$$(go list $(PKGS)) || exit; \
+	raced=$$(echo "$$all" | grep -Ev '$(SIMULATIONS)'); \
+	plain=$$(echo "$$all" | grep -E '$(SIMULATIONS)'); \
+	status=0; \
+	[ -z "$$raced" ] || go test -race -count=1 $(TESTFLAGS) $$raced || status=1; \
+	[ -z "$$plain" ] || go test -count=1 $(TESTFLAGS) $$plain || status=1; \
+	exit $$status
+
+# Lints and vets PKGS, tests included.
+lint: tools
+	"$(LINT)" run $(PKGS)
+	go vet $(PKGS)
+
+# The benchmarks are a module of their own.
+lint-bench: tools
+	cd bench && "$(LINT)" run ./... && go vet ./...
+
+redis:
+	@[ -n "$$WEIR_TEST_REDIS" ] || sh .ci/install redis-server
+
+# A prebuilt linter takes seconds to fetch; building it takes minutes.
+tools:
+	@[ -x "$(LINT)" ] || { \
+		echo "Installing golangci-lint $(LINT_VERSION) into .tools"; \
+		{ command -v micromamba >/dev/null && \
+			micromamba create -q -y -p "$(LINT_DIR)" -c conda-forge golangci-lint=$(LINT_VERSION); } || \
+		GOBIN="$(LINT_DIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION); }
