@@ -37,7 +37,7 @@ func Parse(data []byte) (*Policy, error) {
 
 // readFile reads no more than it takes to see that a file is too large.
 func readFile(path string) ([]byte, error) {
-	f, err := os.Open(path) //nolint:gosec // The caller chooses the file.
+	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +108,10 @@ func syntaxError(err error) *Error {
 	fix := "check the indentation, quotes and brackets from here on"
 	switch {
 	case strings.Contains(cause, "tab character"), strings.Contains(cause, "cannot start any token"):
-		fix = "indent with spaces, not tabs, and quote a value that starts with a symbol"
+		fix = "indent with spaces, not tabs, remove any ``` fence, and quote a value that starts with a symbol"
+	case strings.Contains(cause, "mapping values"), strings.Contains(cause, "expected ':'"):
+		fix = "on this line and the one above, check the indentation, and that a plain space (not a no-break space) " +
+			"follows each field's colon but none follows a source's, as in key: header:X-API-Key"
 	case strings.Contains(cause, "alphabetic or numeric"), strings.Contains(cause, "unknown anchor"):
 		fix = `quote a value that starts with *, as in "*.example.com", or define the anchor above`
 	case strings.Contains(cause, "UTF-"), strings.Contains(cause, "control characters"):

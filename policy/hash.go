@@ -105,9 +105,11 @@ func (f *facts) addRequestFields(r *Rule) {
 	addUnlessDefault(f, "limits_from", r.LimitsFrom.canonical(), Source{})
 	addUnlessDefault(f, "cost", r.Cost, 1)
 	addUnlessDefault(f, "cost_from", r.CostFrom.canonical(), Source{})
-	for status := minStatus; status <= maxStatus; status++ {
-		if !r.Count.Includes(status) {
-			f.add("uncounted", fmt.Sprint(status))
+	// The statuses where counting stops or resumes are the same for every spelling.
+	for status, counting := minStatus, true; status <= maxStatus; status++ {
+		if r.Count.Includes(status) != counting {
+			counting = !counting
+			f.add("count", fmt.Sprint(status))
 		}
 	}
 }

@@ -18,11 +18,12 @@ const (
 
 var (
 	rateSyntax     = regexp.MustCompile(`(?i)^(.+?) ?(?:r|reqs?|requests?|tokens?|calls?)?(?: ?/ ?| per )(.+)$`)
-	shorthandRate  = regexp.MustCompile(`(?i)^(.+?) ?[rq]p([smhd])$`)
-	countSyntax    = regexp.MustCompile(`(?i)^(\d+(?:\.\d+)?(?:e\+?\d\d?)?) ?([kmbt]?)$`)
+	shorthandRate  = regexp.MustCompile(`(?i)^(.+?) ?[rqt]p([smhd])$`)
+	countSyntax    = regexp.MustCompile(`(?i)^(\d+(?:\.\d+)?(?:e\+?\d\d?)?) ?([km]?)$`)
 	groupedDigits  = regexp.MustCompile(`^[1-9]\d{0,2}(?:[, ']\d{3})+$`)
 	pointOrGroup   = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}$`)
-	durationSyntax = regexp.MustCompile(`^(\d+(?:\.\d+)?)? ?(\pL+)$`)
+	durationSyntax = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?(\pL+)$`)
+	unitAlone      = regexp.MustCompile(`^\pL+$`)
 )
 
 // ParseRate reads a rate as people type it: "100/s", "100 per minute", "5/15m",
@@ -31,7 +32,7 @@ var (
 func ParseRate(s string) (Rate, error) {
 	r, err := parseRate(tidy(s))
 	if err == nil {
-		err = r.validate()
+		err = r.validateRange()
 	}
 	if err != nil {
 		return Rate{}, fmt.Errorf("rate %s: %w", quote(s), err)
@@ -40,6 +41,9 @@ func ParseRate(s string) (Rate, error) {
 }
 
 func parseRate(s string) (Rate, error) {
+	if len(s) > maxQuantityLength {
+		return Rate{}, fmt.Errorf("a rate has at most %d characters", maxQuantityLength)
+	}
 	if s == "0" {
 		return Rate{Per: time.Second}, nil
 	}
@@ -54,7 +58,11 @@ func parseRate(s string) (Rate, error) {
 	if err != nil {
 		return Rate{}, err
 	}
-	per, err := parseDuration(parts[2])
+	period := parts[2]
+	if unitAlone.MatchString(period) {
+		period = "1" + period
+	}
+	per, err := parseDuration(period)
 	return Rate{Count: count, Per: per}, err
 }
 
@@ -77,9 +85,14 @@ func (r Rate) String() string {
 }
 
 func (r Rate) validate() error {
-	switch {
-	case r == Rate{}:
+	if r == (Rate{}) {
 		return errors.New("the rate is not set; give one such as 100/s")
+	}
+	return r.validateRange()
+}
+
+func (r Rate) validateRange() error {
+	switch {
 	case r.Count < 0 || r.Count > MaxCount:
 		return fmt.Errorf("the count must be from 0 to %d", int64(MaxCount))
 	case r.Per < MinPeriod || r.Per > MaxPeriod:
@@ -98,14 +111,14 @@ func parseCount(s string) (int64, error) {
 	if groupedDigits.MatchString(digits) {
 		digits = strings.NewReplacer(",", "", " ", "", "'", "").Replace(digits)
 	}
-	if pointOrGroup.MatchString(digits) {
-		return 0, fmt.Errorf("%s is ambiguous: the point could be decimal or mark thousands; leave it out, or write _", quote(s))
+	if err := checkPoint(digits); err != nil {
+		return 0, err
 	}
 	parts := countSyntax.FindStringSubmatch(digits)
 	if parts == nil || len(digits) > maxQuantityLength {
 		return 0, fmt.Errorf("%s is not a count; write a whole number from 0 up, such as 100, 1_000 or 10k", quote(s))
 	}
-	scale := map[string]int64{"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}[strings.ToLower(parts[2])]
+	scale := map[string]int64{"": 1, "k": 1e3, "m": 1e6}[strings.ToLower(parts[2])]
 	n := scaled(parts[1], scale)
 	if !n.IsInt() {
 		return 0, fmt.Errorf("%s is not a whole number; for a slow rate lengthen the period, as in 1/2s", quote(s))
@@ -116,7 +129,7 @@ func parseCount(s string) (int64, error) {
 	return n.Num().Int64(), nil
 }
 
-// parseDuration reads "0", a unit with an optional number ("hour", "1.5 s"),
+// parseDuration reads "0", a number and a unit ("20ms", "1.5 hours"),
 // or a sum as Go writes it ("1h30m").
 func parseDuration(s string) (time.Duration, error) {
 	s = tidy(s)
@@ -129,14 +142,25 @@ func parseDuration(s string) (time.Duration, error) {
 		return d, nil
 	}
 	length, err := parseUnit(parts[2])
-	if err != nil || parts[1] == "" {
-		return length, err
+	if err != nil {
+		return 0, err
+	}
+	if err := checkPoint(parts[1]); err != nil {
+		return 0, err
 	}
 	n := scaled(parts[1], int64(length))
 	if !n.IsInt() || !n.Num().IsInt64() {
 		return 0, fmt.Errorf("%s is too long or too finely divided a time", quote(s))
 	}
 	return time.Duration(n.Num().Int64()), nil
+}
+
+// checkPoint refuses a number such as 1.000, which much of the world reads as a thousand.
+func checkPoint(number string) error {
+	if pointOrGroup.MatchString(number) {
+		return fmt.Errorf("%s is ambiguous: the point could be decimal or mark thousands; write it without one", number)
+	}
+	return nil
 }
 
 // scaled multiplies exactly. The caller has checked that decimal is a number.

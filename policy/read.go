@@ -24,7 +24,7 @@ func readRule(v value) Rule {
 		"name":           func(v value) { r.Name = v.text() },
 		"limits":         func(v value) { r.Limits = list(v, readLimit) },
 		"plans":          func(v value) { r.Plans = readPlans(v) },
-		"overrides":      func(v value) { overrides = v.entries("{customer-42: pro}", verbatim) },
+		"overrides":      func(v value) { overrides = v.table("{customer-42: pro}") },
 		"tolerance":      func(v value) { r.Tolerance = new(scalar(v, ParseTolerance)) },
 		"max_wait":       func(v value) { r.MaxWait = new(scalar(v, parseDuration)) },
 		"on_breach":      func(v value) { r.OnBreach = choice(v, "action", breachActions()) },
@@ -75,7 +75,7 @@ func readLimit(v value) Limit {
 
 func readPlans(v value) map[string][]Limit {
 	plans := map[string][]Limit{}
-	for _, e := range v.entries("{pro: 200/s}", verbatim) {
+	for _, e := range v.table("{pro: 200/s}") {
 		e.value.check(validateName(e.key))
 		plans[e.key] = list(e.value.named(e.key), readLimit)
 	}

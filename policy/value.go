@@ -149,6 +149,15 @@ func (v value) mergedEntries(identity func(string) string) []entry {
 	return slices.Concat(list(v, func(m value) []entry { return m.entries("<<: *anchor", identity) })...)
 }
 
+// table returns the pairs of a mapping whose keys the user chooses. It may be
+// left blank, as it is when its last line has been commented out.
+func (v value) table(example string) []entry {
+	if isNull(v.node) {
+		return nil
+	}
+	return v.entries(example, verbatim)
+}
+
 func verbatim(s string) string { return s }
 
 // fields maps the names in a mapping to their readers.

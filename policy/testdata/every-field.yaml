@@ -1,0 +1,40 @@
+# Every field of the policy file, at least once.
+rules:
+  - name: api
+    match:
+      host: [api.example.com, "*.api.example.com"]
+      method: [GET, POST]
+      path: /v1/
+    key: [header:X-API-Key, ip]
+    on_missing_key: skip
+    limits:
+      - {rate: 20/s, burst: 40}
+      - {rate: 1000/hour, algorithm: sliding-window}
+      - {rate: 100000/month, algorithm: fixed-window, zone: Europe/Berlin}
+    plans:
+      pro: [{rate: 200/s, burst: 400}]
+      staff: unlimited
+      banned: 0
+    overrides: {customer-42: pro, "007": staff, café: banned}
+    plan: pro
+    plan_from: jwt:tier
+    limits_from: func:contract
+    cost: 2
+    cost_from: header:X-Cost
+    count: {except: [304, 5xx]}
+    tolerance: 2.5%
+    max_wait: 5ms
+    on_breach: delay
+    on_outage: closed
+    queue: {wait: 2s, depth: 50}
+  - name: login
+    match: {grpc_method: /shop.v1.Accounts/Login}
+    limits: 5/15m
+    count: {only: 401-403}
+    tolerance: 0
+    max_wait: 0
+  - name: edge
+    match:
+      domain: edge
+      descriptor: [{key: route, value: search}, remote_address]
+    limits: [10/s]
