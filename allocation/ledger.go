@@ -1,0 +1,113 @@
+package allocation
+
+// evictionSample is how many records compete to be dropped from a full Ledger.
+const evictionSample = 16
+
+// A Ledger is the fleet's store in memory, for the simulator and for a node
+// without Redis. The zero value is empty and unbounded.
+type Ledger struct {
+	// MaxRecords, if positive, bounds the records. A new one then displaces an
+	// expired or little-used one.
+	MaxRecords int
+
+	records map[KeyID]*stored
+	order   []KeyID // the records' keys, for sweeping
+	hand    int
+	roster  roster
+	tx      transaction
+}
+
+type stored struct {
+	record
+	expires Micros
+}
+
+// Apply runs a batch atomically at the instant now.
+func (l *Ledger) Apply(b *Batch, now Micros) Reply {
+	reply := Reply{Results: make([]Result, len(b.Syncs))}
+	if b.Heartbeat != nil {
+		reply.Membership = l.roster.beat(b.Node, b.Seq, b.Heartbeat, now)
+	}
+	for i := range b.Syncs {
+		reply.Results[i] = l.sync(b, &b.Syncs[i], now)
+	}
+	l.sweep(now, 2*len(b.Syncs)+evictionSample)
+	return reply
+}
+
+// Len returns the number of records, some of which may have expired.
+func (l *Ledger) Len() int { return len(l.records) }
+
+func (l *Ledger) sync(b *Batch, s *Sync, now Micros) Result {
+	tx, slot := &l.tx, l.records[s.Key]
+	if slot != nil && now < slot.expires {
+		tx.copyFrom(&slot.record)
+	} else {
+		tx.copyFrom(&record{})
+	}
+	tx.sync, tx.now, tx.changed = s, now, false
+	result := tx.apply(b.Node, b.Seq)
+	if tx.changed {
+		if slot == nil {
+			slot = l.insert(s.Key, now)
+		}
+		slot.expires = tx.expiry()
+		slot.record, tx.record = tx.record, slot.record
+	}
+	return result
+}
+
+func (l *Ledger) insert(key KeyID, now Micros) *stored {
+	if l.records == nil {
+		l.records = make(map[KeyID]*stored)
+	}
+	if l.MaxRecords > 0 && len(l.order) >= l.MaxRecords {
+		l.remove(l.leastUsed(now))
+	}
+	slot := new(stored)
+	l.records[key], l.order = slot, append(l.order, key)
+	return slot
+}
+
+// sweep looks at up to n records and drops those that have expired.
+func (l *Ledger) sweep(now Micros, n int) {
+	for n = min(n, len(l.order)); n > 0; n-- {
+		if i := l.turn(); now >= l.records[l.order[i]].expires {
+			l.remove(i)
+		}
+	}
+}
+
+func (l *Ledger) leastUsed(now Micros) int {
+	best, least := 0, Fraction(saturation)
+	for range evictionSample {
+		i := l.turn()
+		if use := l.records[l.order[i]].use(now); use < least {
+			best, least = i, use
+		}
+	}
+	return best
+}
+
+// use returns how much of its fullest tier the record has used.
+func (s *stored) use(now Micros) Fraction {
+	var most Fraction
+	for i := range s.accounts {
+		a := &s.accounts[i]
+		state := a.Clone()
+		a.Advance(&state, now)
+		most = max(most, 1-Fraction(a.Available(&state, now))/Fraction(a.Capacity))
+	}
+	return most
+}
+
+func (l *Ledger) turn() int {
+	l.hand = (l.hand + 1) % len(l.order)
+	return l.hand
+}
+
+func (l *Ledger) remove(i int) {
+	last := len(l.order) - 1
+	delete(l.records, l.order[i])
+	l.order[i], l.order = l.order[last], l.order[:last]
+}

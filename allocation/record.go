@@ -1,0 +1,254 @@
+package allocation
+
+import (
+	"math"
+	"slices"
+)
+
+const (
+	// foreignTierLife is how long an idle tier stays in a record after the last
+	// sync that named it.
+	foreignTierLife = 60 * Second
+	maxAccounts     = 16
+	maxRecordLife   = 20 * 366 * 24 * 3600 * Second
+)
+
+// A record is the fleet's one account of a rule and key.
+type record struct {
+	at       Micros // when it was written
+	revision Micros
+	lowered  Micros // the revision of the last refund or reset
+	repaired Micros
+	accounts []account
+	holders  []holder
+}
+
+// An account is a tier and its state. A record keeps the tiers of every plan
+// that has used it lately and charges them all, so that nodes with different
+// policies count each other's spending.
+type account struct {
+	Tier
+	State
+	until Micros // when it will have nothing left to remember
+	named bool   // by the sync in hand; not stored
+}
+
+// A transaction is one sync of one record.
+type transaction struct {
+	record
+	sync    *Sync
+	now     Micros
+	changed bool
+}
+
+// copyFrom starts on a private copy, since a sync that only denies writes nothing.
+func (tx *transaction) copyFrom(r *record) {
+	accounts, holders := tx.accounts[:0], tx.holders[:0]
+	tx.record = *r
+	tx.accounts, tx.holders = append(accounts, r.accounts...), append(holders, r.holders...)
+	for i := range tx.accounts {
+		a := &tx.accounts[i]
+		a.State, a.named = a.Clone(), false
+	}
+}
+
+// apply runs the sync and returns its result.
+func (tx *transaction) apply(node NodeID, seq int64) Result {
+	if h := tx.holderOf(node); h != nil && h.seq >= seq {
+		return Result{Now: tx.now, Stale: true}
+	}
+	alone := tx.untouchedSinceSeen(node)
+	current := tx.sync.Revision >= tx.lowered
+	tx.rewind()
+	tx.catchUp()
+
+	own := tx.enrol(node, seq)
+	tx.chargeReport(own)
+	if current {
+		tx.trustView(alone)
+	}
+	if tx.sync.Reset {
+		tx.reset()
+	}
+	result := tx.grant(own)
+
+	if tx.changed {
+		tx.at, tx.revision = tx.now, tx.nextRevision()
+	}
+	result.Now, result.Revision, result.Repaired = tx.now, tx.revision, tx.repaired
+	result.States = make([]State, len(tx.sync.Tiers))
+	for i := range tx.sync.Tiers {
+		result.States[i] = tx.accountOf(tx.sync.Tiers[i].ID()).Clone()
+	}
+	return result
+}
+
+func (tx *transaction) nextRevision() Micros { return max(tx.revision+1, tx.now) }
+
+func (tx *transaction) accountOf(id TierID) *account {
+	for i := range tx.accounts {
+		if tx.accounts[i].ID() == id {
+			return &tx.accounts[i]
+		}
+	}
+	return nil
+}
+
+// rewind moves the record's instants back by as much as the clock has stepped
+// back, so that no time has passed.
+func (tx *transaction) rewind() {
+	step := tx.at - tx.now
+	if step <= 0 {
+		return
+	}
+	tx.changed = true
+	for i := range tx.holders {
+		tx.holders[i].end -= step
+	}
+	for i := range tx.accounts {
+		if a := &tx.accounts[i]; a.Kind == SlidingLog {
+			a.At -= step
+			for j := range a.entries() {
+				(*a.Log)[j].At -= step
+			}
+		}
+	}
+}
+
+// catchUp brings the record to now and to the tiers of the sync.
+func (tx *transaction) catchUp() {
+	for i := range tx.sync.Tiers {
+		if a := tx.accountOf(tx.sync.Tiers[i].ID()); a != nil {
+			a.named, a.Zone = true, tx.sync.Tiers[i].Zone
+		}
+	}
+	tx.accounts = slices.DeleteFunc(tx.accounts, func(a account) bool { return a.abandoned(tx.now) })
+	for i := range tx.accounts {
+		tx.advanceAndExpire(&tx.accounts[i])
+	}
+	tx.dropExpired()
+	known := len(tx.accounts)
+	for i := range tx.sync.Tiers {
+		tx.adopt(&tx.sync.Tiers[i], known)
+	}
+	for len(tx.accounts) > maxAccounts {
+		i := slices.IndexFunc(tx.accounts, func(a account) bool { return !a.named })
+		tx.accounts = slices.Delete(tx.accounts, i, i+1)
+	}
+}
+
+// abandoned reports whether a tier of some other plan can go. A fixed window
+// goes at its end, since only a sync that names it knows its calendar.
+func (a *account) abandoned(now Micros) bool {
+	switch {
+	case a.named:
+		return false
+	case a.Kind == FixedWindow:
+		return now >= a.At || now < Micros(a.Aux)
+	default:
+		return now >= a.until+foreignTierLife
+	}
+}
+
+// adopt makes the record follow t. The first known accounts were there before this sync.
+func (tx *transaction) adopt(t *Tier, known int) {
+	a := tx.accountOf(t.ID())
+	if a == nil {
+		fresh := account{Tier: *t, named: true}
+		fresh.Advance(&fresh.State, tx.now)
+		fresh.Charge(&fresh.State, tx.inheritance(t, known), tx.now, tx.now)
+		tx.accounts = append(tx.accounts, fresh)
+		tx.changed = tx.changed || known > 0
+		return
+	}
+	count := t.Count
+	if a.IsBucket() && a.Used > t.Capacity {
+		// Use that a larger limit allowed is paid back at that limit's rate.
+		count = max(count, a.Count)
+	}
+	if a.Count != count || a.Capacity != t.Capacity {
+		a.Count, a.Capacity, tx.changed = count, t.Capacity, true
+	}
+}
+
+// inheritance returns the use with which a new tier starts: that of any tier
+// with a period no longer than its own, or for a bucket, of any that it replaces.
+func (tx *transaction) inheritance(t *Tier, known int) Tokens {
+	var used Tokens
+	for i := range tx.accounts[:known] {
+		if a := &tx.accounts[i]; a.Period <= t.Period || (t.IsBucket() && !a.named) {
+			used = max(used, a.Capacity-a.Available(&a.State, tx.now))
+		}
+	}
+	return min(used, t.Capacity)
+}
+
+// charge applies tokens to one tier, or to all if id is zero.
+func (tx *transaction) charge(id TierID, tokens Tokens, at Micros) {
+	for i := range tx.accounts {
+		if a := &tx.accounts[i]; id == 0 || a.ID() == id {
+			a.take(tokens, min(at, tx.now), tx.now)
+		}
+	}
+	if tokens < 0 {
+		tx.lowered = tx.nextRevision()
+	}
+	tx.changed = true
+}
+
+// take charges the account. Another plan's bucket is not run into debt.
+func (a *account) take(tokens Tokens, at, now Micros) {
+	if !a.named && a.IsBucket() {
+		tokens = min(tokens, max(a.Capacity-a.Used, 0))
+	}
+	a.Charge(&a.State, tokens, at, now)
+}
+
+func (tx *transaction) reset() {
+	for i := range tx.accounts {
+		a := &tx.accounts[i]
+		a.Used, a.Log = 0, nil
+		if a.Kind != FixedWindow {
+			a.Aux = 0
+		}
+	}
+	tx.lowered, tx.changed = tx.nextRevision(), true
+}
+
+// expiry returns when the record, about to be written, can be deleted.
+func (tx *transaction) expiry() Micros {
+	var held Tokens
+	settled, expiry := tx.now, tx.now
+	for _, h := range tx.holders {
+		expiry = max(expiry, h.end+holderLife)
+		if h.held > 0 {
+			held, settled = held+h.held, max(settled, h.end+leaseGrace)
+		}
+	}
+	for i := range tx.accounts {
+		a := &tx.accounts[i]
+		if a.named {
+			a.until = a.idleAt(held, settled)
+		}
+		expiry = max(expiry, a.until)
+	}
+	return min(expiry+Second, tx.now+maxRecordLife)
+}
+
+// idleAt returns when the account will be as good as new, if held tokens are
+// charged at settled.
+func (a *account) idleAt(held Tokens, settled Micros) Micros {
+	switch a.Kind {
+	case FixedWindow:
+		return a.At
+	case SlidingWindow:
+		return a.At + a.Period
+	case SlidingLog:
+		return settled + a.Period
+	default:
+		// A bucket's record outlasts its refill by one more, so that a missing
+		// record vouches for spending that is reported late: see trustView.
+		refill := math.Ceil(float64(a.Used+held+a.Capacity) * float64(a.Period) / float64(a.Count))
+		return settled + Micros(min(refill, float64(maxRecordLife)))
+	}
+}

@@ -1,0 +1,171 @@
+package allocation
+
+// State is what one tier remembers of one key. It counts use rather than what
+// is left, so that it survives a change of limit. The zero State is unused.
+//
+//	kind            Used                 Aux                          At
+//	buckets         tokens missing       refill toward the next one,  last refill
+//	                                     in 1/Period of a token
+//	fixed window    in this window       the window's start           the window's end
+//	sliding window  in this window       use in the one before        the window's end
+//	sliding log     the sum of the log   -                            the latest entry
+type State struct {
+	Used Tokens
+	Aux  int64
+	At   Micros
+	Log  *Log // a sliding log's entries; may be nil when there are none
+}
+
+// Clone returns a copy that shares nothing with s.
+func (s State) Clone() State {
+	if s.Log != nil {
+		log := append(Log(nil), *s.Log...)
+		s.Log = &log
+	}
+	return s
+}
+
+// Advance brings s to the instant now. The other methods expect a State that
+// has been advanced. If the clock has stepped back, no time has passed.
+func (t *Tier) Advance(s *State, now Micros) {
+	switch t.Kind {
+	case TokenBucket, LeakyBucket:
+		t.refill(s, now)
+	case FixedWindow:
+		t.rollFixed(s, now)
+	case SlidingWindow:
+		t.rollSliding(s, now)
+	case SlidingLog:
+		s.forget(now - t.Period)
+	}
+}
+
+func (t *Tier) refill(s *State, now Micros) {
+	if s.Used > 0 && now > s.At {
+		whole, rest := mulDiv(int64(t.Count), int64(now-s.At), s.Aux, int64(t.Period))
+		s.Used, s.Aux = s.Used-Tokens(whole), rest
+	}
+	if s.Used <= 0 {
+		s.Used, s.Aux = 0, 0
+	}
+	s.At = now
+}
+
+func (t *Tier) rollFixed(s *State, now Micros) {
+	if now >= Micros(s.Aux) && now < s.At {
+		return
+	}
+	if now >= s.At {
+		s.Used = 0
+	}
+	start, end := t.Window(now)
+	s.Aux, s.At = int64(start), end
+}
+
+func (t *Tier) rollSliding(s *State, now Micros) {
+	if now >= s.At-t.Period && now < s.At {
+		return
+	}
+	_, end := t.Window(now)
+	switch {
+	case end == s.At+t.Period:
+		s.Used, s.Aux = 0, int64(s.Used)
+	case end > s.At:
+		s.Used, s.Aux = 0, 0
+	}
+	s.At = end
+}
+
+// Available returns the whole tokens that can be spent at now. It is negative
+// while the key is in debt.
+func (t *Tier) Available(s *State, now Micros) Tokens {
+	left := t.Capacity - s.Used
+	if t.Kind == SlidingWindow && s.Aux > 0 {
+		weighted, _ := mulDiv(s.Aux, int64(s.At-now), int64(t.Period)-1, int64(t.Period))
+		left -= Tokens(weighted)
+	}
+	return left
+}
+
+// Charge records tokens spent at an instant no later than now, or gives them
+// back if negative. A window takes only what belongs to it; a bucket has no
+// past, and takes everything now. Charging late is always the safe side.
+func (t *Tier) Charge(s *State, tokens Tokens, at, now Micros) {
+	switch t.Kind {
+	case TokenBucket, LeakyBucket:
+		if s.Used = bounded(s.Used + tokens); s.Used == 0 {
+			s.Aux = 0
+		}
+	case FixedWindow:
+		if at >= Micros(s.Aux) {
+			s.Used = bounded(s.Used + tokens)
+		}
+	case SlidingWindow:
+		if at >= s.At-t.Period {
+			s.Used = bounded(s.Used + tokens)
+		} else if at >= s.At-2*t.Period {
+			s.Aux = int64(bounded(Tokens(s.Aux) + tokens))
+		}
+	case SlidingLog:
+		if at > now-t.Period {
+			s.log(tokens, at)
+		}
+	}
+}
+
+func bounded(t Tokens) Tokens { return min(max(t, 0), saturation) }
+
+// ReadyAt returns the first instant, from now on, at which want tokens are
+// available if nothing more is spent. want is at most the tier's capacity.
+func (t *Tier) ReadyAt(s *State, want Tokens, now Micros) Micros {
+	room := t.Capacity - want // the use that leaves want available
+	switch {
+	case t.IsBucket():
+		if s.Used <= room {
+			return now
+		}
+		// ⌈((Used−room)·Period − Aux) / Count⌉, with every term positive.
+		wait, _ := mulDiv(int64(s.Used-room-1), int64(t.Period), int64(t.Period)-s.Aux+int64(t.Count)-1, int64(t.Count))
+		return now + Micros(wait)
+	case t.Available(s, now) >= want:
+		return now
+	case t.Kind == FixedWindow:
+		return s.At
+	case t.Kind == SlidingLog:
+		return s.entryFreeing(s.Used-room) + t.Period
+	case s.Used <= room:
+		return s.At - t.fadeTime(room-s.Used, Tokens(s.Aux))
+	default:
+		return s.At + t.Period - t.fadeTime(room, s.Used)
+	}
+}
+
+// fadeTime returns how long before a sliding window's end the use of the
+// window before it weighs no more than room.
+func (t *Tier) fadeTime(room, previous Tokens) Micros {
+	span, _ := mulDiv(int64(room), int64(t.Period), 0, int64(previous))
+	return Micros(span)
+}
+
+// Charges returns the use that a window remembers, as charges that would
+// rebuild it.
+func (t *Tier) Charges(s *State) []Charge {
+	var charges []Charge
+	add := func(tokens Tokens, at Micros) {
+		if tokens > 0 {
+			charges = append(charges, Charge{Tier: t.ID(), Tokens: tokens, At: at})
+		}
+	}
+	switch t.Kind {
+	case SlidingLog:
+		for _, e := range s.entries() {
+			add(e.Tokens, e.At)
+		}
+	case SlidingWindow:
+		add(Tokens(s.Aux), s.At-t.Period-1)
+		add(s.Used, s.At-1)
+	default:
+		add(s.Used, s.At-1)
+	}
+	return charges
+}

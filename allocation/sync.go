@@ -1,0 +1,125 @@
+package allocation
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+)
+
+// Tags is the number of groups into which keys fall. A group shares a Redis
+// Cluster slot, so that one script call can serve many keys.
+const Tags = 128
+
+// A KeyID stands for a rule and a client key wherever they leave the process.
+type KeyID [16]byte
+
+// NewKeyID hashes a rule's name and a client key.
+func NewKeyID(rule, key string) KeyID {
+	var scratch [128]byte
+	text := binary.AppendUvarint(scratch[:0], uint64(len(rule)))
+	sum := sha256.Sum256(append(append(text, rule...), key...))
+	return KeyID(sum[:len(KeyID{})])
+}
+
+// Tag returns the key's group, below Tags. Heartbeats are in group 0.
+func (k KeyID) Tag() int { return int(k[0]) % Tags }
+
+// A NodeID names one start of one process. It is positive and below 2^52.
+type NodeID int64
+
+// A Batch is what a node sends to one Redis shard in one round trip.
+type Batch struct {
+	Node NodeID
+	// Seq rises with each batch of a node. The ledger ignores a sync that is
+	// no newer than one it has applied for the same node and key.
+	Seq       int64
+	Heartbeat *Heartbeat // may be nil
+	Syncs     []Sync     // for distinct keys
+}
+
+// A Reply answers a Batch.
+type Reply struct {
+	Membership Membership // if the batch had a heartbeat
+	Results    []Result   // one for each sync
+}
+
+// A Sync is all that a node has to say about one key.
+type Sync struct {
+	Key   KeyID
+	Tiers []Tier
+	Asks  []Ask
+	Lease LeaseRequest
+	// Charges is spending outside any lease, in rising order of Number. The
+	// node repeats each charge until a reply acknowledges it.
+	Charges []Charge
+	// Seen is the node's view of each tier: the result that carried Revision,
+	// plus all that the node has spent since. It may be empty. Logs are not read.
+	Seen     []State
+	Revision Micros
+	// Reset forgets the key's use.
+	Reset bool
+}
+
+// An Ask is one request for the ledger to decide. Cost is positive.
+type Ask struct {
+	Cost Tokens
+	// Hold adds the cost to the node's lease instead of charging it, so that
+	// the node can give it back for nothing.
+	Hold bool
+}
+
+// A LeaseRequest accounts for a node's lease and asks for the next. The zero
+// value leaves the lease alone; any other has a positive Life.
+type LeaseRequest struct {
+	Life Micros
+	// Spent is the running total of what the node has spent from its leases.
+	Spent Tokens
+	// Keep is how much more it may spend before it hears the answer. Pinned is
+	// the part of Keep that is set aside for holds.
+	Keep, Pinned Tokens
+	// Want is the lease that it would like, beyond its holds.
+	Want Tokens
+	// Demand, in tokens a second, is its weight in dividing the pool.
+	Demand Tokens
+	// Floor is the pool below which the limit is too small to lease.
+	Floor Tokens
+	// Paced says that the last lease was paced.
+	Paced bool
+}
+
+// A Charge is tokens spent at an instant, or given back if negative.
+type Charge struct {
+	Number int64  // the Seq of the first batch that carried it
+	Tier   TierID // zero for every tier
+	Tokens Tokens
+	At     Micros // on the ledger's clock; the future means now
+}
+
+// A Result answers a Sync.
+type Result struct {
+	Now Micros
+	// Stale says that the sync was repeated or overtaken, and changed nothing.
+	// No field below is set.
+	Stale bool
+	// Revision rises with each change to the record. It is zero for no record.
+	Revision Micros
+	// Repaired is when a node last found the record older than its own view.
+	Repaired Micros
+	// States has one element for each tier of the sync; Granted, for each ask.
+	States  []State
+	Granted []bool
+	// Spare is the pool just after the sync's charges. It is negative by as
+	// much as the ledger could not cover.
+	Spare Tokens
+	// Others is how much of what is available other nodes hold.
+	Others Tokens
+	// Lease is how far past the Spent of the request the node may spend, holds
+	// included, for Life from Now.
+	Lease Tokens
+	Life  Micros
+	// Escrow is what the ledger now holds for the node. It charges all of it
+	// unless the node accounts for it soon after the lease ends.
+	Escrow Tokens
+	// Paced says that tokens are scarce and Lease is the node's whole part: it
+	// should spread that over an interval, and deny the rest by itself.
+	Paced bool
+}

@@ -1,0 +1,66 @@
+package allocation
+
+// untouchedSinceSeen reports whether the node has had the key to itself since
+// its last result, so that its view is the whole truth.
+func (tx *transaction) untouchedSinceSeen(node NodeID) bool {
+	for _, h := range tx.holders {
+		if h.held > 0 && (h.node != node || h.expired(tx.now)) {
+			return false
+		}
+	}
+	return tx.revision == tx.sync.Revision
+}
+
+// trustView corrects the record from the node's view, which is known to be no
+// older than the last refund or reset.
+//
+// A window rises to the view: by maximum, never by sum, so that any number of
+// nodes can repair a record that Redis lost. A bucket falls to the view of a
+// node that was alone, which saw when its tokens were spent and so how many of
+// them have been refilled.
+func (tx *transaction) trustView(alone bool) {
+	for i := range tx.sync.Seen {
+		seen, a := &tx.sync.Seen[i], tx.accountOf(tx.sync.Tiers[i].ID())
+		switch {
+		case !a.IsBucket():
+			tx.raise(a, seen)
+		case alone && seen.Used < a.Used:
+			a.Used, a.Aux, tx.changed = seen.Used, seen.Aux, true
+		}
+	}
+}
+
+func (tx *transaction) raise(a *account, seen *State) {
+	revision := tx.sync.Revision
+	if revision > tx.revision && revision >= a.memoryStart(tx.now) {
+		tx.repaired, tx.changed = tx.now, true
+	}
+	switch {
+	case a.Kind == SlidingLog:
+		// Two logs shed entries at different instants, so their sums are only
+		// compared after a loss.
+		if (revision > tx.revision || revision < tx.repaired) && seen.Used > a.Used {
+			tx.charge(a.ID(), seen.Used-a.Used, seen.At)
+		}
+	case seen.At == a.At:
+		if seen.Used > a.Used {
+			a.Used, tx.changed = seen.Used, true
+		}
+		if a.Kind == SlidingWindow && seen.Aux > a.Aux {
+			a.Aux, tx.changed = seen.Aux, true
+		}
+	}
+}
+
+// memoryStart returns the instant since which a window's record cannot have
+// expired by itself.
+func (a *account) memoryStart(now Micros) Micros {
+	switch a.Kind {
+	case FixedWindow:
+		return Micros(a.Aux)
+	case SlidingWindow:
+		return a.At - 2*a.Period
+	default:
+		return now - a.Period
+	}
+}
