@@ -97,10 +97,7 @@ func (d *discovery) run(ctx context.Context) {
 
 // claim returns the leads to try now, the longest overdue first.
 func (d *discovery) claim() []*lead {
-	members := map[netip.AddrPort]bool{}
-	for _, addr := range d.roster.snapshot() {
-		members[addr] = true
-	}
+	members := d.roster.certainAddrs()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := time.Now()

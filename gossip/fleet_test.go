@@ -176,9 +176,8 @@ func TestHealedPartitionMergesUnaided(t *testing.T) {
 				within(t, 15*time.Second, "the merge", whole(nodes...))
 				time.Sleep(time.Minute)
 				within(t, 0, "the merge to hold", whole(nodes...))
-				if heard := nodes[0].about("n4"); !slices.Equal(heard[:3], []string{"n4 joined", "n4 died", "n4 joined"}) {
-					t.Errorf("n0 heard %q", heard)
-				}
+				nodes[0].wantHeard(t, "n4", "n4 joined", "n4 died", "n4 joined")
+				nodes[0].wantHeard(t, "n1", "n1 joined")
 			})
 		})
 	}
@@ -192,6 +191,20 @@ func TestShortSilenceIsNoDeath(t *testing.T) {
 		l.move(0, nodes[2])
 		time.Sleep(time.Minute)
 		nodes[0].wantHeard(t, "n2", "n2 joined")
+	})
+}
+
+func TestDeathThatIsPromptlyDeniedIsNoEvent(t *testing.T) {
+	onLAN(t, func(t *testing.T, l *lan) {
+		nodes := l.fleet(t, 2)
+		members, peer := delegate{nodes[0].Mesh}, nodes[1].list.LocalNode()
+		for range 2 { // the first report's deadline falls within the second's grace
+			members.NotifyLeave(peer)
+			time.Sleep(deathGrace * 3 / 4)
+			members.NotifyJoin(peer)
+		}
+		time.Sleep(time.Minute)
+		nodes[0].wantHeard(t, "n1", "n1 joined")
 	})
 }
 

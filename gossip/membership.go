@@ -66,8 +66,8 @@ func (d delegate) NotifyJoin(n *memberlist.Node) {
 // NotifyLeave is not told whether the peer left or died. One that left has said
 // goodbye first, and so is off the roster.
 func (d delegate) NotifyLeave(n *memberlist.Node) {
-	if addr, ok := d.mesh.roster.remove(n.Name, Died); ok {
-		d.mesh.discovery.remember(addr, deathMemory)
+	if d.mesh.roster.doubt(n.Name) {
+		d.mesh.discovery.remember(addrOf(n), deathMemory)
 	}
 }
 

@@ -178,14 +178,14 @@ func (m *Mesh) receive(b []byte) {
 			m.dropped.Add(1)
 		}
 	case kindGoodbye:
-		if addr, ok := m.roster.remove(e.from, Left); ok {
+		if addr, ok := m.roster.leave(e.from); ok {
 			m.discovery.forget(addr)
 			m.post(addr, kindFarewell, nil)
 		}
 	case kindFarewell:
 		// One that arrives before Close was meant for an earlier node at this address.
 		if m.ctx.Err() != nil {
-			m.roster.remove(e.from, Left)
+			m.roster.leave(e.from)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 )
 
 // Kind is what happened to a peer.
@@ -39,7 +40,13 @@ type Event struct {
 	Kind Kind
 }
 
-const maxQueuedMessages = 1024
+const (
+	maxQueuedMessages = 1024
+
+	// deathGrace is the time a peer has to deny a report of its death. When a
+	// partition heals, each side's reports about the other are still going round.
+	deathGrace = time.Second
+)
 
 // A notice is an event or, if it has no Kind, a message from Peer.
 type notice struct {
@@ -54,12 +61,13 @@ type roster struct {
 
 	mu       sync.Mutex
 	peers    map[string]netip.AddrPort
+	doubted  map[string]time.Time // peers reported dead, and when that will be believed
 	queue    []notice
 	messages int // in queue
 }
 
 func newRoster() *roster {
-	return &roster{pending: make(chan struct{}, 1), peers: map[string]netip.AddrPort{}}
+	return &roster{pending: make(chan struct{}, 1), peers: map[string]netip.AddrPort{}, doubted: map[string]time.Time{}}
 }
 
 func (r *roster) add(peer string, addr netip.AddrPort) {
@@ -69,18 +77,44 @@ func (r *roster) add(peer string, addr netip.AddrPort) {
 		r.push(notice{Event: Event{peer, Joined}})
 	}
 	r.peers[peer] = addr
+	delete(r.doubted, peer)
 }
 
-// remove returns the peer's address, if it was a member.
-func (r *roster) remove(peer string, why Kind) (netip.AddrPort, bool) {
+// doubt declares a member dead after deathGrace, unless it is added again by then.
+// It reports whether the peer is a member.
+func (r *roster) doubt(peer string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, known := r.peers[peer]; !known {
+		return false
+	}
+	deadline := time.Now().Add(deathGrace)
+	r.doubted[peer] = deadline
+	time.AfterFunc(deathGrace, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.doubted[peer].Equal(deadline) {
+			r.drop(peer, Died)
+		}
+	})
+	return true
+}
+
+// leave returns the peer's address, if it was a member.
+func (r *roster) leave(peer string) (netip.AddrPort, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	addr, known := r.peers[peer]
 	if known {
-		delete(r.peers, peer)
-		r.push(notice{Event: Event{peer, why}})
+		r.drop(peer, Left)
 	}
 	return addr, known
+}
+
+func (r *roster) drop(peer string, why Kind) {
+	delete(r.peers, peer)
+	delete(r.doubted, peer)
+	r.push(notice{Event: Event{peer, why}})
 }
 
 // offer queues a message, unless it is from no member or the queue is full.
@@ -126,6 +160,19 @@ func (r *roster) snapshot() map[string]netip.AddrPort {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return maps.Clone(r.peers)
+}
+
+// certainAddrs returns the addresses of the members that are not in doubt.
+func (r *roster) certainAddrs() map[netip.AddrPort]bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	addrs := make(map[netip.AddrPort]bool, len(r.peers))
+	for peer, addr := range r.peers {
+		if _, doubted := r.doubted[peer]; !doubted {
+			addrs[addr] = true
+		}
+	}
+	return addrs
 }
 
 // signal wakes the reader of a channel of capacity one, without waiting.
