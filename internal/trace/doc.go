@@ -1,0 +1,50 @@
+// Package trace reads recorded traffic for replay.
+//
+// Every line below the header becomes a request, is counted in
+// [Trace.Skipped], or is blank or a repeat of the header. A file that can be
+// read in two ways is refused with the cause and the flag that settles it.
+//
+// # Formats
+//
+// The content decides the format. Any of them may be gzipped, have any line
+// ends, and be UTF-8 or, with a byte order mark, UTF-16.
+//
+//   - Tables separated by commas, tabs, semicolons or bars. A "sep=" line and
+//     up to 50 rows of titles may stand above the header. Totals and footers
+//     are skipped rows. A column is chosen by name or by its number from 1, so
+//     a table needs no header.
+//   - JSON Lines. A nested field is named by its path, as in usage.tokens.
+//   - Apache and nginx access logs, common or combined, with the columns
+//     client, user, time, method, path, status, bytes, referer and agent.
+//
+// Names match whatever their letter case, spaces, hyphens and underscores.
+//
+// # Times
+//
+// A time is a date with a time of day (2024-03-04T10:00:00.25+01:00,
+// 4 Mar 2024 10:00, 3/4/24 10:00 AM), one of the two alone, or a number.
+//
+// A date without an offset counts as UTC, so a change of daylight saving time
+// goes unseen. 04.03.2024 has the day first. 04/03/2024 needs --date-order,
+// unless another row shows the order or the order changes no interval.
+//
+// A number takes its unit from --time-unit, from the column's name (time_ms),
+// or from being a Unix time between 2001 and 2100 in s, ms, us or ns.
+//
+// # Costs and keys
+//
+// A cost is a whole number from 0 to [MaxCost]. Numbers may have a decimal
+// comma and separators between thousands. Where 1.000 could be one or a
+// thousand, the other numbers decide; failing that, the point is decimal in
+// CSV and JSON, and other tables need --decimal.
+//
+// Keys are trimmed and put in Unicode's composed form; their letter case counts.
+//
+// # Limits
+//
+// The requests are held in memory. A file is refused past [MaxLines] lines,
+// [MaxLineBytes] in a line, or [MaxBytes] once decompressed. The format and the
+// columns are chosen from the first 200 lines that are not blank. A quoted
+// cell spans at most 100 lines, a row has at most 2,000 columns, and JSON is
+// followed 8 objects deep.
+package trace
