@@ -1,0 +1,55 @@
+package syncer
+
+import (
+	"time"
+
+	"github.com/weir/weir/allocation"
+)
+
+// calendars works out calendar windows for the script, which knows no time
+// zones. The script picks among them by its own clock, so a wrong estimate of
+// that clock can cost a round trip but never change an answer.
+type calendars struct {
+	around allocation.Micros // the estimate
+	known  []calendar
+}
+
+type calendar struct {
+	zone   *time.Location
+	period allocation.Micros
+	edges  [4]allocation.Micros
+}
+
+func followsCalendar(t *allocation.Tier) bool {
+	return t.Kind == allocation.FixedWindow && t.Zone != nil
+}
+
+// edges returns the bounds of the tier's previous, current and next windows.
+func (c *calendars) edges(t *allocation.Tier) [4]allocation.Micros {
+	for _, known := range c.known {
+		if known.zone == t.Zone && known.period == t.Period {
+			return known.edges
+		}
+	}
+	start, end := t.Window(c.around)
+	before, _ := t.Window(start - 1)
+	_, after := t.Window(end)
+	edges := [4]allocation.Micros{before, start, end, after}
+	c.known = append(c.known, calendar{t.Zone, t.Period, edges})
+	return edges
+}
+
+// calendarSpan returns the time that the edges of all a call's calendars cover.
+func (x *exchange) calendarSpan(c *call) (from, to allocation.Micros) {
+	to = allocation.Never
+	for _, i := range c.syncs {
+		tiers := x.batch.Syncs[i].Tiers
+		for j := range tiers {
+			if followsCalendar(&tiers[j]) {
+				edges := x.calendars.edges(&tiers[j])
+				from, to = max(from, edges[0]), min(to, edges[len(edges)-1])
+			}
+		}
+	}
+	return from, to
+}

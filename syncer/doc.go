@@ -1,0 +1,44 @@
+// Package syncer carries syncs to the ledger in Redis, where a Lua script gives
+// the same answers as [allocation.Ledger]. It needs a 64-bit Redis 7.0 or later,
+// or Valkey: one server, Sentinel or Cluster.
+//
+// Each key's sync is atomic, and timed by Redis's clock. A script call that may
+// have run is never sent again; one that Redis refused unrun (an unknown script,
+// a migrating slot) is. Every call ends with its context. The package does not
+// batch, schedule or back off, and cannot restore what Redis itself has lost.
+//
+// Programs that only limit requests need package node, not this one.
+//
+// # Permissions
+//
+// With the prefix "weir", this user can do all that is needed:
+//
+//	ACL SETUSER weir on >PASSWORD ~weir:* +evalsha +eval +time +mget +set +type +del +expireat +zadd +zrem +zrange
+//
+// On Cluster, add +cluster|shards +cluster|slots +asking. For a database other
+// than 0, add +select. [Syncer.Memory] alone needs +info.
+//
+// # Stored format, version 1
+//
+// Every key has a TTL, set by the script call that writes it. TAG is one of 128
+// words whose Cluster slots are evenly spaced, and HASH is an [allocation.KeyID]
+// in unpadded URL base64. Another format would have other names.
+//
+//	PREFIX:v1:{TAG}:HASH   a string: the record of one rule and key
+//	PREFIX:v1:{TAG}:fleet  a sorted set: the live nodes, in the first tag
+//
+// A record is a header, its accounts and its holders. Fields are little-endian
+// integers of 7 bytes unless marked, and instants are Unix microseconds. A value
+// of another type or shape counts as no record, and the next write replaces it.
+//
+//	header   version (1), accounts (1), holders (4), expires, written, revision, lowered, repaired
+//	account  tier id, count, capacity, used, aux, at, idle, log entries (1); then at and tokens for each entry
+//	holder   node, seq (8), charge number (8), spent (8), held, lease end, demand, paced (1)
+//
+// The fleet's entries all have the score 0, and big-endian fields after a letter:
+//
+//	e  expires, node
+//	m  node, seq (8), reserved parts (4), expires, gossip address
+//	p  node, gossip address; only for a node that has one
+//	t  nodes (4), reserved parts (4), latest expiry
+package syncer

@@ -1,0 +1,57 @@
+-- One sync of one record: the twin of transaction.apply in allocation.
+
+local function replyState(a, n)
+  reply[n + 1], reply[n + 2], reply[n + 3] = a.used, a.aux, a.at
+  local log = a.log
+  if not log then
+    return n + 3
+  end
+  reply[n + 4] = #log / 2
+  for i = 1, #log do
+    reply[n + 4 + i] = log[i]
+  end
+  return n + 4 + #log
+end
+
+-- This answers the sync at request[p] after reply[n], and returns the new p and n.
+return function(key, record, p, n, node, seq)
+  sync, p = readSync(p)
+  accounts, holders, written, revision, lowered, repaired = readRecord(record)
+  if not accounts then
+    accounts, holders, written, revision, lowered, repaired = {}, {}, 0, 0, 0, 0
+  end
+  changed = false
+
+  local last = holderOf(node)
+  if last and last.seq >= seq then
+    reply[n + 1] = STALE
+    return p, n + 1
+  end
+  local trusted = sync.seen and sync.revision >= lowered
+  local alone = trusted and untouchedSinceSeen(node)
+  rewind()
+  catchUp()
+
+  local own = enrol(node, seq)
+  if own then
+    chargeReport(own)
+  end
+  if trusted then
+    trustView(alone)
+  end
+  if sync.reset then
+    reset()
+  end
+  n = grant(own, n)
+
+  if changed then
+    revision = nextRevision()
+    writeRecord(key, expiry(), accounts, holders, revision, lowered, repaired)
+  end
+  reply[n + 1], reply[n + 2] = revision, repaired
+  n = n + 2
+  for i = 1, #sync.tiers do
+    n = replyState(sync.tiers[i].account, n)
+  end
+  return p, n
+end

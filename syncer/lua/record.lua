@@ -1,0 +1,201 @@
+-- A record's tiers through time and changes of plan: the twin of allocation's
+-- record.go.
+
+local FOREIGN_TIER_LIFE = 60 * SECOND
+local MAX_ACCOUNTS = 16
+local LEASE_GRACE = SECOND
+local HOLDER_LIFE = 30 * SECOND
+
+-- The transaction: the sync in hand and its record.
+local sync, changed
+local accounts, holders, written, revision, lowered, repaired
+
+local function nextRevision()
+  return max(revision + 1, now)
+end
+
+local function accountOf(id)
+  for i = 1, #accounts do
+    if accounts[i].id == id then
+      return accounts[i]
+    end
+  end
+end
+
+local function expired(h)
+  return h.held > 0 and now >= h.finish + LEASE_GRACE
+end
+
+local function rewind()
+  local step = written - now
+  if step <= 0 then
+    return
+  end
+  changed = true
+  for _, h in ipairs(holders) do
+    h.finish = h.finish - step
+  end
+  for _, a in ipairs(accounts) do
+    if a.log then
+      a.at = a.at - step
+      for i = 1, #a.log, 2 do
+        a.log[i] = a.log[i] - step
+      end
+    end
+  end
+end
+
+local function abandoned(a)
+  if a.kind == FIXED_WINDOW then
+    return now >= a.at or now < a.aux
+  end
+  return now >= a.idle + FOREIGN_TIER_LIFE
+end
+
+local function advanceAndExpire(a)
+  if not a.bucket then
+    advance(a)
+  end
+  for i = 1, #holders do
+    local h = holders[i]
+    if expired(h) then
+      if a.bucket and h.finish + LEASE_GRACE > a.at then
+        refill(a, h.finish + LEASE_GRACE)
+      end
+      take(a, h.held, h.finish - 1)
+    end
+  end
+  advance(a)
+end
+
+local function dropExpired()
+  for i = #holders, 1, -1 do
+    local h = holders[i]
+    if expired(h) then
+      h.held, changed = 0, true
+    end
+    if now >= h.finish + HOLDER_LIFE then
+      remove(holders, i)
+    end
+  end
+end
+
+local function inheritance(fresh, known)
+  local used = 0
+  for i = 1, known do
+    local a = accounts[i]
+    if a.period <= fresh.period or (fresh.bucket and not a.tier) then
+      used = max(used, a.capacity - available(a))
+    end
+  end
+  return min(used, fresh.capacity)
+end
+
+local function adopt(tier, known)
+  local a = tier.account or accountOf(tier.id)
+  if a then
+    local count = tier.count
+    if a.bucket and a.used > tier.capacity then
+      count = max(count, a.count)
+    end
+    if a.count ~= count or a.capacity ~= tier.capacity then
+      a.count, a.capacity, changed = count, tier.capacity, true
+    end
+  else
+    a = newAccount(tier.id, tier.count, tier.capacity, 0, 0, 0, 0)
+    a.tier = tier
+    advance(a)
+    take(a, inheritance(a, known), now)
+    accounts[#accounts + 1], changed = a, changed or known > 0
+  end
+  tier.account = a
+end
+
+local function catchUp()
+  local tiers = sync.tiers
+  for i = 1, #tiers do
+    local a = accountOf(tiers[i].id)
+    if a then
+      a.tier, tiers[i].account = tiers[i], a
+    end
+  end
+  for i = #accounts, 1, -1 do
+    local a = accounts[i]
+    if a.tier or not abandoned(a) then
+      advanceAndExpire(a)
+    else
+      remove(accounts, i)
+    end
+  end
+  dropExpired()
+  local known = #accounts
+  for i = 1, #tiers do
+    adopt(tiers[i], known)
+  end
+  local i = 1
+  while #accounts > MAX_ACCOUNTS do
+    if accounts[i].tier then
+      i = i + 1
+    else
+      remove(accounts, i)
+    end
+  end
+end
+
+-- charge applies tokens to one tier, or to all if id is zero.
+local function charge(id, tokens, at)
+  if at > now then
+    at = now
+  end
+  for i = 1, #accounts do
+    if id == 0 or accounts[i].id == id then
+      take(accounts[i], tokens, at)
+    end
+  end
+  if tokens < 0 then
+    lowered = nextRevision()
+  end
+  changed = true
+end
+
+local function reset()
+  for _, a in ipairs(accounts) do
+    a.used, a.log = 0, a.log and {}
+    if a.kind ~= FIXED_WINDOW then
+      a.aux = 0
+    end
+  end
+  lowered, changed = nextRevision(), true
+end
+
+local function idleAt(a, held, settled)
+  if a.bucket then
+    return settled + min(ceil((a.used + held + a.capacity) * a.period / a.count), MAX_RECORD_LIFE)
+  elseif a.kind == FIXED_WINDOW then
+    return a.at
+  elseif a.kind == SLIDING_WINDOW then
+    return a.at + a.period
+  end
+  return settled + a.period
+end
+
+local function expiry()
+  local held, settled, last = 0, now, now
+  for i = 1, #holders do
+    local h = holders[i]
+    if h.finish + HOLDER_LIFE > last then
+      last = h.finish + HOLDER_LIFE
+    end
+    if h.held > 0 then
+      held, settled = held + h.held, max(settled, h.finish + LEASE_GRACE)
+    end
+  end
+  for i = 1, #accounts do
+    local a = accounts[i]
+    if a.tier then
+      a.idle = idleAt(a, held, settled)
+    end
+    last = max(last, a.idle)
+  end
+  return min(last + SECOND, now + MAX_RECORD_LIFE)
+end

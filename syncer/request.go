@@ -1,0 +1,186 @@
+package syncer
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/policy"
+)
+
+// A request is one flat msgpack array, since each nested one costs Lua a table.
+// A list is its length and then its elements.
+//
+//	request    now or 0, calendars from, calendars to, node, seq, list of syncs, [heartbeat]
+//	sync       0, tier, list of asks                      (one bucket, no hold, nothing else)
+//	           list of tiers, list of asks, reset, lease, list of charges, list of seen, [revision]
+//	tier       id, count, capacity, [list of calendar edges, for a fixed window]
+//	ask        cost, negated for a hold
+//	lease      life, [spent, keep, pinned, want, demand, floor, paced]
+//	charge     number, tier, tokens, at
+//	seen       used, aux, at
+//	heartbeat  using, address, leave
+//
+// The request's layout can change freely: the script is addressed by its digest.
+
+// maxSyncs keeps a script call short, and within what Lua can pass to MGET.
+const maxSyncs = 1000
+
+var errBadBatch = errors.New("malformed batch")
+
+// validate refuses what would make the script fail midway, or grant twice.
+func validate(b *allocation.Batch) error {
+	if len(b.Syncs) > maxSyncs {
+		return fmt.Errorf("%w: %d syncs, of at most %d", errBadBatch, len(b.Syncs), maxSyncs)
+	}
+	var tagSeen [allocation.Tags]bool
+	for i := range b.Syncs {
+		s := &b.Syncs[i]
+		if fault := faultOf(s); fault != "" {
+			return fmt.Errorf("%w: sync %d has %s", errBadBatch, i, fault)
+		}
+		for j := 0; j < i && tagSeen[s.Key.Tag()]; j++ {
+			if b.Syncs[j].Key == s.Key {
+				return fmt.Errorf("%w: syncs %d and %d have the same key", errBadBatch, j, i)
+			}
+		}
+		tagSeen[s.Key.Tag()] = true
+	}
+	return nil
+}
+
+func faultOf(s *allocation.Sync) string {
+	badTier := func(t allocation.Tier) bool {
+		return t.Kind < allocation.TokenBucket || t.Kind > allocation.LeakyBucket || t.Count < 1 || t.Capacity < 1 || t.Period < 1
+	}
+	switch {
+	case len(s.Tiers) == 0 || len(s.Tiers) > policy.MaxTiers:
+		return "no tiers, or too many"
+	case slices.ContainsFunc(s.Tiers, badTier):
+		return "an invalid tier"
+	case len(s.Seen) > len(s.Tiers):
+		return "more views than tiers"
+	case slices.ContainsFunc(s.Asks, func(a allocation.Ask) bool { return a.Cost < 0 }):
+		return "a negative cost"
+	}
+	return ""
+}
+
+// A writer builds a flat array. Its encoder writes to memory and cannot fail.
+type writer struct {
+	buffer  bytes.Buffer
+	encoder *msgpack.Encoder
+	length  int
+}
+
+func put[T ~int | ~int64](w *writer, values ...T) {
+	for _, v := range values {
+		_ = w.encoder.EncodeInt(int64(v))
+	}
+	w.length += len(values)
+}
+
+func (w *writer) flag(v bool) {
+	_ = w.encoder.EncodeBool(v)
+	w.length++
+}
+
+func (w *writer) text(v string) {
+	_ = w.encoder.EncodeString(v)
+	w.length++
+}
+
+// array returns the finished array.
+func (w *writer) array() []byte {
+	const longestHeader = 5
+	array := bytes.NewBuffer(make([]byte, 0, longestHeader+w.buffer.Len()))
+	w.encoder.Reset(array)
+	_ = w.encoder.EncodeArrayLen(w.length)
+	return append(array.Bytes(), w.buffer.Bytes()...)
+}
+
+func (x *exchange) encode(c *call) []byte {
+	const usualHeader, usualSync = 64, 24
+	w := &writer{encoder: msgpack.GetEncoder()}
+	defer msgpack.PutEncoder(w.encoder)
+	w.buffer.Grow(usualHeader + usualSync*len(c.syncs))
+	w.encoder.Reset(&w.buffer)
+
+	from, to := x.calendarSpan(c)
+	put(w, x.fakeNow, from, to)
+	put(w, int64(x.batch.Node), x.batch.Seq, int64(len(c.syncs)))
+	for _, i := range c.syncs {
+		x.encodeSync(w, &x.batch.Syncs[i])
+	}
+	if h := x.batch.Heartbeat; c.heartbeat {
+		put(w, h.Using)
+		w.text(h.Address)
+		w.flag(h.Leave)
+	}
+	return w.array()
+}
+
+func isPlain(s *allocation.Sync) bool {
+	return len(s.Tiers) == 1 && s.Tiers[0].IsBucket() &&
+		!s.Reset && s.Lease.Life == 0 && len(s.Charges) == 0 && len(s.Seen) == 0 &&
+		!slices.ContainsFunc(s.Asks, func(a allocation.Ask) bool { return a.Hold })
+}
+
+func (x *exchange) encodeSync(w *writer, s *allocation.Sync) {
+	plain := isPlain(s)
+	if plain {
+		put(w, 0)
+	} else {
+		put(w, len(s.Tiers))
+	}
+	for i := range s.Tiers {
+		x.encodeTier(w, &s.Tiers[i])
+	}
+	put(w, len(s.Asks))
+	for _, ask := range s.Asks {
+		if ask.Hold {
+			ask.Cost = -ask.Cost
+		}
+		put(w, ask.Cost)
+	}
+	if !plain {
+		encodeReport(w, s)
+	}
+}
+
+func (x *exchange) encodeTier(w *writer, t *allocation.Tier) {
+	put(w, t.ID())
+	put(w, t.Count, t.Capacity)
+	switch {
+	case followsCalendar(t):
+		edges := x.calendars.edges(t)
+		put(w, len(edges))
+		put(w, edges[:]...)
+	case t.Kind == allocation.FixedWindow:
+		put(w, 0)
+	}
+}
+
+func encodeReport(w *writer, s *allocation.Sync) {
+	w.flag(s.Reset)
+	put(w, s.Lease.Life)
+	if l := &s.Lease; l.Life > 0 {
+		put(w, l.Spent, l.Keep, l.Pinned, l.Want, l.Demand, l.Floor)
+		w.flag(l.Paced)
+	}
+	put(w, len(s.Charges))
+	for _, c := range s.Charges {
+		put(w, c.Number, int64(c.Tier), int64(c.Tokens), int64(c.At))
+	}
+	put(w, len(s.Seen))
+	for _, seen := range s.Seen {
+		put(w, int64(seen.Used), seen.Aux, int64(seen.At))
+	}
+	if len(s.Seen) > 0 {
+		put(w, s.Revision)
+	}
+}

@@ -1,0 +1,69 @@
+package syncer
+
+import (
+	"context"
+	"embed"
+	"io/fs"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+//go:embed lua/*.lua
+var luaFiles embed.FS
+
+// A script is the ledger's Lua source and its digest.
+type script struct{ source, digest string }
+
+// newScript joins the Lua files. Redis runs a script from the top for each call,
+// making its functions anew, so the parts that a call may not need are wrapped
+// in loaders.
+func newScript() script {
+	source := lua("base", "plain") +
+		"local function loadLedger()\n" + lua("state", "codec", "record", "view", "escrow", "apply") + "end\n" +
+		"local function loadRoster()\n" + lua("roster") + "end\n" +
+		lua("main")
+	return script{source, redis.NewScript(source).Hash()}
+}
+
+func lua(names ...string) string {
+	var source strings.Builder
+	for _, name := range names {
+		text, err := fs.ReadFile(luaFiles, "lua/"+name+".lua")
+		if err != nil {
+			panic(err) // the file is missing from the build
+		}
+		source.Write(text)
+	}
+	return source.String()
+}
+
+// A command is a script call that the client never repeats by itself: after a
+// lost reply, the script may have run.
+type command struct{ *redis.StringCmd }
+
+// NoRetry is how go-redis asks.
+func (command) NoRetry() bool { return true }
+
+func (s *Syncer) command(ctx context.Context, x *exchange, c *call) command {
+	keys := len(c.syncs)
+	if c.heartbeat {
+		keys++
+	}
+	args := append(make([]any, 0, keys+4), "evalsha", s.script.digest, keys)
+	if c.withSource {
+		args[0], args[1] = "eval", s.script.source
+	}
+	length := s.names.recordLength()
+	text := make([]byte, 0, length*len(c.syncs))
+	for _, i := range c.syncs {
+		text = s.names.appendRecord(text, x.batch.Syncs[i].Key)
+	}
+	for names := string(text); names != ""; names = names[length:] {
+		args = append(args, names[:length])
+	}
+	if c.heartbeat {
+		args = append(args, s.names.roster())
+	}
+	return command{redis.NewStringCmd(ctx, append(args, x.encode(c))...)}
+}

@@ -1,0 +1,64 @@
+package syncer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/allocation"
+)
+
+// A Syncer is one node's way to the ledger in Redis. It is safe for concurrent
+// use, and needs no closing.
+type Syncer struct {
+	client  redis.UniversalClient
+	cluster clusterClient // nil unless the client is for a Cluster
+	names   namespace
+	script  script
+
+	topology                 topology
+	shardGates               [allocation.Tags]gate
+	topologyGate, memoryGate gate
+
+	// clockOffset is how far Redis's clock was ahead of ours at the last reply.
+	clockOffset atomic.Int64
+	// fakeNow, which only tests set, replaces Redis's clock.
+	fakeNow func() allocation.Micros
+}
+
+// clusterClient is a *redis.ClusterClient, or a type that embeds one.
+type clusterClient interface {
+	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+	ForEachMaster(ctx context.Context, visit func(context.Context, *redis.Client) error) error
+	ReloadState(ctx context.Context)
+}
+
+// New returns a Syncer whose keys begin with prefix and a colon. It does no I/O.
+// The client is for one server, Sentinel or Cluster, and stays the caller's to close.
+func New(client redis.UniversalClient, prefix string) (*Syncer, error) {
+	if v := reflect.ValueOf(client); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil, errors.New("the Redis client is nil")
+	}
+	names, err := newNamespace(prefix)
+	if err != nil {
+		return nil, err
+	}
+	s := &Syncer{client: client, names: names, script: newScript()}
+	switch client := client.(type) {
+	case clusterClient:
+		s.cluster = client
+	case interface{ Options() *redis.Options }:
+	case *redis.Ring:
+		return nil, errors.New("a redis.Ring cannot hold a limit, since nodes may disagree on where a key lives; use a redis.ClusterClient")
+	default:
+		return nil, fmt.Errorf("a Redis client of type %T is not supported; use a *redis.Client or a *redis.ClusterClient", client)
+	}
+	return s, nil
+}
+
+// PoolStats returns the counters of the client's connection pools. It does no I/O.
+func (s *Syncer) PoolStats() redis.PoolStats { return *s.client.PoolStats() }

@@ -1,0 +1,154 @@
+package syncer
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/testenv"
+)
+
+var twinSeeds = flag.Uint64("twin.seeds", 40, "how many workloads the script and the Go ledger are compared on")
+
+func TestScriptAnswersAsTheGoLedgerDoes(t *testing.T) {
+	t.Parallel()
+	client := testenv.StartRedis(t).Client()
+	reached := map[string]int{}
+	for seed := range *twinSeeds {
+		check(t, client.FlushAll(t.Context()).Err())
+		compareTwins(t, client, seed, reached)
+	}
+	for name := range situations(&allocation.Sync{}, &allocation.Result{}) {
+		if reached[name] < 5 {
+			t.Errorf("the workloads reached %q only %d times", name, reached[name])
+		}
+	}
+	t.Log(reached)
+}
+
+func compareTwins(t *testing.T, client *redis.Client, seed uint64, reached map[string]int) {
+	w, s, ledger := newWorkload(t, seed), newSyncer(t, client), new(allocation.Ledger)
+	s.fakeNow = func() allocation.Micros { return w.now }
+	for step := range 300 {
+		next := w.nextInstant()
+		if next < w.now {
+			dropExpired(t, client, s, ledger, w)
+		}
+		w.now = next
+		b := w.batch()
+		got, want := mustExchange(t, s, b), ledger.Apply(b, w.now)
+		if got.Membership.Peers = nil; !reflect.DeepEqual(got.Membership, want.Membership) {
+			t.Fatalf("seed %d, step %d: Lua gave %+v, Go %+v", seed, step, got.Membership, want.Membership)
+		}
+		for i := range want.Results {
+			if !sameResult(got.Results[i], want.Results[i]) {
+				t.Fatalf("seed %d, step %d:\nsync %s\nLua  %s\nGo   %s", seed, step, show(b.Syncs[i]), show(got.Results[i]), show(want.Results[i]))
+			}
+			for name, is := range situations(&b.Syncs[i], &want.Results[i]) {
+				if is {
+					reached[name]++
+				}
+			}
+		}
+		w.learn(b, want)
+	}
+	if kept := dropExpired(t, client, s, ledger, w); kept != ledger.Len() {
+		t.Fatalf("seed %d: Redis keeps %d records, Go %d", seed, kept, ledger.Len())
+	}
+}
+
+// dropExpired does what Redis and the Go ledger each do in their own time, lest
+// a step back of the clock revive a record in only one. It checks the TTLs of
+// the records that it keeps, and returns their number.
+func dropExpired(t *testing.T, client *redis.Client, s *Syncer, ledger *allocation.Ledger, w *workload) (kept int) {
+	for _, key := range w.keys {
+		ledger.Apply(&allocation.Batch{}, w.now)
+		name := s.nameOf(key.id)
+		record, err := client.Get(t.Context(), name).Bytes()
+		if errors.Is(err, redis.Nil) {
+			continue
+		}
+		check(t, err)
+		expires := allocation.Micros(binary.LittleEndian.Uint64(record[6:]) << 8 >> 8)
+		if expires <= w.now {
+			check(t, client.Del(t.Context(), name).Err())
+			continue
+		}
+		second, err := client.Do(t.Context(), "EXPIRETIME", name).Int64()
+		check(t, err)
+		if late := allocation.Micros(second)*allocation.Second - expires; late < 0 || late >= allocation.Second {
+			t.Fatalf("a record's TTL ends %d µs after the record does", late)
+		}
+		kept++
+	}
+	return kept
+}
+
+// sameResult takes an empty log and none for the same.
+func sameResult(a, b allocation.Result) bool {
+	for _, states := range [][]allocation.State{a.States, b.States} {
+		for i := range states {
+			if log := states[i].Log; log != nil && len(*log) == 0 {
+				states[i].Log = nil
+			}
+		}
+	}
+	return reflect.DeepEqual(a, b)
+}
+
+func show(v any) string {
+	text, err := json.Marshal(v)
+	if err != nil {
+		return fmt.Sprint(v)
+	}
+	return string(text)
+}
+
+// situations names what the comparison must have covered to mean anything.
+func situations(s *allocation.Sync, r *allocation.Result) map[string]bool {
+	tier := func(is func(allocation.Tier, allocation.State) bool) bool {
+		for i, state := range r.States {
+			if is(s.Tiers[i], state) {
+				return true
+			}
+		}
+		return false
+	}
+	granted, refused := slices.Contains(r.Granted, true), slices.Contains(r.Granted, false)
+	found := map[string]bool{
+		"stale":               r.Stale,
+		"plain grant":         isPlain(s) && granted,
+		"plain denial":        isPlain(s) && refused && !granted,
+		"grant after refusal": refused && slices.Contains(r.Granted[slices.Index(r.Granted, false):], true),
+		"hold":                granted && r.Granted[0] && s.Asks[0].Hold && r.Lease > 0,
+		"cautious lease":      r.Lease > s.Lease.Pinned && !r.Paced,
+		"paced lease":         r.Paced,
+		"lease cut by window": r.Life > 0 && r.Life < s.Lease.Life,
+		"old lease kept":      r.Escrow > r.Lease,
+		"others hold":         r.Others > 0,
+		"debt":                r.Spare < 0,
+		"reset":               s.Reset && !r.Stale,
+		"refund":              !r.Stale && slices.ContainsFunc(s.Charges, func(c allocation.Charge) bool { return c.Tokens < 0 }),
+		"repair":              r.Repaired > 0 && r.Repaired == r.Now,
+		"record expired":      !r.Stale && s.Revision > 0 && r.Revision == 0,
+		"clock stepped back":  r.Revision > r.Now+allocation.Second,
+		"calendar in use":     tier(func(t allocation.Tier, s allocation.State) bool { return t.Zone != nil && s.Used > 0 }),
+		"saturation":          tier(func(_ allocation.Tier, s allocation.State) bool { return s.Used == 1<<52 }),
+		"full log":            tier(func(_ allocation.Tier, s allocation.State) bool { return s.Log != nil && len(*s.Log) == 100 }),
+		"long multiplication": tier(func(t allocation.Tier, s allocation.State) bool {
+			return t.Kind == allocation.SlidingWindow && float64(s.Aux)*float64(s.At-r.Now) > 1<<60
+		}),
+	}
+	for kind := allocation.TokenBucket; kind <= allocation.LeakyBucket; kind++ {
+		found[fmt.Sprint("kind ", kind)] = granted && len(s.Tiers) == 1 && s.Tiers[0].Kind == kind
+	}
+	return found
+}

@@ -1,0 +1,231 @@
+package syncer
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+	_ "time/tzdata"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/policy"
+)
+
+// A workload draws the batches of a small, unruly fleet.
+type workload struct {
+	*rand.Rand
+	now   allocation.Micros
+	pace  allocation.Micros // a usual gap between batches
+	calm  bool              // whether the clock and the plans keep steady, so that logs fill
+	zones []*time.Location
+	plans [][]allocation.Tier
+	keys  []workloadKey
+	seq   int64
+	sent  []*allocation.Batch
+	views map[viewID]*view
+}
+
+type workloadKey struct {
+	id   allocation.KeyID
+	plan int
+	// plain keys are only asked, as by nodes with sparse traffic.
+	plain bool
+}
+
+type viewID struct {
+	node allocation.NodeID
+	key  allocation.KeyID
+}
+
+// A view is what a node remembers of a key.
+type view struct {
+	tiers   []allocation.Tier
+	result  allocation.Result
+	spent   allocation.Tokens
+	charges []allocation.Charge
+}
+
+func newWorkload(t *testing.T, seed uint64) *workload {
+	w := &workload{Rand: rand.New(rand.NewPCG(seed, 0)), views: map[viewID]*view{}, calm: seed%8 == 0}
+	w.now = future + allocation.Micros(w.Int64N(int64(365*24*hour)))
+	w.pace = pick(w, 300, 20*allocation.Millisecond, 300*allocation.Millisecond, 3*allocation.Second)
+	for _, name := range []string{"UTC", "America/Santiago", "America/Havana", "Asia/Kathmandu", "Australia/Lord_Howe"} {
+		zone, err := time.LoadLocation(name)
+		check(t, err)
+		w.zones = append(w.zones, zone)
+	}
+	w.plans = [][]allocation.Tier{{w.tier(allocation.TokenBucket)}}
+	for range 6 {
+		w.plans = append(w.plans, w.plan())
+	}
+	if w.calm {
+		w.plans[1] = []allocation.Tier{{Kind: allocation.SlidingLog, Count: 1e6, Capacity: 1e6, Period: 200 * w.pace}}
+	}
+	for i := range 4 {
+		w.keys = append(w.keys, workloadKey{id: keyOf(int(seed)*4 + i), plan: i, plain: i == 0})
+	}
+	return w
+}
+
+func pick[T any](w *workload, choices ...T) T { return choices[w.IntN(len(choices))] }
+
+func (w *workload) oneIn(n int) bool { return w.IntN(n) == 0 }
+
+// upTo draws from 0 to limit, small amounts as often as large ones.
+func (w *workload) upTo(limit allocation.Tokens) allocation.Tokens {
+	return allocation.Tokens(w.Int64N(max(int64(limit)>>pick(w, 0, 0, 2, 4, 7, 30), 1) + 1))
+}
+
+func (w *workload) tier(kind allocation.Kind) allocation.Tier {
+	t := allocation.Tier{Kind: kind, Count: pick[allocation.Tokens](w, 1, 7, 100, 1000, 999_983, 1<<40+1, policy.MaxCount)}
+	t.Period = allocation.ToMicros(pick(w, time.Millisecond, 77*time.Millisecond, time.Second, 7*time.Second, time.Minute, time.Hour, policy.MaxPeriod))
+	if t.Capacity = t.Count; t.IsBucket() && w.oneIn(2) {
+		t.Capacity = pick[allocation.Tokens](w, 1, 40, 5000, policy.MaxCount)
+	}
+	if kind == allocation.FixedWindow && w.oneIn(2) {
+		t.Period, t.Zone = allocation.ToMicros(pick(w, policy.Day, policy.Week, policy.Month)), pick(w, w.zones...)
+	}
+	return t
+}
+
+func (w *workload) plan() []allocation.Tier {
+	var plan []allocation.Tier
+	for range pick(w, 1, 1, 1, 2, 3, policy.MaxTiers) {
+		t := w.tier(allocation.Kind(1 + w.IntN(5)))
+		if !slices.ContainsFunc(plan, func(other allocation.Tier) bool { return other.ID() == t.ID() }) {
+			plan = append(plan, t)
+		}
+	}
+	return plan
+}
+
+// resized returns the same tiers with other counts and zones.
+func (w *workload) resized(plan []allocation.Tier) []allocation.Tier {
+	plan = slices.Clone(plan)
+	for i := range plan {
+		t, other := &plan[i], w.tier(plan[i].Kind)
+		if t.Count, t.Capacity = other.Count, other.Capacity; t.Zone != nil {
+			t.Zone = pick(w, w.zones...)
+		}
+	}
+	return plan
+}
+
+// nextInstant favours the instants at which the ledger changes its mind.
+func (w *workload) nextInstant() allocation.Micros {
+	gap := allocation.Micros(w.Int64N(int64(2 * w.pace)))
+	if w.calm {
+		return w.now + gap
+	}
+	switch w.IntN(60) {
+	case 0:
+		return w.now - pick(w, 1, gap, 5*allocation.Second, hour, 70*24*hour)
+	case 1:
+		return w.now + pick(w, 40*allocation.Second, 2*hour, 24*hour, 70*24*hour)
+	case 2, 3:
+		return w.now
+	case 4, 5:
+		return w.now + pick[allocation.Micros](w, 1, 2, 4, 30, 31)*allocation.Second - pick[allocation.Micros](w, 0, 1)
+	case 6:
+		t := pick(w, w.plans[pick(w, w.keys...).plan]...)
+		if _, end := t.Window(w.now); end-w.now < 40*24*hour {
+			return end - pick(w, 0, 1, gap)
+		}
+	}
+	return w.now + gap
+}
+
+func (w *workload) batch() *allocation.Batch {
+	if len(w.sent) > 0 && w.oneIn(12) {
+		return w.sent[max(len(w.sent)-1-w.IntN(8), 0)]
+	}
+	w.seq++
+	b := &allocation.Batch{Node: pick[allocation.NodeID](w, 1, 1, 1, 255, 1<<52-1), Seq: w.seq}
+	if w.oneIn(3) {
+		b.Heartbeat = &allocation.Heartbeat{
+			Using: allocation.WholeFleet / pick[allocation.Parts](w, 1, 2, 3, 1<<31), Address: pick(w, "", "a:1"), Leave: w.oneIn(8),
+		}
+	}
+	for i := range w.keys {
+		if !w.oneIn(4) {
+			b.Syncs = append(b.Syncs, w.sync(b, &w.keys[i]))
+		}
+	}
+	w.sent = append(w.sent, b)
+	if w.oneIn(15) {
+		return w.batch() // this one is lost, or overtaken
+	}
+	return b
+}
+
+func (w *workload) sync(b *allocation.Batch, key *workloadKey) allocation.Sync {
+	switch {
+	case w.calm:
+	case w.oneIn(100):
+		w.plans[key.plan] = w.resized(w.plans[key.plan])
+	case !key.plain && w.oneIn(15):
+		key.plan = w.IntN(len(w.plans))
+	}
+	s := allocation.Sync{Key: key.id, Tiers: w.plans[key.plan]}
+	scale := pick(w, s.Tiers...).Capacity
+	if w.calm {
+		scale = scale/1000 + 1
+	}
+	for range pick(w, 0, 1, 1, 1, 2, 6) {
+		s.Asks = append(s.Asks, allocation.Ask{Cost: max(w.upTo(scale), 1), Hold: !key.plain && w.oneIn(5)})
+	}
+	if !key.plain || w.oneIn(150) {
+		w.report(b, &s, scale)
+	}
+	return s
+}
+
+func (w *workload) report(b *allocation.Batch, s *allocation.Sync, scale allocation.Tokens) {
+	v := w.view(b.Node, s.Key)
+	if w.oneIn(2) {
+		// Lua's doubles count a running total exactly up to 2^53.
+		v.spent = (v.spent + w.upTo(v.result.Lease)) % (1 << 53)
+		s.Lease = allocation.LeaseRequest{
+			Life: pick(w, 1, w.pace, allocation.Second), Spent: v.spent, Keep: w.upTo(v.result.Lease),
+			Pinned: pick(w, 0, 0, w.upTo(scale)), Want: w.upTo(scale), Demand: w.upTo(scale),
+			Floor: pick(w, 0, 0, w.upTo(scale)), Paced: v.result.Paced,
+		}
+	}
+	if w.oneIn(2) {
+		v.charges = nil
+	}
+	for range pick(w, 0, 0, 0, 0, 1, 2) {
+		t := pick(w, s.Tiers...)
+		v.charges = append(v.charges, allocation.Charge{
+			Number: b.Seq, Tier: pick(w, 0, 0, t.ID()), Tokens: w.upTo(scale) * pick[allocation.Tokens](w, 1, 1, -1),
+			At: pick(w, allocation.Never, w.now, v.result.Now, w.now-t.Period, w.now-2*t.Period, w.now-w.pace),
+		})
+	}
+	s.Charges, s.Reset = slices.Clone(v.charges), !w.calm && w.oneIn(60)
+	if slices.Equal(v.tiers, s.Tiers) && w.oneIn(2) {
+		s.Revision = v.result.Revision
+		for _, seen := range v.result.States {
+			seen.Used = min(max(seen.Used+w.upTo(scale)*pick[allocation.Tokens](w, -1, 0, 1), 0), 1<<52)
+			s.Seen = append(s.Seen, seen)
+		}
+		if w.oneIn(10) {
+			s.Revision = w.now // as if Redis had lost writes
+		}
+	}
+}
+
+func (w *workload) view(node allocation.NodeID, key allocation.KeyID) *view {
+	id := viewID{node, key}
+	if w.views[id] == nil {
+		w.views[id] = new(view)
+	}
+	return w.views[id]
+}
+
+func (w *workload) learn(b *allocation.Batch, reply allocation.Reply) {
+	for i, result := range reply.Results {
+		if v := w.view(b.Node, b.Syncs[i].Key); !result.Stale {
+			v.tiers, v.result = b.Syncs[i].Tiers, result
+		}
+	}
+}
