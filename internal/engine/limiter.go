@@ -1,0 +1,150 @@
+package engine
+
+import (
+	"crypto/sha256"
+	"slices"
+	"sync/atomic"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/localbucket"
+	"github.com/weir/weir/policy"
+)
+
+const (
+	// MaxKeyLength is the most of a key's text that is kept. A longer key counts
+	// all the same, through its hash.
+	MaxKeyLength = 256
+	// maxCustomLimiters bounds a rule's cache of its callers' own limits.
+	maxCustomLimiters = 1 << 16
+)
+
+// A Limiter is a rule and a choice of limits: its own, a plan's or the
+// caller's. It follows the policy through reloads.
+type Limiter struct {
+	binding  atomic.Pointer[binding]
+	rule     *rule
+	planName string
+	limits   []policy.Limit // the caller's, if not nil
+}
+
+// A binding is what a limiter means under one version of its rule.
+type binding struct {
+	version   *version
+	plan      *localbucket.Plan
+	overrides map[string]*localbucket.Plan
+	err       error
+}
+
+func (l *Limiter) current() *binding {
+	if b := l.binding.Load(); b != nil && b.version == l.rule.version.Load() {
+		return b
+	}
+	return l.bind()
+}
+
+func (l *Limiter) bind() *binding {
+	v := l.rule.version.Load()
+	b := &binding{version: v, plan: v.standard, overrides: v.overrides}
+	if plan := v.plans[l.planName]; plan != nil {
+		b.plan, b.overrides = plan, nil
+	} else if l.limits != nil && !v.removed {
+		b.overrides = nil
+		if b.err = policy.ValidateLimits(l.limits); b.err == nil {
+			b.plan, b.err = l.rule.space.NewPlan(l.limits, v.settings)
+		}
+		if b.err != nil {
+			b.plan, _ = l.rule.space.NewPlan([]policy.Limit{{}}, v.settings) // blocks
+		}
+	}
+	l.binding.Store(b)
+	return b
+}
+
+// Err says why the caller's limits are invalid. Such a limiter blocks.
+func (l *Limiter) Err() error { return l.current().err }
+
+// Terms returns the rule's terms under the current policy.
+func (l *Limiter) Terms() *Terms { return &l.rule.version.Load().Terms }
+
+// Overdraft returns the tokens that this node admitted under the rule, and that
+// the ledger could not cover when it heard of them.
+func (l *Limiter) Overdraft() allocation.Tokens { return l.rule.space.Overdraft() }
+
+// Plan returns the limiter for a named plan. While the rule has no such plan,
+// it acts as the rule's own.
+func (l *Limiter) Plan(name string) *Limiter {
+	if known := l.rule.version.Load().limiters[name]; known != nil {
+		return known
+	}
+	if name == "" {
+		return l.rule.standard
+	}
+	return &Limiter{rule: l.rule, planName: name}
+}
+
+// WithLimits returns the limiter for the caller's own limits. It does not keep the slice.
+func (l *Limiter) WithLimits(limits []policy.Limit) *Limiter {
+	cache, hash := l.rule.custom, hashLimits(limits)
+	if cached, found := cache.Load(hash); found && slices.Equal(cached.limits, limits) {
+		return cached
+	}
+	if cache.Size() >= maxCustomLimiters {
+		cache.Clear()
+	}
+	custom := &Limiter{rule: l.rule, limits: append([]policy.Limit{}, limits...)}
+	cache.Store(hash, custom)
+	return custom
+}
+
+// hashLimits is FNV-1a over words rather than bytes. A collision costs only time.
+func hashLimits(limits []policy.Limit) (hash uint64) {
+	mix := func(word uint64) { hash = (hash ^ word) * 0x100000001b3 }
+	for i := range limits {
+		l := &limits[i]
+		mix(uint64(l.Rate.Count))
+		mix(uint64(l.Rate.Per))
+		mix(uint64(l.Burst))
+		if n := len(l.Algorithm); n > 0 {
+			mix(uint64(n)<<8 | uint64(l.Algorithm[0]))
+		}
+		for j := range len(l.Zone) {
+			mix(uint64(l.Zone[j]))
+		}
+	}
+	return hash
+}
+
+// PlanFor returns the limits that apply to a key now.
+func (l *Limiter) PlanFor(key string) *localbucket.Plan {
+	b := l.current()
+	if b.overrides != nil {
+		if plan := b.overrides[key]; plan != nil {
+			return plan
+		}
+	}
+	return b.plan
+}
+
+// Try decides a request from what the node has, and returns the limits that
+// applied. If it reports false, the request needs Engine.Advance.
+func (l *Limiter) Try(key string, cost allocation.Tokens, now allocation.Micros, out *localbucket.Outcome) (*localbucket.Plan, bool) {
+	plan := l.PlanFor(key)
+	if plan.Screen(cost, out) {
+		return plan, true
+	}
+	if len(key) > MaxKeyLength {
+		key = shorten(key)
+	}
+	bucket, passed := plan.Pass(key, cost, now, out)
+	return plan, passed || plan.Decide(bucket, key, cost, now, out)
+}
+
+// shorten bounds a key. The result of a long one is one byte over the bound,
+// so that no short key can pose as it.
+func shorten(key string) string {
+	if len(key) <= MaxKeyLength {
+		return key
+	}
+	sum := sha256.Sum256([]byte(key))
+	return key[:MaxKeyLength+1-len(sum)] + string(sum[:])
+}

@@ -1,0 +1,226 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/localbucket"
+	"github.com/weir/weir/policy"
+)
+
+// maxWaiters bounds the requests that wait for the ledger. Others fall back.
+const maxWaiters = 1 << 16
+
+// A Request is one or more checks that pass or fail together, and may have to
+// wait for the ledger. It belongs to one goroutine at a time, and is used once.
+type Request struct {
+	Checks []Check
+	// Purpose applies to a lone check. Several checks always hold.
+	Purpose localbucket.Purpose
+	// Wake asks for another Advance, from any goroutine. It must not block, nor
+	// call the engine.
+	Wake func()
+
+	// Deadline is when to Advance again if Wake has not been called.
+	Deadline allocation.Micros
+	// Allowed is the verdict, once the request is done. If it is false, nothing was spent.
+	Allowed bool
+	// Waited says whether the request waited for the ledger.
+	Waited bool
+
+	began  micros
+	open   []*Check // those with a bucket, in the order of their locks
+	single [1]*Check
+}
+
+// A Check is a cost against one key of one limiter.
+type Check struct {
+	Limiter *Limiter
+	Key     string
+	Cost    allocation.Tokens
+
+	// Claim has the Plan that applied and the Outcome, once the request is done.
+	// If another check failed the request, this one's verdict may be Undecided,
+	// or Admitted though nothing was spent.
+	Claim localbucket.Claim
+	// Soft says that the check cannot fail the request.
+	Soft bool
+
+	key    string // bounded
+	twin   *Check // an earlier check of the same bucket, which carries this one's cost
+	turn   localbucket.Turn
+	locked bool
+}
+
+// Advance takes a request as far as it can go now, and reports whether it is done.
+func (e *Engine) Advance(r *Request, now allocation.Micros) bool {
+	if r.open == nil {
+		r.begin(now)
+	}
+	r.lock(now)
+	defer r.unlock()
+	for _, c := range r.open {
+		if c.locked {
+			c.turn.Weigh(&c.Claim)
+		}
+	}
+	if !r.refused() && e.pursue(r, now) && !r.refused() {
+		r.ask(e)
+		return false
+	}
+	e.conclude(r, !r.refused())
+	return true
+}
+
+// Cancel ends a request that Advance left waiting. If the answer has come in
+// the meantime and the ledger has charged it, that stands.
+func (e *Engine) Cancel(r *Request, now allocation.Micros) {
+	r.lock(now)
+	defer r.unlock()
+	for _, c := range r.open {
+		if out := &c.Claim.Outcome; c.Claim.Purpose == localbucket.Spend && out.Verdict.Allows() {
+			e.conclude(r, true)
+			return
+		} else if out.Verdict != localbucket.Denied {
+			*out = localbucket.Outcome{Verdict: localbucket.Cancelled}
+		}
+	}
+	e.conclude(r, false)
+}
+
+// begin settles the checks that need no bucket, and orders the rest.
+func (r *Request) begin(now micros) {
+	r.began, r.open = now, r.single[:0]
+	purpose := r.Purpose
+	if len(r.Checks) > 1 {
+		purpose = localbucket.Hold
+	}
+	for i := range r.Checks {
+		c := &r.Checks[i]
+		c.key, c.Soft = shorten(c.Key), c.Limiter.Terms().Soft()
+		c.Claim = localbucket.Claim{Plan: c.Limiter.PlanFor(c.Key), Cost: c.Cost, Purpose: purpose, Wake: r.Wake}
+		if purpose == localbucket.Look || purpose == localbucket.Reset {
+			c.Claim.Cost = 1 // so that only a plan without tiers is screened
+		}
+		if c.Claim.Plan.Screen(c.Claim.Cost, &c.Claim.Outcome) {
+			continue
+		}
+		if j := slices.IndexFunc(r.open, func(o *Check) bool { return compareChecks(o, c) == 0 }); j >= 0 {
+			c.twin = r.open[j]
+			c.twin.Claim.Cost += c.Cost
+		} else {
+			r.open = append(r.open, c)
+		}
+	}
+	r.open = slices.DeleteFunc(r.open, func(c *Check) bool { return c.Claim.Plan.Screen(c.Claim.Cost, &c.Claim.Outcome) })
+	slices.SortFunc(r.open, compareChecks)
+}
+
+func compareChecks(a, b *Check) int {
+	return cmp.Or(cmp.Compare(a.Claim.Plan.Rule(), b.Claim.Plan.Rule()), cmp.Compare(a.key, b.key))
+}
+
+func (r *Request) lock(now micros) {
+	for _, c := range r.open {
+		plan := c.Claim.Plan
+		if c.locked = plan.Lock(c.key, now, &c.turn); !c.locked {
+			c.Claim.Outcome = localbucket.Outcome{Verdict: localbucket.Overloaded, RetryAfter: allocation.Second}
+			if plan.OnOutage == policy.Open && c.Claim.Purpose <= localbucket.Hold {
+				c.Claim.Outcome = localbucket.Outcome{Verdict: localbucket.Free, Source: localbucket.FromFallback}
+			}
+		}
+	}
+}
+
+func (r *Request) unlock() {
+	for _, c := range r.open {
+		if c.locked {
+			c.turn.Unlock()
+		}
+	}
+}
+
+func (c *Check) undecided() bool { return c.Claim.Outcome.Verdict == localbucket.Undecided }
+
+func (r *Request) refused() bool {
+	for i := range r.Checks {
+		if c := &r.Checks[i]; !c.Soft && !c.undecided() && !c.Claim.Outcome.Verdict.Allows() {
+			return true
+		}
+	}
+	return false
+}
+
+// pursue has the undecided checks fall back if they cannot wait, and reports
+// whether any is left.
+func (e *Engine) pursue(r *Request, now micros) (waiting bool) {
+	r.Deadline = never
+	for _, c := range r.open {
+		if !c.undecided() {
+			continue
+		}
+		plan, shard := c.Claim.Plan, e.routes[c.turn.ID().Tag()].Load()
+		patience, action := plan.MaxWait, plan.OnOutage
+		if c.Claim.Purpose > localbucket.Hold {
+			patience = 2 * micros(e.timeout.Load())
+		}
+		down := shard.down.Load() || e.closed.Load()
+		if patience == 0 && !down {
+			action = policy.Share // not waiting is no outage
+		}
+		// A request does not join a queue behind a batch that is already too late for it.
+		hopeless := !c.Claim.Waiting() && (now-micros(shard.oldest.Load()) > patience || e.waiters.Load() >= maxWaiters)
+		if down || hopeless || c.Claim.Unanswered() || now-r.began >= patience {
+			c.turn.FallBack(&c.Claim, action)
+		} else {
+			waiting, r.Deadline = true, min(r.Deadline, r.began+patience)
+		}
+	}
+	return waiting
+}
+
+func (r *Request) ask(e *Engine) {
+	for _, c := range r.open {
+		if c.undecided() && !c.Claim.Waiting() {
+			c.turn.Ask(&c.Claim)
+		}
+	}
+	if !r.Waited {
+		r.Waited = true
+		e.waiters.Add(1)
+	}
+}
+
+// conclude spends for every check, or for none.
+func (e *Engine) conclude(r *Request, allowed bool) {
+	r.Allowed = allowed
+	for _, c := range r.open {
+		switch verdict := c.Claim.Outcome.Verdict; {
+		case !c.locked:
+		case verdict == localbucket.Admitted && allowed, verdict == localbucket.Denied, verdict == localbucket.Unavailable:
+			c.turn.Commit(&c.Claim)
+			c.turn.Repeat(&c.Claim)
+		default:
+			c.turn.Release(&c.Claim)
+		}
+	}
+	for i := range r.Checks {
+		if c := &r.Checks[i]; c.twin != nil {
+			c.Claim.Plan, c.Claim.Outcome = c.twin.Claim.Plan, c.twin.Claim.Outcome
+		}
+	}
+	if r.Waited {
+		e.waiters.Add(-1)
+	}
+}
+
+// Settle corrects by some tokens what a request was charged at the instant of
+// its Outcome.At. It reaches the ledger with the key's next sync.
+func (l *Limiter) Settle(key string, correction allocation.Tokens, at, now allocation.Micros) {
+	var turn localbucket.Turn
+	if plan := l.PlanFor(key); correction != 0 && plan.Counts() && plan.Lock(shorten(key), now, &turn) {
+		turn.Settle(plan, min(correction, policy.MaxCount), at)
+		turn.Unlock()
+	}
+}

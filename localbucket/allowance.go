@@ -1,0 +1,100 @@
+package localbucket
+
+import (
+	"math"
+
+	"github.com/weir/weir/allocation"
+)
+
+// The allowance is a private token bucket, this node's fraction of the rule's
+// tolerance. The fractions never sum past 1, so whatever the nodes admit from
+// their allowances, unknown to the ledger, stays within the tolerance.
+
+const (
+	// reviewAfter is how long spending may go unreported, unless the allowance's
+	// own refill pays it back.
+	reviewAfter = 10 * allocation.Second
+	// maxOwed keeps what is unreported within Bucket.owed.
+	maxOwed = 1 << 31
+	// whenReported dates a charge at the moment the ledger receives it.
+	whenReported micros = 1 << 52
+)
+
+func (t *Turn) allowanceSize() float64 {
+	return t.b.plan.allowanceSize * float64(t.fleet.Fraction)
+}
+
+func (t *Turn) allowanceRate() float64 {
+	return t.b.plan.allowanceRate * float64(t.fleet.Fraction)
+}
+
+func (t *Turn) refillAllowance() {
+	b, from := t.b, t.b.touched
+	if from < t.fleet.Since {
+		b.allowance, from = 0, t.fleet.Since
+	}
+	size := t.allowanceSize()
+	b.allowance += float64(float64(max(t.now-from, 0)) * t.allowanceRate())
+	if b.allowance >= size {
+		b.allowance = size
+		if size >= 1 { // else the fraction was lost, and what is owed stays owed
+			b.owed, b.flags = 0, b.flags|paidBack
+		}
+	} else if missing := size - b.allowance; missing < float64(b.owed) && size >= 1 {
+		b.owed = uint32(math.Ceil(missing))
+	}
+}
+
+// allowanceLeft returns what may be spent from the allowance now.
+func (t *Turn) allowanceLeft() tokens {
+	b := t.b
+	if b.allowance < 1 || t.now >= t.fleet.Until || (t.a != nil && t.a.stalled) {
+		return 0
+	}
+	return min(tokens(b.allowance), maxOwed-tokens(b.owed), t.headroom())
+}
+
+// untilHalfGone returns how much more can be spent before a report is due.
+func (t *Turn) untilHalfGone() tokens {
+	return tokens(math.Ceil(min(t.allowanceSize(), maxOwed)/2)) - tokens(t.b.owed)
+}
+
+func (t *Turn) spendAllowance(cost tokens) {
+	t.b.allowance -= float64(cost)
+	t.b.owed += uint32(cost)
+	if t.untilHalfGone() <= 0 {
+		t.activate().urgent = true
+	}
+}
+
+// reportAllowance turns what is owed into a charge, and returns the amount.
+func (t *Turn) reportAllowance() tokens {
+	owed := tokens(t.b.owed)
+	if owed > 0 {
+		t.activate().note(allocation.Charge{Tokens: owed, At: whenReported})
+		t.b.owed = 0
+	}
+	return owed
+}
+
+// restoreAllowance gives back what the ledger could cover of a report, since
+// those tokens now count against the limit proper. What has been refilled since
+// the report was sent is not given twice.
+func (t *Turn) restoreAllowance(f *flight, spare tokens) {
+	if f.owed == 0 || f.sent < t.fleet.Since {
+		return
+	}
+	covered := min(float64(f.owed+min(spare, 0)), f.missing)
+	refilled := float64(float64(t.now-f.sent) * t.allowanceRate())
+	if covered > refilled {
+		t.b.allowance = min(t.b.allowance+covered-refilled, t.allowanceSize())
+	}
+}
+
+// review reports what has been owed since the last review.
+func (t *Turn) review() {
+	if t.b.owed > 0 && t.b.flags&paidBack == 0 {
+		t.activate().urgent = true
+	}
+	t.b.flags &^= underReview
+}

@@ -1,0 +1,166 @@
+package localbucket
+
+import (
+	"math"
+	"sync/atomic"
+
+	"github.com/weir/weir/allocation"
+)
+
+const (
+	// gateLife is how long a gate stays armed, and so how stale Remaining can be.
+	gateLife = allocation.Millisecond
+	// hotStreak is how many decisions in quick succession earn a quiet key a gate.
+	hotStreak = 8
+)
+
+// A gate's word, from the lowest bit: tokens admitted, requests admitted,
+// requests denied, and a generation that is odd while the gate is armed.
+const (
+	tokenBits, countBits = 26, 12
+
+	maxGateTokens = 1<<tokenBits - 1
+	maxGateCount  = 1<<countBits - 1
+	oneAdmitted   = 1 << tokenBits
+	oneDenied     = oneAdmitted << countBits
+	oneGeneration = oneDenied << countBits
+)
+
+// A gate repeats a turn's decision for up to a millisecond, without the lock.
+// A turn arms it with some tokens, or with a denial; requests count themselves
+// through it in one word; the next turn shuts it and books what they did.
+//
+// The terms are only written while the gate is shut, and each arming has a new
+// generation. So a request whose swap of the word succeeds read a whole set of
+// terms, and one that was still in force.
+type gate struct {
+	word atomic.Uint64
+
+	plan    atomic.Pointer[Plan]
+	expires atomic.Int64
+	budget  atomic.Int64 // tokens to admit or, if negative, the one cost to deny
+	label   atomic.Uint32
+	// The outcome as of the arming, with instants for spans.
+	remaining, retryAt, resetAt, clock atomic.Int64
+	resetPerToken                      atomic.Uint64 // the bits of a float64
+
+	armed bool // under the bucket's lock
+}
+
+// Pass decides a request for a busy key, without a lock or an allocation. It
+// reports false if the request needs a turn, and then returns the key's bucket
+// if there is one.
+func (p *Plan) Pass(key string, cost allocation.Tokens, now allocation.Micros, out *Outcome) (*Bucket, bool) {
+	b, found := p.space.buckets.Load(key)
+	if !found {
+		return nil, false
+	}
+	a := b.activity.Load()
+	return b, a != nil && a.gate.pass(p, cost, now, out)
+}
+
+func (g *gate) pass(p *Plan, cost tokens, now micros, out *Outcome) bool {
+	for {
+		word := g.word.Load()
+		if word&oneGeneration == 0 || int64(now) >= g.expires.Load() || g.plan.Load() != p {
+			return false
+		}
+		budget, label := tokens(g.budget.Load()), g.label.Load()
+		remaining, reset, clock := tokens(g.remaining.Load()), micros(g.resetAt.Load())-now, micros(g.clock.Load())
+		verdict, retry, next := Admitted, micros(0), word+oneAdmitted+uint64(cost)
+		if budget < 0 {
+			if cost != -budget || word/oneDenied&maxGateCount == maxGateCount {
+				return false
+			}
+			verdict, retry, next = Denied, micros(g.retryAt.Load())-now, word+oneDenied
+		} else {
+			spent := tokens(word&maxGateTokens) + cost
+			if spent > budget || word/oneAdmitted&maxGateCount == maxGateCount {
+				return false
+			}
+			remaining = max(remaining-spent, 0)
+			reset += micros(float64(spent) * math.Float64frombits(g.resetPerToken.Load()))
+		}
+		if g.word.CompareAndSwap(word, next) {
+			out.Verdict, out.Source, out.Tier = verdict, Source(label), uint8(label>>8)
+			out.Remaining, out.RetryAfter, out.ResetAfter = remaining, retry, max(reset, 0)
+			out.Delay, out.At = 0, now+clock
+			return true
+		}
+	}
+}
+
+// arm lets the requests that follow repeat an outcome, if the key is busy
+// enough to gain by it. It stops them short of anything that needs a turn.
+func (t *Turn) arm(cost tokens, out *Outcome) {
+	if !t.hot() {
+		return
+	}
+	budget, expires := tokens(0), t.now+gateLife
+	switch l := &t.a.lease; {
+	case out.Verdict == Denied:
+		budget, expires = -cost, min(expires, t.now+out.RetryAfter)
+	case out.Source == FromLease:
+		budget, expires = l.released(t.now), min(expires, l.until)
+		if l.spent < l.low {
+			budget = min(budget, l.low-l.spent-1)
+		}
+	case out.Source == FromAllowance:
+		budget, expires = t.allowanceLeft(), min(expires, t.fleet.Until)
+		if half := t.untilHalfGone(); half > 0 {
+			budget = min(budget, half-1)
+		}
+	}
+	if out.Verdict == Denied || (out.Verdict == Admitted && budget > 0) {
+		t.a.gate.open(t, min(budget, maxGateTokens), expires, out)
+	}
+}
+
+func (t *Turn) hot() bool {
+	switch {
+	case !t.recent:
+		t.b.streak = 0
+		return false
+	case t.a == nil && t.b.streak < hotStreak:
+		t.b.streak++
+		return false
+	}
+	t.activate()
+	return true
+}
+
+func (g *gate) open(t *Turn, budget tokens, expires micros, out *Outcome) {
+	var perToken float64
+	if tier := &t.b.plan.tiers[out.Tier]; tier.IsBucket() {
+		perToken = float64(tier.Period) / float64(tier.Count)
+	}
+	g.plan.Store(t.b.plan)
+	g.expires.Store(int64(expires))
+	g.budget.Store(int64(budget))
+	g.label.Store(uint32(out.Source) | uint32(out.Tier)<<8)
+	g.remaining.Store(int64(out.Remaining))
+	g.retryAt.Store(int64(t.now + out.RetryAfter))
+	g.resetAt.Store(int64(t.now + out.ResetAfter))
+	g.clock.Store(int64(t.b.clock))
+	g.resetPerToken.Store(math.Float64bits(perToken))
+	g.armed = true
+	g.word.Add(oneGeneration)
+}
+
+// collect shuts the gate and books what passed, as late as it can have passed.
+func (t *Turn) collect(now micros) {
+	g := &t.a.gate
+	generation := g.word.Load() &^ (oneGeneration - 1)
+	word := g.word.Swap(generation + oneGeneration)
+	g.armed = false
+	spent := tokens(word & maxGateTokens)
+	admitted, denied := int64(word/oneAdmitted&maxGateCount), int64(word/oneDenied&maxGateCount)
+	if admitted+denied == 0 {
+		return
+	}
+	t.advance(max(min(now, micros(g.expires.Load())-1), t.b.touched))
+	if admitted > 0 {
+		t.spend(Source(g.label.Load()), spent)
+	}
+	t.count(admitted, denied, spent+tokens(denied)*-tokens(min(g.budget.Load(), 0)))
+}

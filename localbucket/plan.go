@@ -1,0 +1,147 @@
+package localbucket
+
+import (
+	"math"
+	"slices"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/policy"
+)
+
+const (
+	// A sliding window or log loses whatever is unspent or unreported at each
+	// moment, so it syncs this many times in a period.
+	slidingSyncs = 40
+	// quotaPeriod is the shortest window that is worth guarding against a loss
+	// of Redis's data while its key is idle.
+	quotaPeriod = 3600 * allocation.Second
+	// driftMargin is by how much a node's clock may run fast or slow beside Redis's.
+	driftMargin = 1.0 / 1024
+)
+
+// Settings are what the plans of one rule have in common.
+type Settings struct {
+	Tolerance    policy.Tolerance
+	SyncInterval allocation.Micros
+	MaxWait      allocation.Micros
+	OnOutage     policy.OutageAction
+}
+
+// A Plan is a set of limits ready to decide by. It is immutable.
+type Plan struct {
+	Settings
+	// Limits has one element for each tier, or just the limit that blocks.
+	Limits []policy.Limit
+
+	space    *Space
+	tiers    []allocation.Tier
+	blocked  bool
+	tightest uint8  // the tier with the least capacity
+	maxCost  tokens // that capacity
+	interval micros
+	rate     float64 // tokens a microsecond that every tier sustains
+	queue    int     // the leaky bucket's index, or -1
+	windowed bool
+	quota    bool
+	// The whole fleet's allowance, in tokens and tokens a microsecond.
+	allowanceSize, allowanceRate float64
+}
+
+// NewPlan prepares limits that policy.ValidateLimits accepts, for the keys of s.
+func (s *Space) NewPlan(limits []policy.Limit, settings Settings) (*Plan, error) {
+	p := &Plan{
+		Settings: settings, space: s, queue: -1, interval: settings.SyncInterval,
+		rate: math.Inf(1), allowanceSize: math.Inf(1), allowanceRate: math.Inf(1),
+	}
+	for _, l := range limits {
+		switch {
+		case l.Unlimited:
+		case l.Rate.Count == 0:
+			return &Plan{Settings: settings, space: s, Limits: []policy.Limit{l}, blocked: true}, nil
+		default:
+			tier, err := allocation.NewTier(l)
+			if err != nil {
+				return nil, err
+			}
+			p.Limits = append(p.Limits, l)
+			p.add(tier)
+		}
+	}
+	if p.queue >= 0 {
+		p.allowanceSize, p.allowanceRate = 0, 0
+	}
+	return p, nil
+}
+
+func (p *Plan) add(t allocation.Tier) {
+	if len(p.tiers) == 0 || t.Capacity < p.maxCost {
+		p.tightest, p.maxCost = uint8(len(p.tiers)), t.Capacity
+	}
+	rate, part := float64(t.Count)/float64(t.Period), float64(p.Tolerance)
+	interval := float64(t.Capacity) / (4 * rate)
+	switch t.Kind {
+	case allocation.LeakyBucket:
+		p.queue = len(p.tiers)
+	case allocation.SlidingWindow, allocation.SlidingLog:
+		interval = float64(t.Period) / slidingSyncs
+	}
+	if !t.IsBucket() {
+		// A window would get both the allowance's size and a period's refill.
+		part /= 2
+		p.windowed, p.quota = true, p.quota || t.Period >= quotaPeriod
+	}
+	sustained := rate
+	if t.Zone != nil {
+		sustained *= 0.95 // a day can last 25 hours, and a month 31 days
+	}
+	p.tiers = append(p.tiers, t)
+	p.rate = min(p.rate, rate)
+	p.interval = micros(min(float64(p.interval), interval))
+	p.allowanceSize = min(p.allowanceSize, part*float64(t.Capacity))
+	p.allowanceRate = min(p.allowanceRate, part*sustained*(1-driftMargin))
+}
+
+// Screen decides a request that needs no bucket, and reports whether it did.
+func (p *Plan) Screen(cost allocation.Tokens, out *Outcome) bool {
+	switch {
+	case cost > 0 && cost <= p.maxCost:
+		return false
+	case cost < 0:
+		*out = Outcome{Verdict: NegativeCost}
+	case cost == 0 || len(p.Limits) == 0:
+		*out = Outcome{Verdict: Free, Tier: p.tightest, Remaining: p.maxCost}
+	case p.blocked:
+		*out = Outcome{Verdict: Blocked}
+	default:
+		*out = Outcome{Verdict: TooLarge, Tier: p.tightest}
+	}
+	return true
+}
+
+// Capacity returns the most that a tier can have available, or zero if the
+// plan blocks or exempts.
+func (p *Plan) Capacity(tier uint8) allocation.Tokens {
+	if int(tier) >= len(p.tiers) {
+		return 0
+	}
+	return p.tiers[tier].Capacity
+}
+
+// Counts reports whether the plan has any use for a bucket.
+func (p *Plan) Counts() bool { return len(p.tiers) > 0 }
+
+// Queues reports whether the plan gives its requests a Delay.
+func (p *Plan) Queues() bool { return p.Counts() && p.queue >= 0 }
+
+// Rule returns the name of the plan's rule.
+func (p *Plan) Rule() string { return p.space.name }
+
+// sameLimits reports whether a lease and an allowance under p are good under q.
+func (p *Plan) sameLimits(q *Plan) bool {
+	return p == q || (p.Tolerance == q.Tolerance && slices.Equal(p.Limits, q.Limits))
+}
+
+// tierLike returns the index of the tier with t's identity, or -1.
+func (p *Plan) tierLike(t *allocation.Tier) int {
+	return slices.IndexFunc(p.tiers, func(own allocation.Tier) bool { return own.ID() == t.ID() })
+}
