@@ -104,3 +104,11 @@ func commandStats(t testing.TB, client *redis.Client, command string) (calls, mi
 	}
 	return calls, micros
 }
+
+func manyKeys(n int) []allocation.KeyID {
+	keys := make([]allocation.KeyID, n)
+	for i := range keys {
+		keys[i] = keyOf(i)
+	}
+	return keys
+}

@@ -1,0 +1,54 @@
+package syncer
+
+import (
+	"testing"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/testenv"
+)
+
+// BenchmarkExchange reports Redis's own time for each key, from INFO commandstats.
+func BenchmarkExchange(b *testing.B) {
+	roomy := func(kind allocation.Kind) []allocation.Tier {
+		return []allocation.Tier{{Kind: kind, Count: 1e6, Capacity: 1e6, Period: 60 * allocation.Second}}
+	}
+	lease := allocation.LeaseRequest{Life: 60 * allocation.Second, Want: 10, Demand: 50}
+	asks := []allocation.Ask{{Cost: 1}}
+	for _, c := range []struct {
+		name        string
+		keys, nodes int
+		sync        allocation.Sync
+	}{
+		{"ask/keys=64", 64, 1, allocation.Sync{Tiers: roomy(allocation.TokenBucket), Asks: asks}},
+		{"ask/keys=1", 1, 1, allocation.Sync{Tiers: roomy(allocation.TokenBucket), Asks: asks}},
+		{"deny/keys=64", 64, 1, allocation.Sync{Tiers: roomy(allocation.TokenBucket), Asks: []allocation.Ask{{Cost: 2e6}}}},
+		{"window/keys=64", 64, 1, allocation.Sync{Tiers: roomy(allocation.SlidingWindow), Asks: asks}},
+		{"log/keys=64", 64, 1, allocation.Sync{Tiers: roomy(allocation.SlidingLog), Asks: asks}},
+		{"lease/keys=1/nodes=8", 1, 8, allocation.Sync{Tiers: roomy(allocation.TokenBucket), Lease: lease}},
+		{"lease/keys=64/nodes=8", 64, 8, allocation.Sync{Tiers: roomy(allocation.TokenBucket), Lease: lease}},
+		{"lease/keys=64/nodes=64", 64, 64, allocation.Sync{Tiers: roomy(allocation.TokenBucket), Lease: lease}},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			client := testenv.StartRedis(b).Client()
+			s, batch := newSyncer(b, client), new(allocation.Batch)
+			for _, c.sync.Key = range manyKeys(c.keys) {
+				batch.Syncs = append(batch.Syncs, c.sync)
+			}
+			next := func() {
+				batch.Seq++
+				batch.Node = allocation.NodeID(1 + int(batch.Seq)%c.nodes)
+				mustExchange(b, s, batch)
+			}
+			for range 100 {
+				next()
+			}
+			check(b, client.ConfigResetStat(b.Context()).Err())
+			b.ReportAllocs()
+			for b.Loop() {
+				next()
+			}
+			calls, micros := commandStats(b, client, "evalsha")
+			b.ReportMetric(float64(micros)/float64(calls*c.keys), "redis-µs/key")
+		})
+	}
+}
