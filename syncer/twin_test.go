@@ -39,6 +39,11 @@ func compareTwins(t *testing.T, client *redis.Client, seed uint64, reached map[s
 	s.fakeNow = func() allocation.Micros { return w.now }
 	for step := range 300 {
 		next := w.nextInstant()
+		if !w.calm && w.oneIn(25) {
+			if end := expiryOf(t, client, s, pick(w, w.keys...).id); end > w.now && end < w.now+100*24*hour {
+				next = end - pick[allocation.Micros](w, 0, 1)
+			}
+		}
 		if next < w.now {
 			dropExpired(t, client, s, ledger, w)
 		}
@@ -71,13 +76,7 @@ func compareTwins(t *testing.T, client *redis.Client, seed uint64, reached map[s
 func dropExpired(t *testing.T, client *redis.Client, s *Syncer, ledger *allocation.Ledger, w *workload) (kept int) {
 	for _, key := range w.keys {
 		ledger.Apply(&allocation.Batch{}, w.now)
-		name := s.nameOf(key.id)
-		record, err := client.Get(t.Context(), name).Bytes()
-		if errors.Is(err, redis.Nil) {
-			continue
-		}
-		check(t, err)
-		expires := allocation.Micros(binary.LittleEndian.Uint64(record[6:]) << 8 >> 8)
+		name, expires := s.nameOf(key.id), expiryOf(t, client, s, key.id)
 		if expires <= w.now {
 			check(t, client.Del(t.Context(), name).Err())
 			continue
@@ -90,6 +89,16 @@ func dropExpired(t *testing.T, client *redis.Client, s *Syncer, ledger *allocati
 		kept++
 	}
 	return kept
+}
+
+// expiryOf returns the expiry inside a key's record, or zero if there is none.
+func expiryOf(t *testing.T, client *redis.Client, s *Syncer, key allocation.KeyID) allocation.Micros {
+	record, err := client.Get(t.Context(), s.nameOf(key)).Bytes()
+	if errors.Is(err, redis.Nil) {
+		return 0
+	}
+	check(t, err)
+	return allocation.Micros(binary.LittleEndian.Uint64(record[6:]) << 8 >> 8)
 }
 
 // sameResult takes an empty log and none for the same.

@@ -17,6 +17,7 @@ type workload struct {
 	now   allocation.Micros
 	pace  allocation.Micros // a usual gap between batches
 	calm  bool              // whether the clock and the plans keep steady, so that logs fill
+	brief bool              // whether all periods are short, so that records expire
 	zones []*time.Location
 	plans [][]allocation.Tier
 	keys  []workloadKey
@@ -46,7 +47,7 @@ type view struct {
 }
 
 func newWorkload(t *testing.T, seed uint64) *workload {
-	w := &workload{Rand: rand.New(rand.NewPCG(seed, 0)), views: map[viewID]*view{}, calm: seed%8 == 0}
+	w := &workload{Rand: rand.New(rand.NewPCG(seed, 0)), views: map[viewID]*view{}, calm: seed%8 == 0, brief: seed%3 == 1}
 	w.now = future + allocation.Micros(w.Int64N(int64(365*24*hour)))
 	w.pace = pick(w, 300, 20*allocation.Millisecond, 300*allocation.Millisecond, 3*allocation.Second)
 	for _, name := range []string{"UTC", "America/Santiago", "America/Havana", "Asia/Kathmandu", "Australia/Lord_Howe"} {
@@ -82,7 +83,9 @@ func (w *workload) tier(kind allocation.Kind) allocation.Tier {
 	if t.Capacity = t.Count; t.IsBucket() && w.oneIn(2) {
 		t.Capacity = pick[allocation.Tokens](w, 1, 40, 5000, policy.MaxCount)
 	}
-	if kind == allocation.FixedWindow && w.oneIn(2) {
+	if w.brief {
+		t.Period = min(t.Period, 2*allocation.Second)
+	} else if kind == allocation.FixedWindow && w.oneIn(2) {
 		t.Period, t.Zone = allocation.ToMicros(pick(w, policy.Day, policy.Week, policy.Month)), pick(w, w.zones...)
 	}
 	return t

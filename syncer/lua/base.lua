@@ -64,7 +64,7 @@ end
 
 -- store writes a record and its TTL in one command. The TTL is rounded up to a
 -- second, whose text most records of a batch then share: formatting a number
--- costs a third as much as the write. The exact instant is in the record.
+-- is slow. The exact instant is in the record.
 local secondTexts = {}
 local function store(key, record, expires)
   local second = ceil(expires / SECOND)

@@ -95,7 +95,7 @@ local function beat(node, seq, using, address, leave)
   return nodes, granted
 end
 
--- This answers the heartbeat at request[p] after reply[n], and returns the new n.
+-- This answers the heartbeat at request[p] after reply[n].
 return function(p, n, node, seq)
   local totals = readTotals()
   reap()
@@ -113,5 +113,4 @@ return function(p, n, node, seq)
   for i, entry in ipairs(peers) do
     reply[n + 3 + i] = entry:sub(PREFIX_SIZE + 1)
   end
-  return n + 3 + #peers
 end
