@@ -44,8 +44,9 @@ type transaction struct {
 // copyFrom starts on a private copy, since a sync that only denies writes nothing.
 func (tx *transaction) copyFrom(r *record) {
 	accounts, holders := tx.accounts[:0], tx.holders[:0]
+	accounts, holders = append(accounts, r.accounts...), append(holders, r.holders...)
 	tx.record = *r
-	tx.accounts, tx.holders = append(accounts, r.accounts...), append(holders, r.holders...)
+	tx.accounts, tx.holders = accounts, holders
 	for i := range tx.accounts {
 		a := &tx.accounts[i]
 		a.State, a.named = a.Clone(), false
