@@ -78,22 +78,27 @@ type Engine struct {
 	balance   balancer
 	backlog   backlog
 	nextSweep micros
-	stats     Stats
+	rollbacks int64
 	turn      localbucket.Turn
 }
 
-// Stats is what an engine has done and seen.
-type Stats struct {
-	localbucket.Stats
-	// Nodes is the fleet's size, as far as this node knows.
-	Nodes int
-	// Fraction is its part of each allowance; Share, of a limit in an outage.
-	Fraction, Share allocation.Fraction
+// Health is how the ledger has been behaving.
+type Health struct {
 	// Shards is how many Redis primaries there are; ShardsDown, how many of
 	// their breakers are open.
 	Shards, ShardsDown int
 	// Rollbacks counts the times that the ledger was found to have lost data.
 	Rollbacks int64
+}
+
+// Stats is what an engine has done and seen.
+type Stats struct {
+	localbucket.Stats
+	Health
+	// Nodes is the fleet's size, as far as this node knows.
+	Nodes int
+	// Fraction is its part of each allowance; Share, of a limit in an outage.
+	Fraction, Share allocation.Fraction
 	// Waiters is the requests that are waiting for the ledger.
 	Waiters int64
 }
@@ -123,18 +128,22 @@ func (e *Engine) publish() {
 	e.table.Publish(&fleet)
 }
 
-// Stats returns the counts so far. Driver.
-func (e *Engine) Stats(now allocation.Micros) Stats {
-	stats := e.stats
-	stats.Stats, stats.Waiters = e.table.Stats(), e.waiters.Load()
-	stats.Nodes, stats.Share, stats.Shards = e.fleet.Nodes, e.fleet.Share, len(e.shards)
-	if now < e.fleet.Until {
-		stats.Fraction = e.fleet.Fraction
-	}
+// Health returns the state of the breakers. Driver.
+func (e *Engine) Health() Health {
+	health := Health{Shards: len(e.shards), Rollbacks: e.rollbacks}
 	for _, s := range e.shards {
 		if s.down.Load() {
-			stats.ShardsDown++
+			health.ShardsDown++
 		}
+	}
+	return health
+}
+
+// Stats returns the counts so far. Driver.
+func (e *Engine) Stats(now allocation.Micros) Stats {
+	stats := Stats{Stats: e.table.Stats(), Health: e.Health(), Nodes: e.fleet.Nodes, Share: e.fleet.Share, Waiters: e.waiters.Load()}
+	if now < e.fleet.Until {
+		stats.Fraction = e.fleet.Fraction
 	}
 	return stats
 }

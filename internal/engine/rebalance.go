@@ -66,7 +66,7 @@ func (b *balancer) track(key allocation.KeyID) *balanced {
 // rebalance runs a tick if one is due, and returns when the next is.
 func (e *Engine) rebalance(now micros, work *Work) micros {
 	b := &e.balance
-	cutOff := slices.ContainsFunc(e.shards, func(s *shard) bool { return s.down.Load() }) && !e.closed.Load()
+	cutOff := e.Health().ShardsDown > 0 && !e.closed.Load()
 	if !cutOff && b.farewells == 0 {
 		b.keys = nil
 		return never

@@ -51,7 +51,7 @@ func (e *Engine) workOffBacklog(now micros) (next micros) {
 func (e *Engine) noticeRollback(seen micros, r *allocation.Result) {
 	if seen != 0 && seen < r.Repaired && seen >= e.backlog.lossAt {
 		e.backlog.lossAt = r.Now
-		e.stats.Rollbacks++
+		e.rollbacks++
 		e.backlog.start(e.table, true)
 	}
 }

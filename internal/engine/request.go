@@ -98,7 +98,7 @@ func (r *Request) begin(now micros) {
 	}
 	for i := range r.Checks {
 		c := &r.Checks[i]
-		c.key, c.Soft = shorten(c.Key), c.Limiter.Terms().Soft()
+		c.key, c.Soft = shorten(c.Key), c.Limiter.Terms().Soft
 		c.Claim = localbucket.Claim{Plan: c.Limiter.PlanFor(c.Key), Cost: c.Cost, Purpose: purpose, Wake: r.Wake}
 		if purpose == localbucket.Look || purpose == localbucket.Reset {
 			c.Claim.Cost = 1 // so that only a plan without tiers is screened

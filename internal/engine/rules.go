@@ -39,11 +39,10 @@ type version struct {
 // defaults filled in.
 type Terms struct {
 	OnBreach policy.BreachAction
-	Queue    policy.Queue
+	// Soft says that such a request goes ahead all the same.
+	Soft  bool
+	Queue policy.Queue
 }
-
-// Soft reports whether a request that is over the limit goes ahead all the same.
-func (t *Terms) Soft() bool { return t.OnBreach == policy.Degrade || t.OnBreach == policy.Shadow }
 
 // SetPolicy puts a policy in force, whole or not at all. Keys keep their use.
 // A rule that the policy no longer has admits everything.
@@ -101,10 +100,14 @@ func (e *Engine) settingsFor(r *policy.Rule) localbucket.Settings {
 
 func (r *rule) compile(from *policy.Rule, settings localbucket.Settings) (v *version, err error) {
 	v = &version{
-		Terms: Terms{OnBreach: cmp.Or(from.OnBreach, policy.Reject), Queue: policy.Queue{
-			Wait:  cmp.Or(from.Queue.Wait, policy.DefaultQueueWait),
-			Depth: cmp.Or(from.Queue.Depth, policy.DefaultQueueDepth),
-		}},
+		Terms: Terms{
+			OnBreach: cmp.Or(from.OnBreach, policy.Reject),
+			Soft:     from.OnBreach == policy.Degrade || from.OnBreach == policy.Shadow,
+			Queue: policy.Queue{
+				Wait:  cmp.Or(from.Queue.Wait, policy.DefaultQueueWait),
+				Depth: cmp.Or(from.Queue.Depth, policy.DefaultQueueDepth),
+			},
+		},
 		settings: settings,
 		plans:    make(map[string]*localbucket.Plan, len(from.Plans)),
 		limiters: make(map[string]*Limiter, len(from.Plans)),

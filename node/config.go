@@ -1,0 +1,92 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/gossip"
+	"github.com/weir/weir/policy"
+)
+
+// Config sets up a Node. Only Policy is required.
+type Config struct {
+	Policy *policy.Policy
+
+	// Redis holds the fleet's ledger: one server, Sentinel or Cluster. It need not
+	// be up yet, and stays the caller's to close. Nil keeps the ledger in this
+	// process, which then limits alone, and can run under testing/synctest.
+	Redis redis.UniversalClient
+
+	// Prefix starts every Redis key and names the fleet. Nodes share limits if
+	// they share a Redis and a prefix. The default is "weir".
+	Prefix string
+
+	// SyncInterval is how often a busy key renews its lease, from 1 ms to 10 s.
+	// A longer one means less work for Redis and larger leases, which follow
+	// moving traffic more slowly. Limits with a small burst sync more often by
+	// themselves. The default is 200 ms.
+	SyncInterval time.Duration
+
+	// MaxWait is the longest that a decision waits for Redis, up to a minute.
+	// Below Redis's slowest usual answer, decisions fall back for no reason; far
+	// above it, a failing Redis slows the first requests more. The default is
+	// 20 ms. A rule's max_wait replaces it, and may be zero.
+	MaxWait time.Duration
+
+	// Gossip lets the shares of busy keys follow the traffic while Redis is down.
+	// With nil, each node then has an equal share.
+	Gossip *gossip.Config
+
+	// ExpectedNodes is the fleet's size for a node that starts with Redis down,
+	// and so the divisor of its shares. The default is 1.
+	ExpectedNodes int
+
+	// MaxKeys bounds the keys in memory, over all rules. A quiet one takes about
+	// 200 bytes beside its text. Past the bound the least used give way, and new
+	// keys ask Redis more often. The default is a million.
+	MaxKeys int
+
+	// Logger hears of outages, recoveries and policy changes, and never of a
+	// client key. Nil means slog.Default.
+	Logger *slog.Logger
+
+	// OnDecision, if set, is called with every decision before the caller gets it,
+	// on the caller's goroutine.
+	OnDecision func(Event)
+}
+
+// An Event is a decision and the request that it was for.
+type Event struct {
+	Key      string
+	Cost     int64
+	Decision Decision
+}
+
+const (
+	defaultPrefix   = "weir"
+	maxSyncInterval = 10 * time.Second
+)
+
+func (c *Config) validate() error {
+	var errs []error
+	if d := c.SyncInterval; d != 0 && (d < time.Millisecond || d > maxSyncInterval) {
+		errs = append(errs, fmt.Errorf("sync interval is %v, want 1ms to %v", d, maxSyncInterval))
+	}
+	if d := c.MaxWait; d != 0 && (d < time.Microsecond || d > time.Minute) {
+		errs = append(errs, fmt.Errorf("max wait is %v, want 1µs to 1m; to never wait, give the rule max_wait: 0", d))
+	}
+	if c.MaxKeys < 0 {
+		errs = append(errs, fmt.Errorf("max keys is %d, want a positive number", c.MaxKeys))
+	}
+	if c.ExpectedNodes < 0 {
+		errs = append(errs, fmt.Errorf("expected nodes is %d, want a positive number", c.ExpectedNodes))
+	}
+	if c.Gossip != nil && c.Redis == nil {
+		errs = append(errs, errors.New("gossip needs Redis: without it a node limits alone"))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,82 @@
+package node
+
+import (
+	"math/bits"
+	"runtime"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/weir/weir/localbucket"
+)
+
+// An outcome is what a decision meant for its request.
+type outcome uint8
+
+const (
+	allowed outcome = iota
+	denied
+	degraded
+	shadowed
+	outcomes
+)
+
+const (
+	sources = localbucket.FromFallback + 1
+	// sampleEvery is how many decisions of a kind pass for each one that is timed.
+	sampleEvery = 256
+	// unsampled stands for the start of a decision that queued by choice.
+	unsampled time.Duration = -1
+)
+
+// counts is a rule's decisions, in stripes so that cores do not share a cache line.
+type counts struct {
+	stripes []stripe
+	shift   uint8
+}
+
+type stripe [8][outcomes]atomic.Uint64 // by source; 256 bytes
+
+func newCounts() counts {
+	width := min(bits.Len(uint(16*runtime.GOMAXPROCS(0)-1)), 8)
+	return counts{stripes: make([]stripe, 1<<width), shift: uint8(64 - width)}
+}
+
+// add counts a decision, and returns its stripe's count. Go does not say which
+// core is running, but the address of a stack variable tells goroutines apart.
+func (c *counts) add(source localbucket.Source, o outcome) uint64 {
+	var local byte
+	stack := uint64(uintptr(unsafe.Pointer(&local))) >> 11
+	return c.stripes[stack*0x9e3779b97f4a7c15>>(c.shift&63)][source&7][o%outcomes].Add(1)
+}
+
+func (c *counts) sum(source localbucket.Source, o outcome) (n uint64) {
+	for i := range c.stripes {
+		n += c.stripes[i][source][o].Load()
+	}
+	return n
+}
+
+func (d *Decision) outcome() outcome {
+	switch {
+	case !d.Allowed:
+		return denied
+	case !d.OverLimit:
+		return allowed
+	case d.Shadow:
+		return shadowed
+	default:
+		return degraded
+	}
+}
+
+// record tells the metrics and the user of a decision that began at an instant
+// of the node's clock.
+func (s *ruleState) record(d *Decision, source localbucket.Source, key string, cost int64, began time.Duration) {
+	if s.counts.add(source, d.outcome())%sampleEvery == 1 && began != unsampled {
+		s.node.metrics.checkSeconds[source].Observe((time.Since(s.node.epoch) - began).Seconds())
+	}
+	if s.node.onDecision != nil {
+		s.node.onDecision(Event{Key: key, Cost: cost, Decision: *d})
+	}
+}

@@ -1,0 +1,245 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/gossip"
+	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/syncer"
+)
+
+const (
+	shardsEvery = time.Second
+	// Close gives up after closeSilence without an answer, or closeLimit in all.
+	closeSilence = 500 * time.Millisecond
+	closeLimit   = 10 * time.Second
+)
+
+// A driver is the goroutines and the real time that the engine does without.
+type driver struct {
+	ctx      context.Context // ends when the node has closed
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+	wake     chan struct{}
+	answered chan struct{} // signalled by each reply
+	drained  chan struct{}
+
+	mu     sync.Mutex // around the engine's driver methods, and for what follows
+	ledger allocation.Ledger
+	store  storeState
+}
+
+// storeState is what the node has seen of Redis.
+type storeState struct {
+	reached   bool
+	down      bool
+	cause     syncer.Cause
+	err       error
+	errAt     time.Time
+	rollbacks int64
+}
+
+func (d *driver) init(maxKeys int) {
+	d.ctx, d.stop = context.WithCancel(context.Background())
+	d.wake, d.answered, d.drained = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
+	d.ledger.MaxRecords = maxKeys
+}
+
+func (d *driver) wakeUp() { signal(d.wake) }
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// drive calls one of the engine's driver methods, and has a step follow.
+func (n *Node) drive(call func(now allocation.Micros)) {
+	n.driver.mu.Lock()
+	call(n.now())
+	n.driver.mu.Unlock()
+	n.driver.wakeUp()
+}
+
+func (n *Node) start() {
+	next := n.step()
+	n.driver.running.Go(func() { n.run(next) })
+	if n.syncer != nil {
+		n.driver.running.Go(n.followShards)
+	}
+}
+
+func (n *Node) run(next allocation.Micros) {
+	timer := time.NewTimer((next - n.now()).Duration())
+	defer timer.Stop()
+	for {
+		select {
+		case <-n.driver.ctx.Done():
+			return
+		case <-n.driver.wake:
+		case <-timer.C:
+		}
+		timer.Reset((n.step() - n.now()).Duration())
+	}
+}
+
+// step runs the engine, starts what it asks for, and returns when it is next due.
+func (n *Node) step() allocation.Micros {
+	d := &n.driver
+	d.mu.Lock()
+	work := n.engine.Step(n.now())
+	if n.engine.Drained() {
+		signal(d.drained)
+	}
+	d.mu.Unlock()
+	for _, batch := range work.Batches {
+		if n.syncer == nil {
+			n.drive(func(now allocation.Micros) { n.applyInProcess(batch, now) })
+		} else {
+			d.running.Go(func() { n.exchange(batch) })
+		}
+	}
+	for _, peer := range work.Peers {
+		n.mesh.Send(peer, work.Gossip)
+	}
+	return work.Next
+}
+
+func (n *Node) applyInProcess(batch *engine.Batch, now allocation.Micros) {
+	reply := n.driver.ledger.Apply(&batch.Batch, now+allocation.Micros(n.epoch.UnixMicro()))
+	n.engine.Complete(batch, &reply, now)
+	signal(n.driver.answered)
+}
+
+func (n *Node) exchange(batch *engine.Batch) {
+	ctx, cancel := context.WithDeadline(n.driver.ctx, n.epoch.Add(batch.Deadline.Duration()))
+	defer cancel()
+	began := time.Now()
+	reply, err := n.syncer.Exchange(ctx, &batch.Batch)
+	n.metrics.observeSync(len(batch.Syncs), time.Since(began), err)
+
+	var before, after storeState
+	n.drive(func(now allocation.Micros) {
+		if err != nil {
+			n.engine.Fail(batch, now)
+		} else {
+			n.engine.Complete(batch, &reply, now)
+		}
+		before = n.driver.store
+		n.driver.store.update(n.engine.Health(), err)
+		after = n.driver.store
+	})
+	if n.driver.ctx.Err() == nil {
+		n.logChange(before, after)
+	}
+	if err != nil {
+		return
+	}
+	signal(n.driver.answered)
+	if n.mesh != nil && len(reply.Membership.Peers) > 0 {
+		n.mesh.Introduce(reply.Membership.Peers)
+	}
+}
+
+func (s *storeState) update(health engine.Health, err error) {
+	s.down, s.rollbacks = health.ShardsDown > 0, health.Rollbacks
+	if err != nil {
+		s.cause, s.err, s.errAt = syncer.Classify(err), err, time.Now()
+	} else {
+		s.reached = true
+	}
+}
+
+func (n *Node) logChange(before, after storeState) {
+	switch {
+	case after.down && (!before.down || after.cause != before.cause):
+		n.log.Warn("weir: Redis is failing; each rule follows its on_outage", "cause", string(after.cause), "error", after.err)
+	case before.down && !after.down:
+		n.log.Info("weir: Redis is back")
+	}
+	if after.rollbacks > before.rollbacks {
+		n.log.Warn("weir: Redis has lost data; restoring windows and quotas from this node's view")
+	}
+}
+
+// followShards keeps the engine's map of a Cluster current.
+func (n *Node) followShards() {
+	ticker := time.NewTicker(shardsEvery)
+	defer ticker.Stop()
+	for {
+		ctx, cancel := context.WithTimeout(n.driver.ctx, shardsEvery)
+		routes, err := n.syncer.Shards(ctx)
+		cancel()
+		if err == nil { // else syncs fail too, and say why
+			n.drive(func(now allocation.Micros) { n.engine.SetShards(routes, now) })
+		}
+		select {
+		case <-n.driver.ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+func (n *Node) onPeerEvent(event gossip.Event) {
+	n.drive(func(now allocation.Micros) {
+		switch event.Kind {
+		case gossip.Joined:
+			n.engine.PeerJoined(event.Peer, now)
+		case gossip.Left:
+			n.engine.PeerLeft(event.Peer, now)
+		case gossip.Died:
+			n.engine.PeerDied(event.Peer, now)
+		}
+	})
+}
+
+func (n *Node) onPeerMessage(from string, payload []byte) (err error) {
+	n.drive(func(now allocation.Micros) { err = n.engine.Receive(from, payload, now) })
+	return err
+}
+
+func (n *Node) close() error {
+	n.drive(func(allocation.Micros) { n.engine.Close() })
+	err := n.drain()
+	n.driver.stop()
+	n.driver.running.Wait()
+	if n.mesh != nil {
+		err = errors.Join(err, n.mesh.Close())
+	}
+	return err
+}
+
+// drain waits for the engine's last reports, for as long as Redis answers them.
+func (n *Node) drain() error {
+	unreported := errors.New("weir: closed without Redis; spending since the last sync is not reported")
+	silence, limit := time.NewTimer(closeSilence), time.NewTimer(closeLimit)
+	defer silence.Stop()
+	defer limit.Stop()
+	for {
+		select {
+		case <-n.driver.answered:
+			silence.Reset(closeSilence)
+		case <-silence.C:
+			return unreported
+		case <-limit.C:
+			return unreported
+		case <-n.driver.drained:
+			if n.storeState().down {
+				return unreported
+			}
+			return nil
+		}
+	}
+}
+
+func (n *Node) storeState() storeState {
+	n.driver.mu.Lock()
+	defer n.driver.mu.Unlock()
+	return n.driver.store
+}

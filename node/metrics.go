@@ -1,0 +1,207 @@
+package node
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weir/weir/localbucket"
+	"github.com/weir/weir/syncer"
+)
+
+// memoryTimeout is how long a scrape waits to hear how full Redis is.
+const memoryTimeout = 250 * time.Millisecond
+
+// Collector returns the node's metrics, for the caller to register. Each has
+// the label fleet, which is Config.Prefix. No label holds a client key.
+func (n *Node) Collector() prometheus.Collector { return n.metrics }
+
+// metrics keeps the histograms, and reads everything else when it is scraped.
+type metrics struct {
+	node         *Node
+	checks       *prometheus.HistogramVec
+	checkSeconds [sources]prometheus.Observer
+	syncSeconds  prometheus.Histogram
+	batchKeys    prometheus.Histogram
+	syncErrors   *prometheus.CounterVec
+	readings     map[string]reading
+}
+
+// A reading is a metric whose value is kept elsewhere.
+type reading struct {
+	desc *prometheus.Desc
+	kind prometheus.ValueType
+}
+
+func sourceName(s localbucket.Source) string {
+	return [sources]string{"policy", "lease", "allowance", "remembered", "ask", "fallback"}[s]
+}
+
+func (o outcome) String() string {
+	return [outcomes]string{"allowed", "denied", "degraded", "shadowed"}[o]
+}
+
+func newMetrics(n *Node) *metrics {
+	fleet := prometheus.Labels{"fleet": n.prefix}
+	histogram := func(name, help string, buckets []float64) prometheus.HistogramOpts {
+		return prometheus.HistogramOpts{Namespace: "weir", Name: name, Help: help, ConstLabels: fleet, Buckets: buckets}
+	}
+	m := &metrics{
+		node: n,
+		checks: prometheus.NewHistogramVec(histogram("check_duration_seconds",
+			"Time to decide, for one decision in 256.", prometheus.ExponentialBuckets(62.5e-9, 4, 13)), []string{"source"}),
+		syncSeconds: prometheus.NewHistogram(histogram("sync_duration_seconds",
+			"Round trips to Redis, failed ones included.", prometheus.ExponentialBuckets(125e-6, 2, 14))),
+		batchKeys: prometheus.NewHistogram(histogram("sync_batch_keys",
+			"Keys in each round trip. The sum is the key operations in Redis.", prometheus.ExponentialBuckets(1, 2, 7))),
+		syncErrors: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Namespace: "weir", Name: "sync_errors_total", Help: "Failed round trips to Redis.", ConstLabels: fleet,
+		}, []string{"cause"}),
+		readings: describeReadings(fleet),
+	}
+	for source := range sources {
+		m.checkSeconds[source] = m.checks.WithLabelValues(sourceName(source))
+	}
+	for _, usual := range []syncer.Cause{syncer.Timeout, syncer.Unreachable} {
+		m.syncErrors.WithLabelValues(string(usual))
+	}
+	return m
+}
+
+func describeReadings(fleet prometheus.Labels) map[string]reading {
+	readings := make(map[string]reading)
+	add := func(kind prometheus.ValueType, name, help string, labels ...string) {
+		readings[name] = reading{prometheus.NewDesc("weir_"+name, help, labels, fleet), kind}
+	}
+	const counter, gauge = prometheus.CounterValue, prometheus.GaugeValue
+	add(counter, "decisions_total", "Decisions, by what they rested on.", "rule", "outcome", "source")
+	add(counter, "overdraft_tokens_total", "Tokens that were admitted here and proved to be over the limit.", "rule")
+	add(gauge, "breakers_open", "Redis shards that are failing.")
+	add(gauge, "redis_shards", "Redis primaries in use.")
+	add(counter, "redis_rollbacks_total", "Times that Redis was found to have lost data.")
+	add(gauge, "redis_memory_used_bytes", "Memory in use on the fullest Redis primary.")
+	add(gauge, "redis_memory_max_bytes", "Its maxmemory, or 0 for none.")
+	add(gauge, "redis_pool_connections", "Connections in the Redis client's pool.", "state")
+	add(counter, "redis_pool_timeouts_total", "Waits for a connection that timed out.")
+	add(gauge, "fleet_nodes", "The fleet's size, as this node knows it.")
+	add(gauge, "gossip_peers", "Other nodes that gossip sees.")
+	add(counter, "gossip_messages_total", "Gossip messages, by what became of them.", "result")
+	add(gauge, "keys", "Keys in memory.")
+	add(counter, "evictions_total", "Keys dropped: idle, or forced out by MaxKeys.", "reason")
+	add(gauge, "waiters", "Requests that are waiting: for Redis, or in a rule's queue.", "for")
+	add(gauge, "policy_info", "Always 1. The label is the same on nodes with the same policy.", "hash")
+	add(gauge, "policy_reload_failed", "1 while the last new policy stands refused.")
+	return readings
+}
+
+func (m *metrics) observeSync(keys int, took time.Duration, err error) {
+	m.syncSeconds.Observe(took.Seconds())
+	if keys > 0 {
+		m.batchKeys.Observe(float64(keys))
+	}
+	if err != nil {
+		m.syncErrors.WithLabelValues(string(syncer.Classify(err))).Inc()
+	}
+}
+
+func (m *metrics) kept() []prometheus.Collector {
+	return []prometheus.Collector{m.checks, m.syncSeconds, m.batchKeys, m.syncErrors}
+}
+
+// Describe implements prometheus.Collector.
+func (m *metrics) Describe(out chan<- *prometheus.Desc) {
+	for _, c := range m.kept() {
+		c.Describe(out)
+	}
+	for _, r := range m.readings {
+		out <- r.desc
+	}
+}
+
+// Collect implements prometheus.Collector.
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	for _, c := range m.kept() {
+		c.Collect(out)
+	}
+	s := scrape{m, out}
+	s.rules()
+	status := s.engine()
+	if m.node.syncer != nil {
+		s.redis(status.Mode)
+	}
+	if m.node.mesh != nil {
+		s.gossip(len(status.Peers))
+	}
+}
+
+type scrape struct {
+	*metrics
+	out chan<- prometheus.Metric
+}
+
+// put cannot fail: names and labels are our own, or validated with the policy.
+func (s scrape) put(name string, value float64, labels ...string) {
+	r := s.readings[name]
+	s.out <- prometheus.MustNewConstMetric(r.desc, r.kind, value, labels...)
+}
+
+func (s scrape) rules() {
+	s.node.rulesMu.Lock()
+	rules := slices.Collect(maps.Values(s.node.rules))
+	s.node.rulesMu.Unlock()
+	for _, r := range rules {
+		s.put("overdraft_tokens_total", float64(r.limiter.Overdraft()), r.state.name)
+		for source := range sources {
+			for o := range outcomes {
+				// The usual outcomes are there from the start, so that rates see their first count.
+				if n := r.state.counts.sum(source, o); n > 0 || o <= denied {
+					s.put("decisions_total", float64(n), r.state.name, o.String(), sourceName(source))
+				}
+			}
+		}
+	}
+}
+
+func (s scrape) engine() Status {
+	status, stats := s.node.status()
+	s.put("breakers_open", float64(status.ShardsDown))
+	s.put("redis_shards", float64(status.Shards))
+	s.put("redis_rollbacks_total", float64(status.Rollbacks))
+	s.put("fleet_nodes", float64(status.Nodes))
+	s.put("keys", float64(stats.Keys))
+	s.put("evictions_total", float64(stats.Expired), "idle")
+	s.put("evictions_total", float64(stats.Evicted), "forced")
+	s.put("waiters", float64(stats.Waiters), "redis")
+	s.put("waiters", float64(s.node.queues.waiting.Load()), "queue")
+	s.put("policy_info", 1, status.PolicyHash)
+	s.put("policy_reload_failed", float64(min(len(status.PolicyError), 1)))
+	return status
+}
+
+func (s scrape) redis(mode Mode) {
+	pool := s.node.syncer.PoolStats()
+	s.put("redis_pool_connections", float64(pool.IdleConns), "idle")
+	s.put("redis_pool_connections", max(float64(pool.TotalConns)-float64(pool.IdleConns), 0), "busy")
+	s.put("redis_pool_timeouts_total", float64(pool.Timeouts))
+	if mode != ModeConnected {
+		return
+	}
+	ctx, cancel := context.WithTimeout(s.node.driver.ctx, memoryTimeout)
+	defer cancel()
+	if memory, err := s.node.syncer.Memory(ctx); err == nil {
+		s.put("redis_memory_used_bytes", float64(memory.Used))
+		s.put("redis_memory_max_bytes", float64(memory.Max))
+	}
+}
+
+func (s scrape) gossip(peers int) {
+	stats := s.node.mesh.Stats()
+	s.put("gossip_peers", float64(peers))
+	s.put("gossip_messages_total", float64(stats.Sent), "sent")
+	s.put("gossip_messages_total", float64(stats.Received), "received")
+	s.put("gossip_messages_total", float64(stats.Malformed), "malformed")
+	s.put("gossip_messages_total", float64(stats.Dropped), "dropped")
+}

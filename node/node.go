@@ -1,0 +1,179 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/gossip"
+	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/localbucket"
+	"github.com/weir/weir/policy"
+	"github.com/weir/weir/syncer"
+)
+
+// A Node is one process's part of a fleet. It is safe for concurrent use.
+type Node struct {
+	epoch      time.Time // the zero of the engine's clock
+	onDecision func(Event)
+	engine     *engine.Engine
+	id         allocation.NodeID
+	prefix     string
+	log        *slog.Logger
+
+	syncer *syncer.Syncer // nil without Redis
+	mesh   *gossip.Mesh   // nil without gossip
+
+	policy  atomic.Pointer[policy.Policy]
+	rulesMu sync.Mutex
+	rules   map[string]*Rule // every rule that any policy has had
+	reload  reloadState
+
+	metrics   *metrics
+	offenders offenders
+	queues    queues
+
+	driver driver
+	closed func() error
+}
+
+type reloadState struct {
+	hash string
+	err  error
+}
+
+// New starts a node. It does not wait for Redis, and is no error if Redis is down.
+func New(config Config) (*Node, error) {
+	if err := config.validate(); err != nil {
+		return nil, err
+	}
+	n := &Node{
+		epoch:      time.Now(),
+		onDecision: config.OnDecision,
+		id:         allocation.NodeID(1 + rand.Int64N(1<<52-1)),
+		prefix:     cmp.Or(config.Prefix, defaultPrefix),
+		log:        cmp.Or(config.Logger, slog.Default()),
+		rules:      make(map[string]*Rule),
+	}
+	n.metrics = newMetrics(n)
+	n.driver.init(cmp.Or(config.MaxKeys, engine.DefaultMaxKeys))
+	if err := n.connect(&config); err != nil {
+		n.driver.stop()
+		return nil, err
+	}
+	n.adopt(config.Policy)
+	n.closed = sync.OnceValue(n.close)
+	n.start()
+	return n, nil
+}
+
+func (n *Node) connect(config *Config) (err error) {
+	n.engine, err = engine.New(engine.Config{
+		Policy:        config.Policy,
+		Node:          n.id,
+		SyncInterval:  allocation.ToMicros(config.SyncInterval),
+		MaxWait:       allocation.ToMicros(config.MaxWait),
+		MaxKeys:       config.MaxKeys,
+		ExpectedNodes: config.ExpectedNodes,
+		Clock:         allocation.Micros(n.epoch.UnixMicro()),
+		InProcess:     config.Redis == nil,
+		Hooks:         localbucket.Hooks{Wake: n.driver.wakeUp, Offender: n.offenders.add},
+	})
+	if err != nil || config.Redis == nil {
+		return err
+	}
+	if n.syncer, err = syncer.New(config.Redis, n.prefix); err != nil || config.Gossip == nil {
+		return err
+	}
+	n.mesh, err = gossip.Start(*config.Gossip, gossip.Options{
+		Name: n.name(), Fleet: n.prefix, Logger: n.log, OnEvent: n.onPeerEvent, OnMessage: n.onPeerMessage,
+	})
+	if err == nil {
+		n.drive(func(allocation.Micros) { n.engine.SetAddress(n.mesh.Addr()) })
+	}
+	return err
+}
+
+func (n *Node) name() string { return strconv.FormatInt(int64(n.id), 36) }
+
+func (n *Node) now() allocation.Micros { return allocation.ToMicros(time.Since(n.epoch)) }
+
+// Rule returns the rule of a name. The handle follows the policy through
+// reloads; while the policy has no such rule, it admits everything.
+func (n *Node) Rule(name string) (*Rule, error) {
+	n.rulesMu.Lock()
+	defer n.rulesMu.Unlock()
+	if n.engine.Limiter(name) != nil {
+		return n.rules[name], nil
+	}
+	var names []string
+	for _, r := range n.Policy().Rules {
+		names = append(names, r.Name)
+	}
+	return nil, fmt.Errorf("no rule %q: the policy has %q", name, names)
+}
+
+// Policy returns the policy in force, which must not be changed. The pointer
+// differs after each SetPolicy.
+func (n *Node) Policy() *policy.Policy { return n.policy.Load() }
+
+// SetPolicy puts a new policy in force, or returns why it cannot and keeps the
+// old one. Keys keep what they have used. The node shares the policy's maps
+// and slices from then on.
+func (n *Node) SetPolicy(p *policy.Policy) error {
+	n.rulesMu.Lock()
+	defer n.rulesMu.Unlock()
+	if n.reload.err = n.engine.SetPolicy(p); n.reload.err != nil {
+		return n.reload.err
+	}
+	n.adopt(p)
+	return nil
+}
+
+// adopt follows the engine to a new policy.
+func (n *Node) adopt(p *policy.Policy) {
+	for i := range p.Rules {
+		if name := p.Rules[i].Name; n.rules[name] == nil {
+			n.rules[name] = &Rule{n.engine.Limiter(name), &ruleState{node: n, name: name, counts: newCounts()}}
+		}
+	}
+	own := *p
+	own.Rules = slices.Clone(p.Rules)
+	n.policy.Store(&own)
+	n.reload.hash = p.Hash()
+}
+
+// WatchPolicy keeps the node's policy the same as a file, until ctx ends or the
+// node is closed. A file that cannot be used is logged and shown by Status, and
+// the old policy stays in force.
+func (n *Node) WatchPolicy(ctx context.Context, path string) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(n.driver.ctx, cancel)()
+	policy.Watch(ctx, path, n.Policy(), func(p *policy.Policy, err error) {
+		if err == nil {
+			err = n.SetPolicy(p)
+		}
+		if err == nil {
+			n.log.Info("weir: policy reloaded", "path", path, "hash", p.Hash())
+			return
+		}
+		n.rulesMu.Lock()
+		n.reload.err = err
+		n.rulesMu.Unlock()
+		n.log.Error("weir: policy not reloaded; the old one stays in force", "path", path, "error", err)
+	})
+}
+
+// Close reports the node's spending, returns its leases and leaves the fleet.
+// It takes under a second if Redis does not answer, and then returns an error:
+// the leases are charged in full. It may be called again. Later decisions fall back.
+func (n *Node) Close() error { return n.closed() }

@@ -1,0 +1,158 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/localbucket"
+	"github.com/weir/weir/policy"
+)
+
+// A Rule decides requests under one rule of the policy. It is safe for
+// concurrent use. A key is any string; only its hash leaves the process.
+type Rule struct {
+	limiter *engine.Limiter
+	state   *ruleState
+}
+
+// ruleState is what a rule's plans have in common.
+type ruleState struct {
+	node   *Node
+	name   string
+	counts counts
+}
+
+// Plan returns the rule with one of its named plans in place of its limits and
+// overrides. A name that the rule does not have changes nothing. A key keeps
+// its use from one plan to another.
+func (r *Rule) Plan(name string) *Rule { return &Rule{r.limiter.Plan(name), r.state} }
+
+// WithLimits returns the rule with the caller's own limits, such as a
+// customer's from a database. It is cheap enough to call for each request. A
+// key keeps its use from one set of limits to another. Limits that
+// policy.ValidateLimits refuses deny everything, with ReasonInvalidLimits.
+func (r *Rule) WithLimits(limits ...policy.Limit) *Rule {
+	return &Rule{r.limiter.WithLimits(limits), r.state}
+}
+
+// Allow is AllowN with a cost of 1.
+func (r *Rule) Allow(ctx context.Context, key string) Decision { return r.AllowN(ctx, key, 1) }
+
+// AllowN decides a request, and charges its cost if it is within the limit. It
+// waits for Redis only if the node has no tokens for the key, and then at most
+// MaxWait or until ctx ends. It does not queue, even under on_breach: delay.
+func (r *Rule) AllowN(ctx context.Context, key string, cost int64) (d Decision) {
+	var out localbucket.Outcome
+	began := time.Since(r.state.node.epoch)
+	plan, decided := r.limiter.Try(key, allocation.Tokens(cost), allocation.ToMicros(began), &out)
+	if !decided {
+		plan = r.ask(ctx, key, cost, localbucket.Spend, &out)
+	}
+	r.explain(&d, plan, &out)
+	r.state.record(&d, out.Source, key, cost, began)
+	return d
+}
+
+// A call is a request of one check, in one allocation.
+type call struct {
+	request engine.Request
+	check   [1]engine.Check
+}
+
+func (r *Rule) call(ctx context.Context, key string, cost int64, purpose localbucket.Purpose) *localbucket.Claim {
+	c := &call{check: [1]engine.Check{{Limiter: r.limiter, Key: key, Cost: allocation.Tokens(cost)}}}
+	c.request = engine.Request{Checks: c.check[:], Purpose: purpose}
+	r.state.node.await(ctx, &c.request)
+	return &c.check[0].Claim
+}
+
+func (r *Rule) ask(ctx context.Context, key string, cost int64, purpose localbucket.Purpose, out *localbucket.Outcome) *localbucket.Plan {
+	claim := r.call(ctx, key, cost, purpose)
+	*out = claim.Outcome
+	return claim.Plan
+}
+
+// await takes a request to its end.
+func (n *Node) await(ctx context.Context, request *engine.Request) {
+	woken := make(chan struct{}, 1)
+	request.Wake = func() { signal(woken) }
+	if n.engine.Advance(request, n.now()) {
+		return
+	}
+	timer := time.NewTimer((request.Deadline - n.now()).Duration())
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			n.engine.Cancel(request, n.now())
+			return
+		case <-woken:
+		case <-timer.C:
+		case <-n.driver.ctx.Done():
+		}
+		if n.engine.Advance(request, n.now()) {
+			return
+		}
+		timer.Reset((request.Deadline - n.now()).Duration())
+	}
+}
+
+// Usage is where a key stands in one tier.
+type Usage struct {
+	Tier policy.Limit
+	// Limit is the tier's capacity. Used is more than that while the key is in debt.
+	Limit, Used, Remaining int64
+	// ResetAfter is when the tier will have its whole capacity again.
+	ResetAfter time.Duration
+}
+
+// ErrUnavailable is the cause of a Usage or Reset that Redis did not answer.
+var ErrUnavailable = errors.New("no answer from Redis")
+
+// Usage reads a key's use from the ledger, and spends nothing. It has all that
+// this node has spent, and what the others have reported. There is one element
+// for each tier, and none for a key that is unlimited.
+func (r *Rule) Usage(ctx context.Context, key string) ([]Usage, error) {
+	claim, err := r.query(ctx, key, localbucket.Look)
+	if err != nil {
+		return nil, err
+	}
+	usage := make([]Usage, len(claim.Plan.Limits))
+	for i, limit := range claim.Plan.Limits {
+		usage[i] = Usage{Tier: limit, Limit: int64(claim.Plan.Capacity(uint8(i)))}
+	}
+	for i, u := range claim.Usage {
+		usage[i].Used, usage[i].Remaining, usage[i].ResetAfter = int64(u.Used), int64(u.Remaining), u.ResetAfter.Duration()
+	}
+	return usage, nil
+}
+
+// Reset forgets a key's use, under all of the rule's plans. It holds on this
+// node at once, and on every other within two seconds.
+func (r *Rule) Reset(ctx context.Context, key string) error {
+	_, err := r.query(ctx, key, localbucket.Reset)
+	return err
+}
+
+func (r *Rule) query(ctx context.Context, key string, purpose localbucket.Purpose) (*localbucket.Claim, error) {
+	if err := r.limiter.Err(); err != nil {
+		return nil, err
+	}
+	switch claim := r.call(ctx, key, 0, purpose); claim.Outcome.Verdict {
+	case localbucket.Free, localbucket.Blocked:
+		return claim, nil
+	case localbucket.Cancelled:
+		return nil, context.Cause(ctx)
+	case localbucket.Overloaded:
+		return nil, errors.New("no room for another key: MaxKeys are all in use")
+	default:
+		if store := r.state.node.storeState(); store.down {
+			return nil, fmt.Errorf("%w: %s", ErrUnavailable, store.cause)
+		}
+		return nil, ErrUnavailable
+	}
+}

@@ -1,0 +1,102 @@
+package node
+
+import (
+	"time"
+
+	"github.com/weir/weir/internal/engine"
+)
+
+// A Mode is how a node is deciding.
+type Mode string
+
+// The modes.
+const (
+	// ModeAlone has no Redis, by choice.
+	ModeAlone Mode = "alone"
+	// ModeStarting has yet to hear from Redis.
+	ModeStarting Mode = "starting"
+	// ModeConnected keeps the guarantee.
+	ModeConnected Mode = "connected"
+	// ModeDegraded has lost Redis, or a shard of it, and falls back for those keys.
+	ModeDegraded Mode = "degraded"
+	// ModeClosed has been closed.
+	ModeClosed Mode = "closed"
+)
+
+// Status is a node's view of itself and its fleet.
+type Status struct {
+	// Name is the node's name among its peers, new at each start.
+	Name string `json:"name"`
+	Mode Mode   `json:"mode"`
+	// Nodes is the fleet's size, this node included.
+	Nodes int `json:"nodes"`
+	// Peers are the names of the other nodes that gossip sees.
+	Peers []string `json:"peers"`
+	// GossipAddr is where they reach this one.
+	GossipAddr string `json:"gossip_addr,omitempty"`
+	// Fraction is the node's part of each rule's tolerance: about 1/Nodes once the
+	// fleet has settled, and zero without a recent heartbeat.
+	Fraction float64 `json:"fraction"`
+	Keys     int     `json:"keys"`
+
+	// Shards counts Redis's primaries, and ShardsDown those that are failing.
+	Shards     int `json:"shards"`
+	ShardsDown int `json:"shards_down"`
+	// StoreError is the last error from Redis, led by its cause, such as "wrong
+	// password". It stays after Redis is back.
+	StoreError   string    `json:"store_error,omitempty"`
+	StoreErrorAt time.Time `json:"store_error_at,omitzero"`
+	// Rollbacks counts the times that Redis was found to have lost data.
+	Rollbacks int64 `json:"rollbacks"`
+
+	// PolicyHash is the same on nodes with the same policy.
+	PolicyHash string `json:"policy_hash"`
+	// PolicyError says why the last new policy was refused, until one is accepted.
+	PolicyError string `json:"policy_error,omitempty"`
+}
+
+// Status returns how the node stands now. It does no I/O.
+func (n *Node) Status() Status {
+	status, _ := n.status()
+	return status
+}
+
+func (n *Node) status() (Status, engine.Stats) {
+	n.driver.mu.Lock()
+	stats, store := n.engine.Stats(n.now()), n.driver.store
+	n.driver.mu.Unlock()
+	s := Status{
+		Name: n.name(), Mode: n.mode(&store), Nodes: stats.Nodes, Peers: []string{}, Fraction: float64(stats.Fraction),
+		Keys: stats.Keys, ShardsDown: stats.ShardsDown, StoreErrorAt: store.errAt, Rollbacks: stats.Rollbacks,
+	}
+	if n.syncer != nil {
+		s.Shards = stats.Shards
+	}
+	if n.mesh != nil {
+		s.Peers, s.GossipAddr = append(s.Peers, n.mesh.Peers()...), n.mesh.Addr()
+	}
+	if store.err != nil {
+		s.StoreError = string(store.cause) + ": " + store.err.Error()
+	}
+	n.rulesMu.Lock()
+	defer n.rulesMu.Unlock()
+	if s.PolicyHash = n.reload.hash; n.reload.err != nil {
+		s.PolicyError = n.reload.err.Error()
+	}
+	return s, stats
+}
+
+func (n *Node) mode(store *storeState) Mode {
+	switch {
+	case n.driver.ctx.Err() != nil:
+		return ModeClosed
+	case n.syncer == nil:
+		return ModeAlone
+	case store.down:
+		return ModeDegraded
+	case !store.reached:
+		return ModeStarting
+	default:
+		return ModeConnected
+	}
+}
