@@ -1,6 +1,7 @@
 package syncer
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/weir/weir/allocation"
@@ -51,4 +52,25 @@ func BenchmarkExchange(b *testing.B) {
 			b.ReportMetric(float64(micros)/float64(calls*c.keys), "redis-µs/key")
 		})
 	}
+}
+
+// BenchmarkClusterExchange asks of 64 keys on one of three shards, where a batch
+// takes a script call for each of its tags.
+func BenchmarkClusterExchange(b *testing.B) {
+	cluster := testenv.StartCluster(b)
+	s, primary := newSyncer(b, cluster.Client()), cluster.Primaries[0].Client()
+	shards, err := s.Shards(b.Context())
+	check(b, err)
+	elsewhere := func(key allocation.KeyID) bool { return shards[key.Tag()] != 0 }
+	batch := asking(slices.DeleteFunc(manyKeys(1000), elsewhere)[:64]...)
+	for i := range batch.Syncs {
+		batch.Syncs[i].Tiers[0].Capacity = 1e9
+	}
+	mustExchange(b, s, batch)
+	check(b, primary.ConfigResetStat(b.Context()).Err())
+	for b.Loop() {
+		mustExchange(b, s, batch)
+	}
+	_, micros := commandStats(b, primary, "evalsha")
+	b.ReportMetric(float64(micros)/float64(b.N*64), "redis-µs/key")
 }

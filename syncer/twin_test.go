@@ -21,14 +21,17 @@ var twinSeeds = flag.Uint64("twin.seeds", 40, "how many workloads the script and
 func TestScriptAnswersAsTheGoLedgerDoes(t *testing.T) {
 	t.Parallel()
 	client := testenv.StartRedis(t).Client()
-	reached := map[string]int{}
+	reached := map[string]int{"record's last instant": 0}
+	for name := range situations(&allocation.Sync{}, &allocation.Result{}) {
+		reached[name] = 0
+	}
 	for seed := range *twinSeeds {
 		check(t, client.FlushAll(t.Context()).Err())
 		compareTwins(t, client, seed, reached)
 	}
-	for name := range situations(&allocation.Sync{}, &allocation.Result{}) {
-		if reached[name] < 5 {
-			t.Errorf("the workloads reached %q only %d times", name, reached[name])
+	for name, times := range reached {
+		if times < 10 {
+			t.Errorf("the workloads reached %q only %d times", name, times)
 		}
 	}
 	t.Log(reached)
@@ -42,6 +45,7 @@ func compareTwins(t *testing.T, client *redis.Client, seed uint64, reached map[s
 		if !w.calm && w.oneIn(25) {
 			if end := expiryOf(t, client, s, pick(w, w.keys...).id); end > w.now && end < w.now+100*24*hour {
 				next = end - pick[allocation.Micros](w, 0, 1)
+				reached["record's last instant"]++
 			}
 		}
 		if next < w.now {
@@ -147,7 +151,6 @@ func situations(s *allocation.Sync, r *allocation.Result) map[string]bool {
 		"reset":               s.Reset && !r.Stale,
 		"refund":              !r.Stale && slices.ContainsFunc(s.Charges, func(c allocation.Charge) bool { return c.Tokens < 0 }),
 		"repair":              r.Repaired > 0 && r.Repaired == r.Now,
-		"record expired":      !r.Stale && s.Revision > 0 && r.Revision == 0,
 		"clock stepped back":  r.Revision > r.Now+allocation.Second,
 		"calendar in use":     tier(func(t allocation.Tier, s allocation.State) bool { return t.Zone != nil && s.Used > 0 }),
 		"saturation":          tier(func(_ allocation.Tier, s allocation.State) bool { return s.Used == 1<<52 }),

@@ -199,10 +199,14 @@ func (w *workload) report(b *allocation.Batch, s *allocation.Sync, scale allocat
 	}
 	for range pick(w, 0, 0, 0, 0, 1, 2) {
 		t := pick(w, s.Tiers...)
+		start, _ := t.Window(w.now)
 		v.charges = append(v.charges, allocation.Charge{
 			Number: b.Seq, Tier: pick(w, 0, 0, t.ID()), Tokens: w.upTo(scale) * pick[allocation.Tokens](w, 1, 1, -1),
-			At: pick(w, allocation.Never, w.now, v.result.Now, w.now-t.Period, w.now-2*t.Period, w.now-w.pace),
+			At: pick(w, allocation.Never, w.now, v.result.Now, w.now-t.Period, w.now-w.pace, start, start-1, start-t.Period, start-t.Period-1),
 		})
+	}
+	if w.oneIn(300) {
+		v.charges = append(v.charges, allocation.Charge{Number: b.Seq, Tokens: 1 << 52, At: w.now})
 	}
 	s.Charges, s.Reset = slices.Clone(v.charges), !w.calm && w.oneIn(60)
 	if slices.Equal(v.tiers, s.Tiers) && w.oneIn(2) {
