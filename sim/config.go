@@ -1,0 +1,148 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/policy"
+)
+
+type micros = allocation.Micros
+
+// Bounds on a Config.
+const (
+	maxNodes    = 10_000
+	maxSlots    = 20_000
+	maxDuration = 10 * 366 * policy.Day
+	maxSetting  = time.Hour // of a sync interval, a wait or a latency
+)
+
+// Config describes a run. Rule and Traffic are required.
+type Config struct {
+	// Rule is applied to every request. It needs no name. A request over the
+	// limit counts as denied, whatever the rule's OnBreach.
+	Rule policy.Rule
+	// Plan, if set, names the plan of Rule that applies to every key.
+	Plan    string
+	Traffic Traffic
+	Faults  []Fault
+
+	// Nodes is the fleet's size. Zero means 1. Nodes are numbered from 1.
+	Nodes int
+	// SyncInterval and MaxWait are as for a real node; zero means its default.
+	// To never wait, set Rule.MaxWait to zero.
+	SyncInterval, MaxWait time.Duration
+	// RTT is the round trip to Redis and between nodes, give or take a tenth.
+	// Zero means 1 ms.
+	RTT time.Duration
+	// NoGossip leaves each node with an even share in an outage.
+	NoGossip bool
+
+	Seed uint64
+	// Start is Redis's time when the load starts, which places windows and
+	// calendar quotas. Zero means the start of 2029, a Monday, in UTC.
+	Start time.Time
+	// Slot is the timeline's resolution. Zero picks one for up to 300 slots.
+	Slot time.Duration
+	// Progress, if set, is called often with the part of the run that is done,
+	// from 0 to 1.
+	Progress func(done float64)
+}
+
+// complete returns c with its defaults filled in, or its first fault.
+func (c Config) complete() (Config, error) {
+	c.Rule.Name, c.Rule.OnBreach = cmp.Or(c.Rule.Name, "simulated"), policy.Reject
+	c.Nodes, c.RTT = cmp.Or(c.Nodes, 1), cmp.Or(c.RTT, time.Millisecond)
+	c.SyncInterval = cmp.Or(c.SyncInterval, engine.DefaultSyncInterval.Duration())
+	c.MaxWait = cmp.Or(c.MaxWait, engine.DefaultMaxWait.Duration())
+	if c.Start.IsZero() {
+		c.Start = time.Date(2029, time.January, 1, 0, 0, 0, 0, time.UTC)
+	}
+	if err := cmp.Or(c.checkRule(), c.checkFleet(), c.checkFaults()); err != nil {
+		return c, err
+	}
+	if err := c.Traffic.complete(c.fleetSize()); err != nil {
+		return c, err
+	}
+	c.Slot = cmp.Or(c.Slot, slotFor(c.Traffic.Duration))
+	shortest := max(c.Traffic.Duration/maxSlots, time.Microsecond)
+	return c, within("timeline slot", c.Slot, shortest, maxDuration)
+}
+
+func (c *Config) checkRule() error {
+	if _, found := c.Rule.Plans[c.Plan]; c.Plan != "" && !found {
+		return fmt.Errorf("rule %q has no plan %q", c.Rule.Name, c.Plan)
+	}
+	return (&policy.Policy{Rules: []policy.Rule{c.Rule}}).Validate()
+}
+
+func (c *Config) checkFleet() error {
+	return cmp.Or(
+		within("number of nodes", c.Nodes, 1, maxNodes),
+		within("sync interval", c.SyncInterval, time.Millisecond, maxSetting),
+		within("max wait", c.MaxWait, time.Microsecond, maxSetting),
+		within("round trip", c.RTT, 2*time.Microsecond, maxSetting),
+		within("start year", c.Start.Year(), 1971, 2200),
+	)
+}
+
+func (c *Config) checkFaults() error {
+	size := c.fleetSize()
+	for _, f := range c.Faults {
+		if err := f.check(); err != nil {
+			return fmt.Errorf("fault %s: %w", f, err)
+		}
+		if i := slices.IndexFunc(f.Nodes, func(n int) bool { return n > size }); i >= 0 {
+			return fmt.Errorf("fault %s: no node %d in a fleet of %d", f, f.Nodes[i], size)
+		}
+	}
+	return nil
+}
+
+// within names a value that is out of range. NaN always is.
+func within[T cmp.Ordered](name string, value, least, most T) error {
+	if value >= least && value <= most {
+		return nil
+	}
+	return fmt.Errorf("%s is %v: want %v to %v", name, value, least, most)
+}
+
+// fleetSize counts the nodes that join later too.
+func (c *Config) fleetSize() int {
+	size := c.Nodes
+	for _, f := range c.Faults {
+		if f.Kind == Join && len(f.Nodes) > 0 {
+			size = max(size, slices.Max(f.Nodes))
+		}
+	}
+	return size
+}
+
+func (c *Config) tolerance() float64 {
+	if c.Rule.Tolerance == nil {
+		return float64(policy.DefaultTolerance)
+	}
+	return float64(*c.Rule.Tolerance)
+}
+
+// patience is the longest that a request may wait.
+func (c *Config) patience() time.Duration {
+	if c.Rule.MaxWait == nil {
+		return c.MaxWait
+	}
+	return *c.Rule.MaxWait
+}
+
+// planOf returns the plan that applies to a key, or "" for the rule's own limits.
+func (c *Config) planOf(key string) string { return cmp.Or(c.Plan, c.Rule.Overrides[key]) }
+
+func (c *Config) limitsOf(plan string) []policy.Limit {
+	if plan == "" {
+		return c.Rule.Limits
+	}
+	return c.Rule.Plans[plan]
+}

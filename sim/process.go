@@ -1,0 +1,180 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/localbucket"
+)
+
+const partsPerMillion = 1_000_000
+
+// A process is one start of one node: an engine, its clock and its driver.
+type process struct {
+	world    *world
+	node     int
+	name     string
+	engine   *engine.Engine
+	limiters []*engine.Limiter // one for each of world.scorers
+	links    map[*process]*link
+
+	born  micros
+	drift micros // in parts per million
+
+	stepAt  micros // when the engine wants its next Step
+	alarmAt micros // when the earliest event that looks at stepAt comes
+	waiting []*waiter
+
+	paused    bool
+	pausedAt  micros // on its own clock
+	timeLost  micros // to pauses, likewise
+	postponed []func()
+
+	leaving, ended bool
+}
+
+// boot starts a process for a node.
+func (w *world) boot(node int) *process {
+	w.boots++
+	p := &process{
+		world: w, node: node, name: fmt.Sprintf("%08x-%d", w.random.Uint32(), w.boots),
+		born: w.now, drift: w.between(-w.maxDrift, w.maxDrift), stepAt: allocation.Never, alarmAt: allocation.Never,
+	}
+	var err error
+	p.engine, err = engine.New(engine.Config{
+		Policy: w.policy, Node: allocation.NodeID(w.boots), ExpectedNodes: w.config.Nodes,
+		SyncInterval: allocation.ToMicros(w.config.SyncInterval), MaxWait: allocation.ToMicros(w.config.MaxWait),
+		Clock: w.redis.epoch + w.now + w.between(-w.maxSkew, w.maxSkew), Hooks: localbucket.Hooks{Wake: p.stepSoon},
+	})
+	if err != nil {
+		w.fail(err)
+		p.ended = true
+		return p
+	}
+	for _, s := range w.scorers {
+		p.limiters = append(p.limiters, p.engine.Limiter(s.config.Rule.Name).Plan(s.config.Plan))
+	}
+	w.nodes[node-1], w.running = p, append(w.running, p)
+	w.mesh.add(p)
+	p.stepSoon()
+	return p
+}
+
+// clock returns the time on the process's own clock.
+func (p *process) clock() micros { return p.clockAt(p.world.now) }
+
+func (p *process) clockAt(at micros) micros {
+	age := at - p.born
+	return age + age*p.drift/partsPerMillion
+}
+
+// when returns the first instant at which the process's clock reads own.
+func (p *process) when(own micros) micros {
+	at := p.born + own - own*p.drift/(partsPerMillion+p.drift) - 2
+	for p.clockAt(at) < own {
+		at++
+	}
+	return at
+}
+
+// do runs something within the process: now, after its pause, or never.
+func (p *process) do(action func()) {
+	switch {
+	case p.ended:
+	case p.paused:
+		p.postponed = append(p.postponed, action)
+	default:
+		action()
+	}
+}
+
+func (p *process) after(delay micros, action func()) {
+	p.world.at(p.world.now+delay, func() { p.do(action) })
+}
+
+// stepSoon stands for waking the driver's goroutine, which takes a moment.
+func (p *process) stepSoon() { p.stepBy(p.world.now + 1) }
+
+func (p *process) stepBy(at micros) {
+	if p.stepAt = min(p.stepAt, at); p.stepAt >= p.alarmAt {
+		return
+	}
+	alarm := p.stepAt
+	p.alarmAt = alarm
+	p.world.at(alarm, func() {
+		if p.alarmAt == alarm {
+			p.do(p.ring)
+		}
+	})
+}
+
+func (p *process) ring() {
+	w := p.world
+	p.alarmAt = allocation.Never
+	switch {
+	case w.now < w.asleepUntil:
+		p.stepAt = w.asleepUntil + w.stagger(p.node)
+	case w.now >= p.stepAt:
+		p.step()
+	}
+	p.stepBy(p.stepAt)
+}
+
+func (p *process) step() {
+	p.stepAt = allocation.Never
+	work := p.engine.Step(p.clock())
+	p.stepAt = min(p.stepAt, max(p.when(work.Next), p.world.now+1))
+	for _, b := range work.Batches {
+		p.exchange(b)
+	}
+	if work.Gossip != nil {
+		p.world.mesh.send(p, work.Peers, work.Gossip)
+	}
+	if p.leaving && len(p.waiting) == 0 && p.engine.Drained() {
+		p.exit()
+	}
+}
+
+func (p *process) setPaused(paused bool) {
+	if paused == p.paused {
+		return
+	}
+	if p.paused = paused; paused {
+		p.pausedAt = p.clock()
+		return
+	}
+	p.timeLost += p.clock() - p.pausedAt
+	// What became due meanwhile runs in no particular order, as goroutines do.
+	postponed := p.postponed
+	p.postponed = nil
+	p.world.random.Shuffle(len(postponed), func(i, j int) { postponed[i], postponed[j] = postponed[j], postponed[i] })
+	for _, action := range postponed {
+		p.do(action)
+	}
+}
+
+// awake returns for how long the process has run, by its own clock.
+func (p *process) awake() micros {
+	if p.paused {
+		return p.pausedAt - p.timeLost
+	}
+	return p.clock() - p.timeLost
+}
+
+// leave closes the engine. The process ends when that has drained.
+func (p *process) leave() {
+	p.setPaused(false)
+	p.leaving = true
+	p.engine.Close()
+	p.stepSoon()
+}
+
+func (p *process) exit() {
+	w := p.world
+	p.abandonRequests()
+	p.ended, p.postponed = true, nil
+	w.running = slices.DeleteFunc(w.running, func(other *process) bool { return other == p })
+	w.mesh.remove(p, p.leaving)
+}

@@ -1,0 +1,194 @@
+package sim
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"time"
+)
+
+// Bounds on Traffic.
+const (
+	maxLoad   = 1e9
+	maxKeys   = 10_000_000
+	maxZipf   = 10
+	maxTokens = 1 << 62 // offered in one run
+)
+
+// Each use of a seed has a stream of its own, so that a change to the fleet or
+// to the faults leaves the traffic as it was.
+const (
+	arrivalStream = iota + 1
+	routeStream
+	worldStream
+	chaosStream
+)
+
+func newRand(seed, stream uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, stream)) }
+
+// Traffic is what the fleet is offered: Poisson arrivals at Load, or else the
+// given Requests.
+type Traffic struct {
+	// Load is in requests a second, for the whole fleet.
+	Load float64
+	// Duration is how long the load lasts. With Requests it is optional, and
+	// only lengthens the run.
+	Duration time.Duration
+	// Keys is how many keys share the load, named "1", "2" and so on. Zero means 1.
+	Keys int
+	// Zipf is the exponent of their popularity. Zero makes them equal.
+	Zipf float64
+	// Cost is the tokens of each request of the load. Zero means 1.
+	Cost int64
+
+	// Requests must be in order of time.
+	Requests []Request
+
+	// Skew is the part of the requests that goes to one node, at first node 1.
+	// The rest go to the others. Zero spreads them all at random.
+	Skew float64
+	// Move is how often the next node becomes that one. Zero means never.
+	Move time.Duration
+}
+
+// A Request is one arrival.
+type Request struct {
+	At   time.Duration // since the start of the load
+	Key  string
+	Cost int64 // zero is free
+	// Node is where it arrives. Zero leaves that to Traffic.Skew. Requests for a
+	// node that is down or paused go to the others in turn.
+	Node int
+}
+
+func (t *Traffic) complete(nodes int) error {
+	err := cmp.Or(
+		within("skew", t.Skew, 0, 1),
+		within("move", t.Move, 0, maxDuration),
+		within("duration", t.Duration, 0, maxDuration),
+	)
+	switch {
+	case err != nil:
+		return err
+	case len(t.Requests) == 0:
+		return t.completeLoad()
+	case t.Load != 0:
+		return errors.New("traffic has both a load and requests: want one of them")
+	default:
+		return t.completeRequests(nodes)
+	}
+}
+
+func (t *Traffic) completeLoad() error {
+	t.Keys, t.Cost = cmp.Or(t.Keys, 1), cmp.Or(t.Cost, 1)
+	if !(t.Load > 0 && t.Load <= maxLoad) {
+		return fmt.Errorf("load is %v: want more than 0 and at most %.0f requests a second", t.Load, maxLoad)
+	}
+	return cmp.Or(
+		within("duration", t.Duration, time.Microsecond, maxDuration),
+		within("number of keys", t.Keys, 1, maxKeys),
+		within("Zipf exponent", t.Zipf, 0, maxZipf),
+		within("cost", t.Cost, 1, int64(maxTokens/(t.Load*t.Duration.Seconds()+100))),
+	)
+}
+
+func (t *Traffic) completeRequests(nodes int) error {
+	var last time.Duration
+	room := int64(maxTokens)
+	for i, r := range t.Requests {
+		err := cmp.Or(within("time", r.At, last, maxDuration), within("cost", r.Cost, 0, room), within("node", r.Node, 0, nodes))
+		if err != nil {
+			return fmt.Errorf("request %d: %w", i+1, err)
+		}
+		last, room = r.At, room-r.Cost
+	}
+	t.Duration = max(t.Duration, last+time.Microsecond)
+	return nil
+}
+
+// Arrivals returns the requests that Run plays for a Config, in order of time,
+// each with its Node.
+func Arrivals(config Config) (iter.Seq[Request], error) {
+	config, err := config.complete()
+	if err != nil {
+		return nil, err
+	}
+	return config.arrivals, nil
+}
+
+func (c *Config) arrivals(yield func(Request) bool) {
+	t, nodes, random := &c.Traffic, c.fleetSize(), newRand(c.Seed, routeStream)
+	source := slices.Values(t.Requests)
+	if len(t.Requests) == 0 {
+		source = t.poisson(c.Seed)
+	}
+	for r := range source {
+		if r.Node == 0 {
+			r.Node = 1 + t.route(r.At, nodes, random)
+		}
+		if !yield(r) {
+			return
+		}
+	}
+}
+
+// route returns the index of a request's node.
+func (t *Traffic) route(at time.Duration, nodes int, random *rand.Rand) int {
+	if t.Skew == 0 || nodes == 1 {
+		return random.IntN(nodes)
+	}
+	hot := 0
+	if t.Move > 0 {
+		hot = int(at / t.Move % time.Duration(nodes))
+	}
+	if random.Float64() < t.Skew {
+		return hot
+	}
+	return (hot + 1 + random.IntN(nodes-1)) % nodes
+}
+
+func (t *Traffic) poisson(seed uint64) iter.Seq[Request] {
+	return func(yield func(Request) bool) {
+		random, keys := newRand(seed, arrivalStream), newKeyspace(t.Keys, t.Zipf)
+		gap := float64(time.Second) / t.Load
+		for at := 0.0; ; {
+			at += float64(gap * random.ExpFloat64())
+			if at >= float64(t.Duration) || !yield(Request{At: time.Duration(at), Key: keys.draw(random), Cost: t.Cost}) {
+				return
+			}
+		}
+	}
+}
+
+// A keyspace draws keys by popularity. Unlike rand.Zipf, it takes exponents of
+// 1 and below, which real traffic often has.
+type keyspace struct {
+	cumulative []float64
+	names      []string // made on first use
+}
+
+func newKeyspace(keys int, exponent float64) keyspace {
+	k := keyspace{cumulative: make([]float64, keys), names: make([]string, keys)}
+	total := 0.0
+	for i := range keys {
+		total += math.Pow(float64(i+1), -exponent)
+		k.cumulative[i] = total
+	}
+	return k
+}
+
+func (k keyspace) draw(random *rand.Rand) string {
+	i := 0
+	if last := len(k.names) - 1; last > 0 {
+		i, _ = slices.BinarySearch(k.cumulative, random.Float64()*k.cumulative[last])
+	}
+	if k.names[i] == "" {
+		k.names[i] = strconv.Itoa(i + 1)
+	}
+	return k.names[i]
+}

@@ -1,0 +1,193 @@
+package sim
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/localbucket"
+	"github.com/weir/weir/policy"
+)
+
+const (
+	// assembly is how long a new fleet takes to start, agree on fractions and meet.
+	assembly = 4*allocation.Second + 100*allocation.Millisecond
+	// warmUpBeats bounds the heartbeats that are spent on filling allowances.
+	warmUpBeats = 4000
+	// windDown is how long an idle fleet takes to report all and return its leases.
+	windDown = 15 * allocation.Second
+	// Gossip only matters in a fault, and its cost grows with the cube of the
+	// fleet, so without faults a fleet larger than this goes without.
+	idleMeshNodes = 64
+	// checkEvery is how many events pass between looks at the context.
+	checkEvery = 1 << 13
+)
+
+// Run simulates a fleet under a load. It fails if the Config is invalid or the
+// context ends. An excess is no error: it is in the Result.
+func Run(ctx context.Context, config Config) (*Result, error) {
+	config, err := config.complete()
+	if err != nil {
+		return nil, err
+	}
+	return newWorld(config).run(ctx)
+}
+
+// A world is one run. Its time is true time, counted from the start of the load.
+type world struct {
+	config  Config
+	policy  *policy.Policy
+	scorers []*Scorer // one for each rule; a request must pass all
+	random  *rand.Rand
+	// maxDrift bounds the error of a node's monotonic clock, in parts per
+	// million; maxSkew, that of its wall clock.
+	maxDrift, maxSkew micros
+
+	now         micros
+	events      queue[func()]
+	ticks       int
+	asleepUntil micros
+	err         error
+
+	redis   redis
+	mesh    *mesh
+	nodes   []*process // by node, from 1; nil while it is down
+	running []*process // with those that are still leaving
+	boots   int
+	spare   int // the node that last stood in for another
+	active  []*Fault
+	outcome localbucket.Outcome
+}
+
+// newWorld takes a completed Config.
+func newWorld(c Config) *world {
+	w := &world{
+		config: c, policy: new(policy.Policy), random: newRand(c.Seed, worldStream), nodes: make([]*process, c.fleetSize()),
+		redis: redis{ledger: new(allocation.Ledger), epoch: micros(c.Start.UnixMicro())},
+	}
+	w.addRule(c.Rule, c.Plan)
+	if !c.NoGossip && (len(c.Faults) > 0 || c.Nodes <= idleMeshNodes) {
+		w.mesh = &mesh{world: w, byName: make(map[string]*process)}
+	}
+	w.now = -w.warmUp()
+	w.asleepUntil = w.now
+	for i := range c.Faults {
+		w.script(&c.Faults[i])
+	}
+	for i := range w.nodes {
+		w.at(w.now+w.stagger(i+1), func() { w.tend(i + 1) })
+	}
+	return w
+}
+
+func (w *world) addRule(rule policy.Rule, plan string) {
+	config := w.config
+	config.Rule, config.Plan = rule, plan
+	w.policy.Rules, w.scorers = append(w.policy.Rules, rule), append(w.scorers, newScorer(config))
+}
+
+// warmUp returns for how long the fleet runs before it gets traffic.
+func (w *world) warmUp() micros {
+	c := &w.config
+	var fill float64
+	for _, limits := range append(slices.Collect(maps.Values(c.Rule.Plans)), c.Rule.Limits) {
+		for _, l := range limits {
+			burst := float64(burstOf(l))
+			if l.Rate.Count > 0 && burst*c.tolerance() >= float64(c.Nodes) { // or there is no allowance
+				fill = max(fill, 1.01*burst/float64(l.Rate.Count)*float64(l.Rate.Per.Microseconds()))
+			}
+		}
+	}
+	affordable := max(micros(warmUpBeats/c.Nodes), 2) * allocation.Second
+	return assembly + 3*allocation.ToMicros(c.RTT) + micros(min(fill, float64(affordable)))
+}
+
+// stagger spreads the nodes' heartbeats over a second.
+func (w *world) stagger(node int) micros {
+	step := allocation.Second / micros(len(w.nodes))
+	return micros(node-1)*step + w.between(0, step)
+}
+
+func (w *world) between(least, most micros) micros {
+	return least + micros(w.random.Int64N(int64(most-least)+1))
+}
+
+func (w *world) at(at micros, action func()) { w.events.push(max(at, w.now), action) }
+
+func (w *world) fail(err error) { w.err = cmp.Or(w.err, err) }
+
+func (w *world) run(ctx context.Context) (*Result, error) {
+	warmUp := w.warmUp()
+	w.runUntil(ctx, 0)
+	for r := range w.config.arrivals {
+		at := allocation.ToMicros(r.At)
+		if at-w.now > windDown+warmUp {
+			w.sleepUntil(ctx, at-warmUp)
+		}
+		if w.runUntil(ctx, at); w.err != nil {
+			return nil, w.err
+		}
+		w.serve(r)
+	}
+	w.finish(ctx)
+	if w.fail(ctx.Err()); w.err != nil {
+		return nil, w.err
+	}
+	if w.config.Progress != nil {
+		w.config.Progress(1)
+	}
+	result := w.scorers[0].Result()
+	result.StoreOps, result.Heartbeats, result.Batches = w.redis.ops, w.redis.heartbeats, w.redis.batches
+	return result, nil
+}
+
+func (w *world) runUntil(ctx context.Context, end micros) {
+	for w.tick(ctx); w.err == nil && w.events.due(end); w.tick(ctx) {
+		var action func()
+		w.now, action = w.events.pop()
+		action()
+	}
+	w.now = max(w.now, end)
+}
+
+func (w *world) tick(ctx context.Context) {
+	if w.ticks++; w.ticks%checkEvery != 0 {
+		return
+	}
+	if w.fail(ctx.Err()); w.config.Progress != nil {
+		w.config.Progress(min(max(float64(w.now.Duration())/float64(w.config.Traffic.Duration), 0), 1))
+	}
+}
+
+// sleepUntil spares an idle fleet its heartbeats, unless a fault is under way
+// or about to be.
+func (w *world) sleepUntil(ctx context.Context, end micros) {
+	upcoming := func(f Fault) bool {
+		return allocation.ToMicros(f.From) < end && allocation.ToMicros(max(f.From, f.To)) >= w.now
+	}
+	if !slices.ContainsFunc(w.config.Faults, upcoming) {
+		w.runUntil(ctx, w.now+windDown)
+		w.asleepUntil = end
+	}
+}
+
+// finish runs to the end of the load, and on while any request waits, for long
+// enough to show one that waits too long.
+func (w *world) finish(ctx context.Context) {
+	end := allocation.ToMicros(w.config.Traffic.Duration)
+	if end-w.now > windDown {
+		w.sleepUntil(ctx, end)
+	}
+	w.runUntil(ctx, end)
+	end += allocation.ToMicros(w.config.patience()) + allocation.Second
+	waiting := func(p *process) bool { return len(p.waiting) > 0 }
+	for w.err == nil && w.now < end && slices.ContainsFunc(w.running, waiting) {
+		w.runUntil(ctx, w.now+allocation.Millisecond)
+	}
+	for _, p := range w.running {
+		p.abandonRequests()
+	}
+}
