@@ -75,10 +75,10 @@ func (d *Demand) Want() Tokens {
 }
 
 // Floor returns the pool below which a limit is too small to lease, and so is
-// kept exactly: 16 requests a node, unless an interval refills two.
+// kept exactly: 16 requests a node, unless an interval refills one for each.
 func (d *Demand) Floor(refill float64, nodes int) Tokens {
 	round := float64(d.MeanCost()) * float64(nodes)
-	if refill >= 2*round {
+	if refill >= round {
 		return 0
 	}
 	return whole(16 * round)

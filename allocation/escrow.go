@@ -186,10 +186,11 @@ func (tx *transaction) renew(own *holder, p pool, holds Tokens, refused bool, re
 
 // size returns the node's lease: its part of the pool, by demand. Pacing starts
 // with a refusal, spreads to every node whose part falls short, and ends for
-// each when its part is enough.
+// each when its part is enough. The first paced lease is usually empty: the
+// pool only gathers once the nodes stop asking for each token.
 func (tx *transaction) size(own *holder, p pool, refused bool) (size Tokens, paced bool) {
 	request := &tx.sync.Lease
-	if request.Want == 0 || request.Demand == 0 || p.room <= 0 || p.room < request.Floor {
+	if request.Want == 0 || request.Demand == 0 || max(p.room, 0) < request.Floor {
 		return 0, false
 	}
 	demand, scarce := float64(request.Demand), refused || request.Paced
@@ -198,9 +199,10 @@ func (tx *transaction) size(own *holder, p pool, refused bool) (size Tokens, pac
 			demand, scarce = demand+float64(h.demand), scarce || h.paced
 		}
 	}
-	part := float64(p.room) * (float64(request.Demand) / demand)
+	room := max(p.room, 0)
+	part := float64(room) * (float64(request.Demand) / demand)
 	if scarce && p.refills && part < float64(request.Want) {
-		return min(Tokens(math.Ceil(part*pacedLease)), request.Want, p.room), true
+		return min(Tokens(math.Ceil(part*pacedLease)), request.Want, room), true
 	}
 	return min(Tokens(part*cautiousLease), request.Want), false
 }
@@ -209,7 +211,7 @@ func (tx *transaction) size(own *holder, p pool, refused bool) (size Tokens, pac
 func (tx *transaction) leaseEnd() Micros {
 	end := tx.now + tx.sync.Lease.Life
 	for i := range tx.accounts {
-		if a := &tx.accounts[i]; a.named && (a.Kind == FixedWindow || a.Kind == SlidingWindow) {
+		if a := &tx.accounts[i]; a.named && a.HasEdges() {
 			end = min(end, a.At)
 		}
 	}

@@ -29,8 +29,9 @@ type NodeID int64
 // A Batch is what a node sends to one Redis shard in one round trip.
 type Batch struct {
 	Node NodeID
-	// Seq rises with each batch of a node. The ledger ignores a sync that is
-	// no newer than one it has applied for the same node and key.
+	// Seq rises with each batch of a node. The ledger ignores a sync that is no
+	// newer than the node's last lease or report for the key. Plain asks leave no
+	// such trace, so a repeated one is charged again, which is the safe side.
 	Seq       int64
 	Heartbeat *Heartbeat // may be nil
 	Syncs     []Sync     // for distinct keys

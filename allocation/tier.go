@@ -76,6 +76,9 @@ func (t *Tier) ID() TierID { return TierID(t.Period)*8 + TierID(t.Kind) }
 // IsBucket tells the two buckets from the three windows.
 func (t *Tier) IsBucket() bool { return t.Kind == TokenBucket || t.Kind == LeakyBucket }
 
+// HasEdges reports whether the tier counts in windows that begin and end.
+func (t *Tier) HasEdges() bool { return t.Kind == FixedWindow || t.Kind == SlidingWindow }
+
 // Window returns the start and end of the window that holds an instant.
 // Windows that do not follow the calendar are counted from the Unix epoch.
 func (t *Tier) Window(at Micros) (start, end Micros) {

@@ -1,14 +1,15 @@
 package allocation
 
 // untouchedSinceSeen reports whether the node has had the key to itself since
-// its last result, so that its view is the whole truth.
+// its last result, so that its view is the whole truth. A key without a record
+// has been at rest for longer than any report is late.
 func (tx *transaction) untouchedSinceSeen(node NodeID) bool {
 	for _, h := range tx.holders {
 		if h.held > 0 && (h.node != node || h.expired(tx.now)) {
 			return false
 		}
 	}
-	return tx.revision == tx.sync.Revision
+	return tx.revision == tx.sync.Revision || tx.revision == 0
 }
 
 // trustView corrects the record from the node's view, which is known to be no
@@ -24,7 +25,7 @@ func (tx *transaction) trustView(alone bool) {
 		switch {
 		case !a.IsBucket():
 			tx.raise(a, seen)
-		case alone && seen.Used < a.Used:
+		case alone && (seen.Used < a.Used || (seen.Used == a.Used && seen.Aux > a.Aux)):
 			a.Used, a.Aux, tx.changed = seen.Used, seen.Aux, true
 		}
 	}

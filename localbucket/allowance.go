@@ -33,15 +33,24 @@ func (t *Turn) refillAllowance() {
 	if from < t.fleet.Since {
 		b.allowance, from = 0, t.fleet.Since
 	}
-	size := t.allowanceSize()
-	b.allowance += float64(float64(max(t.now-from, 0)) * t.allowanceRate())
-	if b.allowance >= size {
-		b.allowance = size
-		if size >= 1 { // else the fraction was lost, and what is owed stays owed
-			b.owed, b.flags = 0, b.flags|paidBack
+	b.allowance = min(b.allowance+float64(float64(max(t.now-from, 0))*t.allowanceRate()), t.allowanceSize())
+}
+
+// forgive drops from what is owed the tokens that both the allowance and the
+// rule's own buckets have refilled. So Redis never hears of a light client.
+func (t *Turn) forgive() {
+	b, size := t.b, t.allowanceSize()
+	if size < 1 { // the fraction has shrunk, and what is owed stays owed
+		return
+	}
+	missing := tokens(math.Ceil(size - b.allowance))
+	for i := range b.plan.tiers {
+		if b.plan.tiers[i].IsBucket() {
+			missing = max(missing, b.view(i).Used)
 		}
-	} else if missing := size - b.allowance; missing < float64(b.owed) && size >= 1 {
-		b.owed = uint32(math.Ceil(missing))
+	}
+	if b.owed = uint32(min(tokens(b.owed), missing)); b.owed == 0 {
+		b.flags |= paidBack
 	}
 }
 
@@ -75,6 +84,13 @@ func (t *Turn) reportAllowance() tokens {
 		t.b.owed = 0
 	}
 	return owed
+}
+
+// dateAllowance sets what is owed aside under its own window, which has just
+// ended, so that the next window is not charged with it.
+func (t *Turn) dateAllowance() {
+	t.activate().note(allocation.Charge{Tokens: tokens(t.b.owed), At: t.b.touched + t.b.clock})
+	t.b.owed = 0
 }
 
 // restoreAllowance gives back what the ledger could cover of a report, since

@@ -116,8 +116,10 @@ func (t *Turn) Unlock() {
 			due = never
 		}
 	}
-	unreviewed := t.b.owed > 0 && t.b.flags&underReview == 0
-	if (due != never || unreviewed) && t.b.flags&posted == 0 {
+	if t.b.owed > 0 && t.b.flags&(underReview|posted) == 0 {
+		due = min(due, t.now+reviewAfter)
+	}
+	if due != never && t.b.flags&posted == 0 {
 		t.b.flags |= posted
 		t.table.agenda.post(t.b)
 	}
@@ -151,8 +153,17 @@ func (t *Turn) advance(now micros) {
 	b := t.b
 	t.now = now
 	t.refillAllowance()
+	windowEnded := false
 	for i := range b.plan.tiers {
-		b.plan.tiers[i].Advance(b.view(i), now+b.clock)
+		tier, view := &b.plan.tiers[i], b.view(i)
+		windowEnded = windowEnded || (tier.HasEdges() && now+b.clock >= view.At)
+		tier.Advance(view, now+b.clock)
+	}
+	if b.owed > 0 {
+		t.forgive()
+	}
+	if b.owed > 0 && windowEnded {
+		t.dateAllowance()
 	}
 	b.touched = now
 }

@@ -121,6 +121,7 @@ func (t *Turn) Commit(c *Claim) {
 	held := c.stage == pinned
 	if held {
 		t.a.lease.pinned -= c.Cost
+		t.a.urgent = t.a.urgent || t.suffersFromDelay(c.Cost)
 	}
 	t.offer(c)
 	t.carryOut(c.Cost, &c.Outcome)
@@ -128,6 +129,13 @@ func (t *Turn) Commit(c *Claim) {
 		c.Outcome.Source = FromAsk
 	}
 	t.finish(c)
+}
+
+// suffersFromDelay reports whether a limit is so small and quick that it would
+// lose a noticeable part of its refill while a spent hold waits to be reported.
+func (t *Turn) suffersFromDelay(cost tokens) bool {
+	plan := t.b.plan
+	return cost >= plan.maxCost/16 && plan.rate*float64(t.interval()) >= float64(plan.maxCost)/100
 }
 
 // Repeat lets the next requests for the same cost share a committed claim's

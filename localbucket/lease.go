@@ -118,14 +118,14 @@ func (t *Turn) takeLease(f *flight, r *allocation.Result) {
 	l.until = f.sent + r.Life - micros(float64(r.Life)*driftMargin) - 1
 	l.low, l.pace = math.MaxInt64, pace{}
 	switch size := r.Lease - l.pinned; {
-	case size <= 0:
 	case r.Paced:
 		slack := 2*t.fleet.RoundTrip + interval/8
 		l.pace = pace{
 			from: t.now, until: min(f.sent+interval+slack, l.until),
-			base: f.spent + l.pinned + usual, perMicro: float64(size) / float64(interval),
+			base: f.spent + l.pinned + usual, perMicro: float64(max(size, 1)) / float64(interval),
 		}
-	default:
+		t.a.restless = true
+	case size > 0:
 		l.low = l.ceiling - max(size/4, usual)
 		t.a.urgent = t.a.urgent || (l.spent > f.spent && l.spent >= l.low)
 	}

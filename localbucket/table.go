@@ -130,8 +130,9 @@ func (t *Table) insert(p *Plan, key string, now micros) *Bucket {
 	return b
 }
 
-// Sweep looks at up to n buckets and drops those that are as good as new.
-func (t *Table) Sweep(now allocation.Micros, n int) {
+// Sweep looks at up to n buckets, drops those that are as good as new, and
+// returns how many.
+func (t *Table) Sweep(now allocation.Micros, n int) (dropped int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for n = min(n, len(t.ring)); n > 0; n-- {
@@ -139,21 +140,31 @@ func (t *Table) Sweep(now allocation.Micros, n int) {
 		if !b.mu.TryLock() {
 			continue
 		}
-		if touched := b.touched; now-touched >= idleAfter && b.activity.Load() == nil && b.pristine(t, now) {
+		if now-b.touched >= idleAfter && b.activity.Load() == nil && b.pristine(t, now) {
 			t.remove(t.hand)
-			t.stats.Expired++
+			dropped++
 		}
 		b.mu.Unlock()
 	}
+	t.stats.Expired += int64(dropped)
+	return dropped
 }
 
 // pristine reports whether a new bucket would know as much and have no more.
 func (b *Bucket) pristine(t *Table, now micros) bool {
 	var turn Turn
 	t.begin(b, now, &turn)
-	age := float64(now - max(t.lastForced, turn.fleet.Since))
-	fresh := min(age*turn.allowanceRate(), turn.allowanceSize())
-	return turn.used() == 0 && b.owed == 0 && (b.allowance >= fresh*(1-1e-9) || turn.allowanceSize() < 1)
+	if turn.a != nil || turn.used() > 0 || b.owed > 0 {
+		return false
+	}
+	if turn.allowanceSize() < 1 {
+		return true
+	}
+	// While the record lasts, its revision lets the ledger believe when this node
+	// spent from its allowance.
+	recordLife := 2*float64(b.plan.maxCost)/b.plan.rate + float64(idleAfter)
+	fresh := min(float64(now-max(t.lastForced, turn.fleet.Since))*turn.allowanceRate(), turn.allowanceSize())
+	return b.allowance >= fresh*(1-1e-9) && float64(turn.ledgerNow()-b.revision) >= recordLife
 }
 
 // evict drops the bucket that is missed least among the next few.

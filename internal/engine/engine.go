@@ -49,8 +49,8 @@ type Config struct {
 	// Clock is a guess of the ledger's clock less the node's. It only places
 	// windows for requests that come before Redis has ever answered.
 	Clock allocation.Micros
-	// InProcess says that the ledger cannot fail or be slow, so no rule's
-	// max_wait applies.
+	// InProcess says that the ledger is this node's alone, and cannot fail or be
+	// slow. There are then no heartbeats, and no rule's max_wait applies.
 	InProcess bool
 	// Hooks.Wake asks for a Step, from any goroutine and also from within one.
 	Hooks localbucket.Hooks
@@ -78,6 +78,7 @@ type Engine struct {
 	balance   balancer
 	backlog   backlog
 	nextSweep micros
+	lastWork  micros
 	rollbacks int64
 	turn      localbucket.Turn
 }
@@ -113,6 +114,9 @@ func New(config Config) (*Engine, error) {
 		rules:  make(map[string]*rule),
 		fleet:  localbucket.Fleet{Nodes: nodes, Share: 1 / fraction(nodes), Clock: config.Clock},
 		peers:  peers{registered: nodes},
+	}
+	if config.InProcess {
+		e.fleet.Fraction, e.fleet.Until, e.heart.next = 1, never, never
 	}
 	fleet := e.fleet
 	e.table = localbucket.NewTable(cmp.Or(config.MaxKeys, DefaultMaxKeys), &fleet, config.Hooks)
@@ -157,7 +161,9 @@ func (e *Engine) Close() {
 	e.fleet.Closing, e.fleet.Until = true, 0
 	e.publish()
 	e.backlog.start(e.table, false)
-	e.heart.next = 0
+	if !e.config.InProcess {
+		e.heart.next = 0
+	}
 }
 
 // Drained reports, just after a Step, whether Close has done all it can. Driver.

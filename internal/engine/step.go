@@ -7,8 +7,9 @@ import (
 
 // Each sweep looks at a fixed number of keys, however many there are.
 const (
-	sweepEvery = allocation.Second
-	sweepSize  = 1024
+	sweepEvery   = allocation.Second
+	sweepSize    = 1024
+	longestSleep = 3600 * allocation.Second
 )
 
 // A Batch is for the ledger. It must come back, once, through Complete or Fail.
@@ -35,17 +36,28 @@ type Work struct {
 // Step does all that is due. Driver.
 func (e *Engine) Step(now allocation.Micros) Work {
 	var work Work
-	if now >= e.nextSweep {
-		e.table.Sweep(now, sweepSize)
-		e.nextSweep = now + sweepEvery
-	}
-	work.Next = min(now+heartbeatEvery, e.callWitnesses(now), e.workOffBacklog(now))
+	work.Next = min(e.sweep(now), e.callWitnesses(now), e.workOffBacklog(now))
 	work.Next = e.table.Attend(now, work.Next, e.enqueue)
 	for _, s := range e.shards {
 		work.Next = min(work.Next, e.dispatch(s, now, &work))
 	}
 	work.Next = min(work.Next, e.rebalance(now, &work))
 	return work
+}
+
+// sweep drops idle keys, and returns when to do so again. Sweeps grow rare when
+// nothing happens, which lets a node without heartbeats sleep through a test's
+// virtual months.
+func (e *Engine) sweep(now micros) micros {
+	if now < e.nextSweep { // something else brought on this step
+		e.lastWork, e.nextSweep = now, min(e.nextSweep, now+sweepEvery)
+		return e.nextSweep
+	}
+	if e.table.Sweep(now, sweepSize) > 0 {
+		e.lastWork = now
+	}
+	e.nextSweep = now + min(max((now-e.lastWork)/16, sweepEvery), longestSleep)
+	return e.nextSweep
 }
 
 // dispatch sends a shard what it can take, and returns when there may be more.
@@ -127,7 +139,7 @@ func (e *Engine) Complete(b *Batch, reply *allocation.Reply, now allocation.Micr
 	for i, bucket := range b.buckets {
 		if e.table.Lock(bucket, now, &e.turn) {
 			result := &reply.Results[i]
-			if e.turn.Complete(result) {
+			if e.turn.Complete(result) && !e.config.InProcess {
 				s.witness.note(bucket, result.Revision)
 			}
 			e.turn.Unlock()

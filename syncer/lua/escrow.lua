@@ -71,7 +71,8 @@ end
 
 local function size(own, room, refills, refused)
   local lease = sync.lease
-  if lease.want == 0 or lease.demand == 0 or room <= 0 or room < lease.floor then
+  room = max(room, 0)
+  if lease.want == 0 or lease.demand == 0 or room < lease.floor then
     return 0, false
   end
   local demand, scarce = lease.demand, refused or lease.paced

@@ -7,7 +7,7 @@ local function untouchedSinceSeen(node)
       return false
     end
   end
-  return revision == sync.revision
+  return revision == sync.revision or revision == 0
 end
 
 local function memoryStart(a)
@@ -44,7 +44,7 @@ local function trustView(alone)
     local used, aux, at = request[p + 1], request[p + 2], request[p + 3]
     if not a.bucket then
       raise(a, used, aux, at)
-    elseif alone and used < a.used then
+    elseif alone and (used < a.used or (used == a.used and aux > a.aux)) then
       a.used, a.aux, changed = used, aux, true
     end
   end
