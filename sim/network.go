@@ -64,6 +64,7 @@ func (p *process) exchange(b *engine.Batch) {
 		})
 	}
 	batch := &b.Batch
+	p.batches++
 	w.at(p.when(b.Deadline), func() { land(nil) })
 	w.carryRedis(p.node, func() {
 		var reply *allocation.Reply
@@ -79,8 +80,9 @@ type redis struct {
 	ledger    *allocation.Ledger
 	epoch     micros // its clock at the start of the load
 	snapshots []snapshot
-	// intercept, if set, sees each batch first, and returns the one to apply.
+	// Tests may replace a batch before it is applied, and watch its reply.
 	intercept func(*allocation.Batch) *allocation.Batch
+	observe   func(*allocation.Batch, *allocation.Reply)
 
 	ops, heartbeats, batches int64
 }
@@ -115,5 +117,8 @@ func (r *redis) apply(b *allocation.Batch, now micros) *allocation.Reply {
 		}
 	}
 	reply := r.ledger.Apply(b, r.epoch+now)
+	if r.observe != nil {
+		r.observe(b, &reply)
+	}
 	return &reply
 }

@@ -26,6 +26,7 @@ type process struct {
 	stepAt  micros // when the engine wants its next Step
 	alarmAt micros // when the earliest event that looks at stepAt comes
 	waiting []*waiter
+	batches int // sent, whether or not they arrived
 
 	paused    bool
 	pausedAt  micros // on its own clock

@@ -1,0 +1,90 @@
+package sim
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime/debug"
+	"strings"
+
+	"github.com/weir/weir/policy"
+)
+
+// A Trial is one random scenario, and how the fleet did in it.
+type Trial struct {
+	// Scenario describes the fleet, the policy, the traffic and the faults.
+	Scenario string
+	// Result is nil if the run broke off, which is a violation.
+	Result *Result
+	// Violations has a sentence for each way in which the promise was broken.
+	Violations []string
+
+	// How many of each figure applied, for tests to see that they do.
+	ceilings, floors, recoveries int
+}
+
+// Chaos draws a fleet, a policy, traffic and faults from a seed, and runs them.
+// It checks the guarantees throughout and the outage figures wherever the faults
+// have held steady for 5 s, then heals everything and checks that accuracy
+// returns. It fails only if the context ends.
+func Chaos(ctx context.Context, seed uint64) (*Trial, error) {
+	return drawScenario(seed).try(ctx, func(*world) {})
+}
+
+// try runs the scenario in a world that tamper has seen first.
+func (s *scenario) try(ctx context.Context, tamper func(*world)) (trial *Trial, err error) {
+	trial = &Trial{Scenario: s.String()}
+	defer func() {
+		if cause := recover(); cause != nil { // a seed is then a full report of it
+			trial.violate("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	if s.Config, err = s.complete(); err != nil {
+		return nil, fmt.Errorf("seed %d drew an invalid scenario: %w", s.Seed, err)
+	}
+	w := newWorld(s.Config)
+	if w.maxDrift, w.maxSkew = s.drift, s.skew; s.second != nil {
+		w.addRule(*s.second, "")
+	}
+	tamper(w)
+	trial.Result, err = w.run(ctx)
+	switch {
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case err != nil:
+		trial.violate("%v", err)
+	default:
+		s.checkGuarantees(trial, w)
+		s.checkOutages(trial)
+		s.checkRecovery(trial)
+	}
+	return trial, nil
+}
+
+func (t *Trial) violate(format string, values ...any) {
+	t.Violations = append(t.Violations, fmt.Sprintf(format, values...))
+}
+
+func (s *scenario) String() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%d nodes, gossip %t, sync %v, max wait %v, round trip %v, drift %d ppm, wall clocks ±%v\n",
+		s.Nodes, !s.NoGossip, s.SyncInterval, s.patience(), s.RTT, s.drift, s.skew.Duration())
+	fmt.Fprintf(&text, "limits %s, tolerance %v, on outage %s\n", describeLimits(s.Rule.Limits), *s.Rule.Tolerance, s.Rule.OnOutage)
+	if s.second != nil {
+		fmt.Fprintf(&text, "and for all keys together %s\n", describeLimits(s.second.Limits))
+	}
+	fmt.Fprintf(&text, "%g requests a second for %v from %s, %d keys, costs 1 to %d, skew %g, move %v\n",
+		s.load, s.Traffic.Duration, s.Start.Format("15:04:05.000"), s.keys, s.maxCost, s.Traffic.Skew, s.Traffic.Move)
+	fmt.Fprintf(&text, "faults %v", s.Faults)
+	return text.String()
+}
+
+func describeLimits(limits []policy.Limit) string {
+	tiers := make([]string, len(limits))
+	for i, l := range limits {
+		if tiers[i] = fmt.Sprint(l.Rate, " ", cmp.Or(l.Algorithm, policy.TokenBucket)); l.Burst > 0 {
+			tiers[i] += fmt.Sprint(" burst ", l.Burst)
+		}
+	}
+	return strings.Join(tiers, " + ")
+}

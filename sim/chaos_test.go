@@ -1,0 +1,116 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/policy"
+)
+
+const quickSeeds = 150
+
+func TestPromiseHoldsInChaos(t *testing.T) {
+	t.Parallel()
+	var ceilings, floors, recoveries int
+	for seed := range uint64(quickSeeds) {
+		trial, err := Chaos(t.Context(), seed)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if len(trial.Violations) > 0 {
+			t.Errorf("seed %d: %s\n%s", seed, strings.Join(trial.Violations, "; "), trial.Scenario)
+		}
+		ceilings, floors, recoveries = ceilings+trial.ceilings, floors+trial.floors, recoveries+trial.recoveries
+	}
+	measure(t, "outage ceilings checked", ceilings, quickSeeds/3, 3*quickSeeds)
+	measure(t, "outage floors checked", floors, 3, quickSeeds)
+	measure(t, "recoveries checked", recoveries, quickSeeds/2, quickSeeds)
+}
+
+// forgetEscrow has the ledger grant as if no node held anything: after each
+// sync, it is told that the node has given its lease back.
+func forgetEscrow(w *world) {
+	w.redis.intercept = func(b *allocation.Batch) *allocation.Batch {
+		spaced := *b
+		spaced.Seq *= 2
+		return &spaced
+	}
+	w.redis.observe = func(b *allocation.Batch, _ *allocation.Reply) {
+		release := allocation.Batch{Node: b.Node, Seq: b.Seq + 1}
+		for _, s := range b.Syncs {
+			lease := allocation.LeaseRequest{Life: s.Lease.Life, Spent: s.Lease.Spent}
+			release.Syncs = append(release.Syncs, allocation.Sync{Key: s.Key, Tiers: s.Tiers, Lease: lease})
+		}
+		w.redis.ledger.Apply(&release, w.redis.epoch+w.now)
+	}
+}
+
+// stretchLimits has the ledger keep to limits a tenth too large.
+func stretchLimits(w *world) {
+	w.redis.intercept = func(b *allocation.Batch) *allocation.Batch {
+		wrong := *b
+		wrong.Syncs = slices.Clone(b.Syncs)
+		for i := range wrong.Syncs {
+			tier := wrong.Syncs[i].Tiers[0]
+			tier.Count, tier.Capacity = tier.Count*11/10, tier.Capacity*11/10
+			wrong.Syncs[i].Tiers = []allocation.Tier{tier}
+		}
+		return &wrong
+	}
+}
+
+func TestAuditCatchesABrokenProtocol(t *testing.T) {
+	t.Parallel()
+	for name, breach := range map[string]func(*world){"forgotten escrow": forgetEscrow, "stretched limits": stretchLimits} {
+		for _, algorithm := range algorithms() {
+			if algorithm == policy.LeakyBucket && name == "forgotten escrow" {
+				continue // it has none
+			}
+			t.Run(fmt.Sprint(name, "/", algorithm), func(t *testing.T) {
+				w := worldOf(t, Config{
+					Rule: ruleOf(0, limitOf(t, "1000/s", 0, algorithm)), Nodes: 8,
+					Traffic: Traffic{Load: 3000, Duration: 5 * second},
+				})
+				breach(w)
+				r, err := w.run(t.Context())
+				if err != nil {
+					t.Fatal(err)
+				}
+				measure(t, "excess", r.Excess, 1, r.Admitted)
+			})
+		}
+	}
+}
+
+func TestChaosCatchesEachKindOfBreach(t *testing.T) {
+	t.Parallel()
+	onOutage := func(action policy.OutageAction) func(*world) {
+		return func(w *world) { w.policy.Rules[0].OnOutage = action }
+	}
+	for want, breach := range map[string]func(*world){
+		"has an excess":                     forgetEscrow,
+		"past the max wait":                 func(w *world) { w.policy.Rules[0].MaxWait = new(2 * second) },
+		"and may admit":                     onOutage(policy.Open),
+		"without Redis, the fleet admitted": onOutage(policy.Closed),
+		"requests fell back":                func(w *world) { w.script(&Fault{Kind: RedisDown}) },
+		"healed, the fleet admitted":        func(w *world) { w.script(&Fault{Kind: RedisDown}); onOutage(policy.Closed)(w) },
+		"panic":                             func(w *world) { w.at(0, func() { panic("on purpose") }) },
+	} {
+		t.Run(want, func(t *testing.T) {
+			for seed := range uint64(quickSeeds) {
+				trial, err := drawScenario(seed).try(t.Context(), breach)
+				if err != nil {
+					t.Fatal(err)
+				}
+				if strings.Contains(strings.Join(trial.Violations, "\n"), want) {
+					t.Log("caught by seed", seed)
+					return
+				}
+			}
+			t.Errorf("none of %d seeds caught it", quickSeeds)
+		})
+	}
+}

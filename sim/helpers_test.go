@@ -1,0 +1,141 @@
+package sim
+
+import (
+	"fmt"
+	"math"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/policy"
+)
+
+const (
+	ms     = time.Millisecond
+	second = time.Second
+	minute = time.Minute
+)
+
+func limitOf(t testing.TB, rate string, burst int64, algorithm policy.Algorithm) policy.Limit {
+	t.Helper()
+	parsed, err := policy.ParseRate(rate)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return policy.Limit{Rate: parsed, Burst: burst, Algorithm: algorithm}
+}
+
+func ruleOf(tolerance policy.Tolerance, limits ...policy.Limit) policy.Rule {
+	return policy.Rule{Limits: limits, Tolerance: &tolerance}
+}
+
+// bucket returns a rule with one token bucket, whose burst is its rate's count.
+func bucket(t testing.TB, rate string, tolerance policy.Tolerance) policy.Rule {
+	t.Helper()
+	return ruleOf(tolerance, limitOf(t, rate, 0, policy.TokenBucket))
+}
+
+func faults(t testing.TB, texts ...string) []Fault {
+	t.Helper()
+	parsed := make([]Fault, len(texts))
+	for i, text := range texts {
+		var err error
+		if parsed[i], err = ParseFault(text); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return parsed
+}
+
+// steady returns n requests of cost 1, evenly spaced from an instant. They go to
+// the given nodes in turn, or else to any.
+func steady(from time.Duration, n int, gap time.Duration, nodes ...int) []Request {
+	requests := make([]Request, n)
+	for i := range requests {
+		requests[i] = Request{At: from + time.Duration(i)*gap, Key: "k", Cost: 1}
+		if len(nodes) > 0 {
+			requests[i].Node = nodes[i%len(nodes)]
+		}
+	}
+	return requests
+}
+
+func worldOf(t testing.TB, config Config) *world {
+	t.Helper()
+	config, err := config.complete()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return newWorld(config)
+}
+
+// play runs a world, and holds it to the two guarantees.
+func play(t testing.TB, w *world) *Result {
+	t.Helper()
+	r, err := w.run(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if r.Excess != 0 {
+		t.Errorf("excess of %d tokens at %v", r.Excess, w.scorers[0].audit.deepestAt.Duration())
+	}
+	if r.LongestWait > w.config.patience() {
+		t.Errorf("a request waited %v, past %v", r.LongestWait, w.config.patience())
+	}
+	return r
+}
+
+func simulate(t testing.TB, config Config) *Result {
+	t.Helper()
+	return play(t, worldOf(t, config))
+}
+
+// simulateHealthy also demands that nothing falls back.
+func simulateHealthy(t testing.TB, config Config) *Result {
+	t.Helper()
+	r := simulate(t, config)
+	t.Log(summary(r))
+	if r.Fallbacks != 0 {
+		t.Errorf("%d fallbacks with a healthy store", r.Fallbacks)
+	}
+	return r
+}
+
+func summary(r *Result) string {
+	return fmt.Sprintf("error %+.3f%%, %.5f store ops a request, %.3f%% waited",
+		100*r.Error, ratio(r.StoreOps, r.Requests), percent(r.Waited, r.Requests))
+}
+
+func ratio(part, whole int64) float64   { return float64(part) / float64(whole) }
+func percent(part, whole int64) float64 { return 100 * ratio(part, whole) }
+
+// measure logs a figure, and fails the test if it is out of bounds.
+func measure[T int | int64 | float64](t testing.TB, name string, got, least, most T) {
+	t.Helper()
+	if err := within(name, got, least, most); err != nil {
+		t.Error(err)
+	} else {
+		t.Logf("%s: %.7g", name, float64(got))
+	}
+}
+
+// bound is measure without the log.
+func bound(t testing.TB, name string, got, most float64) {
+	t.Helper()
+	if !(math.Abs(got) <= most) {
+		t.Errorf("%s is %.4g: want at most %v", name, got, most)
+	}
+}
+
+func parallel(t *testing.T, name string, test func(*testing.T)) {
+	t.Helper()
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		test(t)
+	})
+}
+
+func tolerances() []policy.Tolerance { return []policy.Tolerance{0, 0.05} }
+
+func algorithms() []policy.Algorithm {
+	return []policy.Algorithm{policy.TokenBucket, policy.FixedWindow, policy.SlidingWindow, policy.SlidingLog, policy.LeakyBucket}
+}

@@ -1,0 +1,212 @@
+package sim
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/policy"
+)
+
+// The figures of the promise. Every bound in this file follows from them and
+// from the scenario, and none from how the engine works.
+const (
+	steadyAfter  = 5 * time.Second
+	outageError  = 0.05
+	outageBursts = 2
+	bucketError  = 0.01
+	windowError  = 0.05
+	// takeOverTime is how long the survivors of a crash have, once gossip knows.
+	takeOverTime = 3 * time.Second
+)
+
+const (
+	// shortestSpan is the least that is worth measuring.
+	shortestSpan = 2 * time.Second
+	// busyLoad, in requests a second, makes a key busy.
+	busyLoad = 100
+	// A limit is small beside the fleet if a node's part of the burst is fewer
+	// requests than this. Its shares then go unused between arrivals.
+	smallShare = 4
+)
+
+func (s *scenario) checkGuarantees(t *Trial, w *world) {
+	for _, scorer := range w.scorers {
+		if excess := scorer.Result().Excess; excess > 0 {
+			t.violate("rule %q has an excess of %d tokens at %v", scorer.config.Rule.Name, excess, scorer.audit.deepestAt.Duration())
+		}
+	}
+	if t.Result.LongestWait > s.patience() {
+		t.violate("a request waited %v, past the max wait of %v", t.Result.LongestWait, s.patience())
+	}
+}
+
+// A spell is a stretch of whole slots in which the faults do not change.
+type spell struct {
+	from, to time.Duration
+	faults   []Fault
+}
+
+func (s *scenario) spellBetween(from, to time.Duration) spell {
+	p := spell{from: (from + chaosSlot - 1).Truncate(chaosSlot), to: to.Truncate(chaosSlot)}
+	for _, f := range s.Faults {
+		if (f.From <= from && from < f.To) || (f.Kind == Join && from < f.From) {
+			p.faults = append(p.faults, f)
+		}
+	}
+	return p
+}
+
+func (p *spell) suffers(node int, kinds ...FaultKind) bool {
+	return slices.ContainsFunc(p.faults, func(f Fault) bool { return f.is(kinds...) && f.affects(node) })
+}
+
+func (s *scenario) checkOutages(t *Trial) {
+	if s.patience() == 0 {
+		return // every decision is a fallback, with or without an outage
+	}
+	points := s.turningPoints()
+	for i := 1; i < len(points); i++ {
+		// What arrives in the last moments is decided after them.
+		p := s.spellBetween(points[i-1]+steadyAfter, points[i]-s.patience())
+		if p.to-p.from < shortestSpan {
+			continue
+		}
+		got := t.Result.Timeline.Sum(p.from, p.to)
+		if s.Rule.OnOutage != policy.Open {
+			t.ceilings++
+			if most := s.ceiling(&p); float64(got.Admitted) > most {
+				t.violate("from %v to %v the fleet admitted %d tokens, and may admit %.0f", p.from, p.to, got.Admitted, most)
+			}
+		}
+		if s.keepsRate(&p) {
+			t.floors++
+			if least := s.floor(got.Exact, outageError); float64(got.Admitted) < least {
+				t.violate("from %v to %v, without Redis, the fleet admitted %d tokens where an exact limiter admits %d; want at least %.0f",
+					p.from, p.to, got.Admitted, got.Exact, least)
+			}
+		}
+	}
+}
+
+// ceiling returns the most that the fleet may admit in a spell.
+func (s *scenario) ceiling(p *spell) float64 {
+	ledger, shares := s.parts(p)
+	most := math.Inf(1)
+	for _, l := range s.Rule.Limits {
+		burst, periods := float64(burstOf(l)), float64(p.to-p.from+s.patience())/float64(l.Rate.Per)
+		if !isBucket(l) {
+			periods = math.Ceil(periods)
+		}
+		refill := periods * float64(l.Rate.Count)
+		tier := ledger * (refill + burst)
+		if shares > 0 {
+			tier += shares*(1+outageError)*refill + outageBursts*burst + float64(int64(s.Nodes)*s.maxCost)
+		}
+		most = min(most, tier)
+	}
+	return most * float64(s.keys)
+}
+
+// parts returns how many times the limit may be admitted through the ledger,
+// and through shares. A node with a slow or lossy line may use both.
+func (s *scenario) parts(p *spell) (ledger, shares float64) {
+	var serving, cutOff []int
+	for node := 1; node <= s.Nodes; node++ {
+		if p.suffers(node, Crash, Leave, Pause, Join) {
+			continue
+		}
+		if serving = append(serving, node); !p.suffers(node, RedisDown, RedisSilent, Isolate) {
+			ledger = 1 + s.tolerance()
+		}
+		if p.suffers(node, RedisDown, RedisSilent, Isolate, RedisSlow, Lossy) && s.Rule.OnOutage == policy.Share {
+			cutOff = append(cutOff, node)
+		}
+	}
+	for _, node := range cutOff {
+		side, split := p.sideOf(node, cutOff), p.sideOf(node, serving) < len(serving)
+		if split && 2*side > len(serving) {
+			shares += 1 / float64(side)
+		} else {
+			shares += 1 / float64(len(serving))
+		}
+	}
+	return ledger, shares
+}
+
+// sideOf counts those among some nodes that gossip with one, itself included.
+func (p *spell) sideOf(node int, among []int) (count int) {
+	for _, other := range among {
+		if !slices.ContainsFunc(p.faults, func(f Fault) bool { return other != node && f.separates(node, other) }) {
+			count++
+		}
+	}
+	return count
+}
+
+// keepsRate reports whether a spell is one in which the fleet promises to admit
+// at the limit's rate: all of it has lost Redis and nothing else, every key is
+// overloaded, and either gossip or chance spreads the shares as the traffic is.
+func (s *scenario) keepsRate(p *spell) bool {
+	for node := 1; node <= s.Nodes; node++ {
+		if !p.suffers(node, RedisDown, RedisSilent) || p.suffers(node, Crash, Leave, Pause, Join, Partition, Isolate, Lossy) {
+			return false
+		}
+	}
+	unmourned := func(f Fault) bool {
+		return f.Kind == Crash && f.From < p.to && f.From+latestDeath.Duration()+takeOverTime > p.from
+	}
+	// Without gossip, nobody tells a node that is cut off how the fleet has changed.
+	changesFleet := func(f Fault) bool { return f.is(Crash, Leave, Restart) }
+	if slices.ContainsFunc(s.Faults, unmourned) || (s.NoGossip && slices.ContainsFunc(s.Faults, changesFleet)) {
+		return false
+	}
+	first, perKey := s.Rule.Limits[0], s.load/float64(s.keys)
+	overloaded := s.even && perKey*float64(s.meanCost())*first.Rate.Per.Seconds() >= 2*float64(first.Rate.Count)
+	spread := s.Traffic.Skew == 0 || (!s.NoGossip && s.Traffic.Move == 0 && perKey >= busyLoad)
+	roomy := burstOf(first) >= smallShare*int64(s.Nodes)*s.meanCost()
+	return s.Rule.OnOutage == policy.Share && !s.secondBinds && overloaded && spread && roomy
+}
+
+// floor returns the least that the fleet may admit where an exact limiter admits
+// so much. The two begin the spell with different levels, so either may be a
+// burst ahead, of any tier that the traffic can fill; and each node may be a
+// request behind.
+func (s *scenario) floor(exact int64, margin float64) float64 {
+	var burst int64
+	for _, l := range s.Rule.Limits {
+		offered := s.load * float64(s.meanCost()) * min(l.Rate.Per, s.Traffic.Duration).Seconds()
+		if 4*offered > float64(burstOf(l)) {
+			burst = max(burst, burstOf(l))
+		}
+	}
+	return (1-margin)*float64(exact) - float64(int64(s.keys)*(burst+int64(s.Nodes)*s.maxCost))
+}
+
+// checkRecovery looks for too little only: without fallbacks, too much is an excess.
+func (s *scenario) checkRecovery(t *Trial) {
+	if s.patience() == 0 {
+		return
+	}
+	p := s.spellBetween(s.healed+recoveryTime, s.Traffic.Duration)
+	got := t.Result.Timeline.Sum(p.from, p.to)
+	if got.Fallbacks > 0 {
+		t.violate("from %v, with every fault healed, %d requests fell back", p.from, got.Fallbacks)
+	}
+	if s.secondBinds {
+		return // the exact limiter knows of one rule
+	}
+	margin := bucketError
+	if slices.ContainsFunc(s.Rule.Limits, func(l policy.Limit) bool { return !isBucket(l) }) {
+		margin = windowError
+	}
+	t.recoveries++
+	if least := s.floor(got.Exact, margin); float64(got.Admitted) < least {
+		t.violate("from %v, with every fault healed, the fleet admitted %d tokens where an exact limiter admits %d; want at least %.0f",
+			p.from, got.Admitted, got.Exact, least)
+	}
+}
+
+func isBucket(l policy.Limit) bool {
+	return l.Algorithm == "" || l.Algorithm == policy.TokenBucket || l.Algorithm == policy.LeakyBucket
+}
