@@ -26,7 +26,7 @@ func TestPromiseHoldsInChaos(t *testing.T) {
 		ceilings, floors, recoveries = ceilings+trial.ceilings, floors+trial.floors, recoveries+trial.recoveries
 	}
 	measure(t, "outage ceilings checked", ceilings, quickSeeds/3, 3*quickSeeds)
-	measure(t, "outage floors checked", floors, 3, quickSeeds)
+	measure(t, "outage floors checked", floors, quickSeeds/20, quickSeeds)
 	measure(t, "recoveries checked", recoveries, quickSeeds/2, quickSeeds)
 }
 

@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"math"
+	"runtime/debug"
 	"testing"
 	"time"
 
@@ -14,6 +15,12 @@ const (
 	second = time.Second
 	minute = time.Minute
 )
+
+// A run's heap is so small that the collector would otherwise never rest.
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(800)
+	m.Run()
+}
 
 func limitOf(t testing.TB, rate string, burst int64, algorithm policy.Algorithm) policy.Limit {
 	t.Helper()

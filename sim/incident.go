@@ -9,7 +9,7 @@ import (
 // script schedules a fault's start and end.
 func (w *world) script(f *Fault) {
 	from, to := allocation.ToMicros(f.From), allocation.ToMicros(f.To)
-	switch f.Kind {
+	switch w.faulty = true; f.Kind {
 	case RedisWipe:
 		w.at(from, func() { w.redis.ledger = new(allocation.Ledger) })
 	case RedisRollback:

@@ -65,7 +65,11 @@ func (p *process) exchange(b *engine.Batch) {
 	}
 	batch := &b.Batch
 	p.batches++
-	w.at(p.when(b.Deadline), func() { land(nil) })
+	// Without faults the answer is sure to come, and a timer for each batch is
+	// much of the cost of a run in which every request asks.
+	if deadline := p.when(b.Deadline); w.faulty || deadline < w.now+2*allocation.ToMicros(w.config.RTT) {
+		w.at(deadline, func() { land(nil) })
+	}
 	w.carryRedis(p.node, func() {
 		var reply *allocation.Reply
 		if !w.suffers(p.node, RedisDown) {

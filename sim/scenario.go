@@ -27,6 +27,8 @@ type scenario struct {
 	even    bool // the keys are equally popular
 	maxCost int64
 	healed  time.Duration
+	// blackout has the whole fleet lose Redis for long, with one busy key.
+	blackout bool
 
 	second      *policy.Rule // that every request must also pass, under one key
 	secondBinds bool
@@ -57,9 +59,12 @@ func drawScenario(seed uint64) *scenario {
 		keys: pick(d, 1, 1, 1, 3, 40), maxCost: pick[int64](d, 1, 1, 1, 5, 1000),
 		drift: pick[micros](d, 0, 100), skew: pick[micros](d, 0, 5e6),
 	}
-	s.even = s.keys < 10
-	perSecond := pick[int64](d, 4, 20, 100, 200, 400)
-	s.load = min(float64(perSecond*int64(s.keys))*pick(d, 0.5, 0.9, 3, 3, 3, 10), chaosLoad)
+	perSecond, overload := pick[int64](d, 4, 20, 100, 200, 400), pick(d, 0.5, 0.9, 3, 3, 3, 10)
+	// Chance alone would seldom meet all the terms on which the rate is promised.
+	if s.blackout = d.oneIn(4); s.blackout {
+		s.keys, perSecond, overload = 1, pick[int64](d, 100, 200), 3
+	}
+	s.even, s.load = s.keys < 10, min(float64(perSecond*int64(s.keys))*overload, chaosLoad)
 	s.Rule = s.drawRule(d, perSecond)
 	if d.oneIn(5) {
 		s.secondBinds = d.oneIn(2)
@@ -119,7 +124,11 @@ func (s *scenario) drawFaults(d dice) {
 		length := pick(d, 100*time.Millisecond, time.Second, 3*time.Second, 12*time.Second)
 		s.addFault(d, pick(d, faultKinds()...), d.span(0, 8*time.Second), d.span(length/4, length))
 	}
-	if len(s.Faults) == 0 || d.oneIn(2) {
+	if s.blackout {
+		from := d.span(time.Second, 8*time.Second)
+		s.healed = max(s.healed, from) + d.span(10*time.Second, 14*time.Second)
+		s.Faults = append(s.Faults, Fault{Kind: pick(d, RedisDown, RedisSilent), From: from, To: s.healed})
+	} else if len(s.Faults) == 0 || d.oneIn(3) {
 		from, steady := d.span(time.Second, 8*time.Second), d.span(9*time.Second, 13*time.Second)
 		s.addFault(d, pick(d, RedisDown, RedisDown, RedisSilent, RedisSilent, Isolate), from, max(s.healed-from, 0)+steady)
 		if d.oneIn(4) {

@@ -57,7 +57,8 @@ type world struct {
 	nodes   []*process // by node, from 1; nil while it is down
 	running []*process // with those that are still leaving
 	boots   int
-	spare   int // the node that last stood in for another
+	spare   int  // the node that last stood in for another
+	faulty  bool // any fault is scripted
 	active  []*Fault
 	outcome localbucket.Outcome
 }
