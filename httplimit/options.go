@@ -1,0 +1,74 @@
+package httplimit
+
+import (
+	"log/slog"
+	"net/http"
+	"net/netip"
+
+	"github.com/weir/weir/internal/gateway"
+	"github.com/weir/weir/policy"
+)
+
+// Options supplies what a policy file cannot. The zero value serves any policy that
+// has no jwt: or func: source. Its maps must not change once it is in use.
+type Options struct {
+	// TrustedProxies are the networks whose ForwardedHeader is believed. With none,
+	// a client's address is the socket's peer. A Unix socket's peer is 0.0.0.0.
+	TrustedProxies []netip.Prefix
+	// ForwardedHeader is the one header that those proxies write: X-Forwarded-For,
+	// which is the default, Forwarded, or one that holds an address, as X-Real-IP does.
+	ForwardedHeader string
+
+	// VerifyJWT returns the claims of a bearer token, for jwt:CLAIM, or an error if
+	// it is not to be believed. It is called at most once for a request. See
+	// NewJWTVerifier.
+	VerifyJWT func(token string) (claims map[string]any, err error)
+
+	// KeyFuncs are the functions that a rule's key names as func:NAME. An empty
+	// result is a missing key. Any of the functions below may read the request's
+	// Body, if it leaves another in its place.
+	KeyFuncs map[string]func(*http.Request) string
+	// PlanFuncs serve plan_from. A result that names no plan gives the rule's own.
+	PlanFuncs map[string]func(*http.Request) string
+	// CostFuncs serve cost_from. Without ok, the rule's cost applies.
+	CostFuncs map[string]func(*http.Request) (cost int64, ok bool)
+	// LimitFuncs serve limits_from. With no limits, the request's plan applies.
+	LimitFuncs map[string]func(*http.Request) []policy.Limit
+
+	// CountAll makes every admitted request stay charged, whatever a rule's count
+	// says. Set it where the handler's status is not the one that the client gets,
+	// as in forward auth.
+	CountAll bool
+
+	// Deny answers each refused request, in place of Denial.ServeHTTP. The limit
+	// headers and Retry-After are already set.
+	Deny func(http.ResponseWriter, *http.Request, Denial)
+
+	// Logger hears of rules that cannot be applied. Nil means slog.Default.
+	Logger *slog.Logger
+}
+
+// Check returns an error that names each function or JWT key that p's HTTP rules
+// need and o lacks. Call it to refuse such a policy before it is in force.
+func (o Options) Check(p *policy.Policy) error {
+	protocol := o.protocol()
+	return protocol.Check(p)
+}
+
+func (o Options) protocol() gateway.Protocol[*http.Request] {
+	proxies := gateway.NewProxies(o.TrustedProxies, o.ForwardedHeader)
+	return gateway.Protocol[*http.Request]{
+		Serves: func(m *policy.Match) bool { return m.Domain == "" && len(m.GRPCMethods) == 0 },
+		Header: func(r *http.Request, name string) []string {
+			if name == "Host" { // which net/http takes out of the headers
+				return []string{gateway.HostName(r.Host)}
+			}
+			return r.Header[name]
+		},
+		Query:   func(r *http.Request, name string) []string { return r.URL.Query()[name] },
+		Address: func(r *http.Request) netip.Addr { return proxies.Client(r.RemoteAddr, r.Header[proxies.Header]) },
+
+		VerifyJWT: o.VerifyJWT,
+		KeyFuncs:  o.KeyFuncs, PlanFuncs: o.PlanFuncs, CostFuncs: o.CostFuncs, LimitFuncs: o.LimitFuncs,
+	}
+}

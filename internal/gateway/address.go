@@ -1,0 +1,74 @@
+package gateway
+
+import (
+	"cmp"
+	"net/netip"
+	"net/textproto"
+	"slices"
+	"strings"
+)
+
+// Proxies finds a client's address behind the proxies that are trusted to report it.
+type Proxies struct {
+	// Header is the one header that they write, in canonical form.
+	Header  string
+	trusted []netip.Prefix
+}
+
+// NewProxies trusts a header, by default X-Forwarded-For, from some networks.
+func NewProxies(trusted []netip.Prefix, header string) Proxies {
+	return Proxies{textproto.CanonicalMIMEHeaderKey(cmp.Or(header, "X-Forwarded-For")), slices.Clone(trusted)}
+}
+
+// Client returns the address of the nearest hop that is not trusted, given the
+// socket's peer and the lines of the header. A client writes what it likes at the
+// left, so the walk is from the right, and a malformed hop leaves only the peer.
+// A peer that has no IP address, as on a Unix socket, is 0.0.0.0.
+func (p Proxies) Client(remote string, lines []string) netip.Addr {
+	peer, ok := parseAddress(remote)
+	if !ok {
+		peer = netip.IPv4Unspecified()
+	}
+	client := peer
+	for _, line := range slices.Backward(lines) {
+		for line != "" && p.trusts(client) {
+			comma := strings.LastIndexByte(line, ',')
+			hop := strings.TrimSpace(line[comma+1:])
+			if line = line[:max(comma, 0)]; hop == "" {
+				continue
+			}
+			if p.Header == "Forwarded" {
+				hop = forwardedFor(hop)
+			}
+			if client, ok = parseAddress(hop); !ok {
+				return peer
+			}
+		}
+	}
+	return client
+}
+
+func (p Proxies) trusts(addr netip.Addr) bool {
+	return slices.ContainsFunc(p.trusted, func(network netip.Prefix) bool { return network.Contains(addr) })
+}
+
+// forwardedFor returns the "for" parameter of an element of RFC 7239's header.
+func forwardedFor(element string) string {
+	for pair := range strings.SplitSeq(element, ";") {
+		if name, value, _ := strings.Cut(strings.TrimSpace(pair), "="); strings.EqualFold(name, "for") {
+			return strings.Trim(value, `"`)
+		}
+	}
+	return ""
+}
+
+// parseAddress reads an address with or without a port, brackets or a zone.
+func parseAddress(s string) (netip.Addr, bool) {
+	if rest, bracketed := strings.CutPrefix(s, "["); bracketed {
+		s, _, _ = strings.Cut(rest, "]")
+	} else if strings.Count(s, ":") == 1 {
+		s, _, _ = strings.Cut(s, ":")
+	}
+	addr, err := netip.ParseAddr(s)
+	return addr.Unmap().WithZone(""), err == nil
+}

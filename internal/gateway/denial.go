@@ -1,0 +1,125 @@
+package gateway
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/weir/weir/node"
+	"github.com/weir/weir/policy"
+)
+
+// A Denial is why a request is refused, in HTTP's terms. It holds no text of the client's.
+type Denial struct {
+	Status        int
+	Code, Message string
+	Decision      node.Decision
+	// Challenge is a 401's WWW-Authenticate.
+	Challenge string
+}
+
+// Body returns the JSON of a denial.
+func Body(code, message string) []byte {
+	body, _ := json.Marshal(struct { // strings cannot fail
+		Error   string `json:"error"`
+		Message string `json:"message"`
+	}{code, message})
+	return body
+}
+
+// RetryAfter returns when to try again, or zero if that is of no use.
+func (d *Denial) RetryAfter() time.Duration {
+	if d.Status == http.StatusServiceUnavailable && d.Decision.RetryAfter == 0 {
+		return time.Second
+	}
+	return d.Decision.RetryAfter
+}
+
+func denialOf(d node.Decision, unit string) *Denial {
+	denial := &Denial{Status: http.StatusTooManyRequests, Code: "rate_limit_exceeded", Decision: d}
+	switch d.Reason {
+	case node.ReasonOverLimit, node.ReasonQueueFull:
+		denial.Decision.RetryAfter = max(d.RetryAfter, time.Millisecond)
+		denial.Message = fmt.Sprintf("You have exceeded %s. Try again in %s.",
+			rateInWords(d.Tier, unit), count(seconds(denial.RetryAfter()), "second"))
+	case node.ReasonBlocked:
+		denial.Message = "Your limit is 0 " + unit + "s."
+	case node.ReasonCostTooLarge:
+		denial.Code = "cost_too_large"
+		denial.Message = "This request costs more than your whole limit of " + count(d.Limit, "unit") + "."
+	case node.ReasonNegativeCost:
+		denial.Status, denial.Code, denial.Message = http.StatusBadRequest, "invalid_request", "A request cannot cost less than 0."
+	case node.ReasonInvalidLimits:
+		denial = misconfigured(d.Rule)
+		denial.Decision, denial.Message = d, "The limits given to the rate limit rule "+d.Rule+" are not valid."
+	default:
+		denial.Status, denial.Code = http.StatusServiceUnavailable, "rate_limiter_unavailable"
+		denial.Message = "Your rate limit could not be checked. Try again in " + count(seconds(denial.RetryAfter()), "second") + "."
+	}
+	return denial
+}
+
+func misconfigured(rule string) *Denial {
+	return &Denial{
+		Status: http.StatusInternalServerError, Code: "rate_limiter_misconfigured", Decision: node.Decision{Rule: rule},
+		Message: "The rate limit rule " + rule + " cannot be applied. The server's log says why.",
+	}
+}
+
+func missingKey(rule string, part policy.Source) *Denial {
+	challenge := "ApiKey"
+	if part.Kind == policy.FromBearer || part.Kind == policy.FromJWT {
+		challenge = "Bearer"
+	}
+	return &Denial{
+		Status: http.StatusUnauthorized, Code: "missing_key", Decision: node.Decision{Rule: rule},
+		Message: "The request has no " + describe(part) + ".", Challenge: challenge,
+	}
+}
+
+// describe names a source as a client knows it.
+func describe(s policy.Source) string {
+	switch s.Kind {
+	case policy.FromBearer:
+		return "bearer token"
+	case policy.FromJWT:
+		return s.Name + " claim of a valid bearer token"
+	case policy.FromQuery:
+		return s.Name + " query parameter"
+	case policy.FromFunc:
+		return s.Name
+	default:
+		return s.Name + " " + string(s.Kind)
+	}
+}
+
+// rateInWords returns such as "100 requests per minute" or "5 requests per 15 minutes".
+func rateInWords(tier *policy.Limit, unit string) string {
+	if tier == nil {
+		return "your rate limit"
+	}
+	period := count(tier.Rate.Per.Milliseconds(), "millisecond")
+	for _, u := range []struct {
+		length time.Duration
+		name   string
+	}{
+		{time.Second, "second"}, {time.Minute, "minute"}, {time.Hour, "hour"},
+		{policy.Day, "day"}, {policy.Week, "week"}, {policy.Month, "month"}, {12 * policy.Month, "year"},
+	} {
+		if tier.Rate.Per == u.length {
+			period = u.name
+		} else if tier.Rate.Per%u.length == 0 {
+			period = count(int64(tier.Rate.Per/u.length), u.name)
+		}
+	}
+	return count(tier.Rate.Count, unit) + " per " + period
+}
+
+func count(n int64, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return strconv.FormatInt(n, 10) + " " + noun + "s"
+}

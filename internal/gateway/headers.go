@@ -1,0 +1,80 @@
+package gateway
+
+import (
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/weir/weir/node"
+	"github.com/weir/weir/policy"
+)
+
+// maxFieldInteger is the largest number that a structured field may hold.
+const maxFieldInteger = 999_999_999_999_999
+
+// SetHeaders writes where a key stands, unless it has no limit. RateLimit and
+// RateLimit-Policy follow draft-ietf-httpapi-ratelimit-headers-11.
+//
+// It runs for every request, so the five values share one string and one slice.
+func SetHeaders(h http.Header, d *node.Decision) {
+	if d.Tier == nil {
+		return
+	}
+	remaining, reset := max(d.Remaining, 0), max(d.ResetAfter, d.RetryAfter)
+	more := reset // when more quota comes: for a denial, the same as Retry-After
+	if d.RetryAfter > 0 {
+		more = d.RetryAfter
+	}
+	quota, window := quotaOf(d.Tier.Rate)
+
+	names := [...]string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "Ratelimit", "Ratelimit-Policy"}
+	var ends [len(names)]int
+	b := strconv.AppendInt(make([]byte, 0, 256), d.Limit, 10)
+	ends[0] = len(b)
+	b = strconv.AppendInt(b, remaining, 10)
+	ends[1] = len(b)
+	b = strconv.AppendInt(b, time.Now().Add(reset+time.Second-1).Unix(), 10)
+	ends[2] = len(b)
+	b = appendItem(b, d.Rule, ";r=", remaining, ";t=", seconds(more))
+	ends[3] = len(b)
+	b = appendItem(b, d.Rule, ";q=", quota, ";w=", window)
+	ends[4] = len(b)
+
+	text, values, start := string(b), make([]string, len(names)), 0
+	for i, end := range ends {
+		values[i], start = text[start:end], end
+		h[names[i]] = values[i : i+1 : i+1]
+	}
+}
+
+// SetHeaders writes the headers of a denial, but for those of its body.
+func (d *Denial) SetHeaders(h http.Header) {
+	if d.Status == http.StatusTooManyRequests {
+		SetHeaders(h, &d.Decision)
+	}
+	if wait := d.RetryAfter(); wait > 0 {
+		h.Set("Retry-After", strconv.FormatInt(seconds(wait), 10))
+	}
+	if d.Challenge != "" {
+		h.Set("WWW-Authenticate", d.Challenge)
+	}
+}
+
+// appendItem needs no escapes: a valid policy's rule names have nothing to escape.
+func appendItem(b []byte, rule, first string, x int64, second string, y int64) []byte {
+	b = append(append(append(b, '"'), rule...), '"')
+	b = strconv.AppendInt(append(b, first...), min(x, maxFieldInteger), 10)
+	return strconv.AppendInt(append(b, second...), y, 10)
+}
+
+// quotaOf returns a rate over a window of whole seconds.
+func quotaOf(rate policy.Rate) (quota, window int64) {
+	window = seconds(rate.Per)
+	if rate.Per%time.Second == 0 {
+		return rate.Count, window
+	}
+	return int64(float64(rate.Count) * float64(window*1000) / float64(rate.Per.Milliseconds())), window
+}
+
+// seconds rounds up, so that a client that waits so long has waited enough.
+func seconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }

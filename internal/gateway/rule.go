@@ -1,0 +1,102 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"net/textproto"
+
+	"github.com/weir/weir/node"
+	"github.com/weir/weir/policy"
+)
+
+// A Rule is a rule of the policy, with all that can be worked out before a request.
+type Rule struct {
+	*policy.Rule
+
+	handle *node.Rule            // follows the overrides
+	usual  *node.Rule            // for a request that names no plan
+	plans  map[string]*node.Rule // by name
+	broken bool
+
+	hosts []string
+	paths []pathPrefix
+
+	key                            []source
+	planFrom, limitsFrom, costFrom source
+}
+
+// A source is a policy.Source with the name to look up.
+type source struct {
+	policy.Source
+	lookup string
+}
+
+func newSource(s policy.Source) source {
+	if s.Kind == policy.FromHeader {
+		return source{s, textproto.CanonicalMIMEHeaderKey(s.Name)}
+	}
+	return source{s, s.Name}
+}
+
+func newRule(spec *policy.Rule, handle *node.Rule) *Rule {
+	r := &Rule{
+		Rule: spec, handle: handle, usual: handle, plans: map[string]*node.Rule{},
+		planFrom: newSource(spec.PlanFrom), limitsFrom: newSource(spec.LimitsFrom), costFrom: newSource(spec.CostFrom),
+	}
+	for name := range spec.Plans {
+		r.plans[name] = handle.Plan(name)
+	}
+	if spec.Plan != "" {
+		r.usual = r.plans[spec.Plan]
+	}
+	for _, host := range spec.Match.Hosts {
+		r.hosts = append(r.hosts, HostName(host))
+	}
+	for _, path := range spec.Match.Paths {
+		r.paths = append(r.paths, newPathPrefix(path))
+	}
+	for _, part := range spec.Key {
+		r.key = append(r.key, newSource(part))
+	}
+	if len(r.key) == 0 {
+		r.key = []source{newSource(policy.Source{Kind: policy.FromIP})}
+	}
+	return r
+}
+
+// Shadow reports whether the rule only observes.
+func (r *Rule) Shadow() bool { return r.OnBreach == policy.Shadow }
+
+// unit is what the rule's limits count, in a message.
+func (r *Rule) unit() string {
+	if r.Cost > 1 || r.CostFrom.Kind != "" {
+		return "unit"
+	}
+	return "request"
+}
+
+// fault returns what a rule needs and the program has not supplied.
+func (p *Protocol[R]) fault(rule *policy.Rule) error {
+	var faults []error
+	need := func(field string, s policy.Source, funcs string, supplied bool) {
+		var lack string
+		switch {
+		case s.Kind == policy.FromFunc && !supplied:
+			lack = fmt.Sprintf("a Go function %q in Options.%s", s.Name, funcs)
+		case s.Kind == policy.FromJWT && rule.Match.Domain != "":
+			lack = "a token, and Envoy sends none; put the claim in a descriptor entry"
+		case s.Kind == policy.FromJWT && p.VerifyJWT == nil:
+			lack = "a JWT secret or public key to verify tokens with"
+		default:
+			return
+		}
+		faults = append(faults, fmt.Errorf("rule %q: %s: %s needs %s", rule.Name, field, s, lack))
+	}
+	for _, part := range rule.Key {
+		need("key", part, "KeyFuncs", p.KeyFuncs[part.Name] != nil)
+	}
+	need("plan_from", rule.PlanFrom, "PlanFuncs", p.PlanFuncs[rule.PlanFrom.Name] != nil)
+	need("limits_from", rule.LimitsFrom, "LimitFuncs", p.LimitFuncs[rule.LimitsFrom.Name] != nil)
+	need("cost_from", rule.CostFrom, "CostFuncs", p.CostFuncs[rule.CostFrom.Name] != nil)
+	return errors.Join(faults...)
+}
