@@ -50,6 +50,21 @@ func TestTokenBucketMatchesAnExactLimiter(t *testing.T) {
 	}
 }
 
+func TestTrafficThatMovesFasterThanSyncsIsNotStarved(t *testing.T) {
+	t.Parallel()
+	for _, interval := range []time.Duration{200 * ms, 500 * ms} {
+		for _, move := range []time.Duration{100 * ms, 300 * ms} {
+			t.Run(fmt.Sprintf("sync %v/move %v", interval, move), func(t *testing.T) {
+				r := simulateHealthy(t, Config{
+					Rule: ruleOf(0.05, limitOf(t, "200/s", 400, policy.TokenBucket)), Nodes: 8, SyncInterval: interval,
+					Traffic: Traffic{Load: 600, Duration: 2 * minute, Skew: 1, Move: move},
+				})
+				bound(t, "error in percent", 100*r.Error, 1)
+			})
+		}
+	}
+}
+
 func TestSmallLimitIsExactUnderASpike(t *testing.T) {
 	t.Parallel()
 	for _, count := range []int64{10, 100} {

@@ -8,11 +8,11 @@ import (
 
 func goodFaults() map[string]Fault {
 	return map[string]Fault{
-		"redis-down@10s-40s":           {Kind: RedisDown, From: 10 * second, To: 40 * second},
-		" Redis_Silent : 2, 1 @ 0-1M ": {Kind: RedisSilent, To: minute, Nodes: []int{1, 2}},
-		"redis-slow=50ms:3@1.5s":       {Kind: RedisSlow, From: 1500 * ms, Latency: 50 * ms, Nodes: []int{3}},
-		"crash:1,4-6,5@20s":            {Kind: Crash, From: 20 * second, Nodes: []int{1, 4, 5, 6}},
-		"lossy=12.5%@0s-1m":            {Kind: Lossy, To: minute, Loss: 0.125},
+		"redis-down@10s-40s":         {Kind: RedisDown, From: 10 * second, To: 40 * second},
+		"Redis_Silent : 2, 1 @ 0-1M": {Kind: RedisSilent, To: minute, Nodes: []int{1, 2}},
+		"redis-slow=50ms:3@1.5s":     {Kind: RedisSlow, From: 1500 * ms, Latency: 50 * ms, Nodes: []int{3}},
+		"crash:1,4-6,5@20s":          {Kind: Crash, From: 20 * second, Nodes: []int{1, 4, 5, 6}},
+		"lossy=12.5%@0s-1m":          {Kind: Lossy, To: minute, Loss: 0.125},
 	}
 }
 

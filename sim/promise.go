@@ -123,15 +123,30 @@ func (s *scenario) parts(p *spell) (ledger, shares float64) {
 			cutOff = append(cutOff, node)
 		}
 	}
+	fleet := len(serving)
+	if s.NoGossip { // then nobody tells a node that is cut off of those that come (back)
+		fleet = max(s.everPresent(serving, p.from), 1)
+	}
 	for _, node := range cutOff {
 		side, split := p.sideOf(node, cutOff), p.sideOf(node, serving) < len(serving)
 		if split && 2*side > len(serving) {
 			shares += 1 / float64(side)
 		} else {
-			shares += 1 / float64(len(serving))
+			shares += 1 / float64(fleet)
 		}
 	}
 	return ledger, shares
+}
+
+// everPresent counts those among some nodes that have not been away before an instant.
+func (s *scenario) everPresent(among []int, before time.Duration) (count int) {
+	past := spell{faults: slices.DeleteFunc(slices.Clone(s.Faults), func(f Fault) bool { return f.From > before })}
+	for _, node := range among {
+		if !past.suffers(node, Crash, Leave, Pause, Join) {
+			count++
+		}
+	}
+	return count
 }
 
 // sideOf counts those among some nodes that gossip with one, itself included.

@@ -65,14 +65,14 @@ const (
 // slotFor returns a round length that cuts a run into no more than chartSlots.
 func slotFor(run time.Duration) time.Duration {
 	for _, unit := range []time.Duration{time.Millisecond, time.Second, time.Minute, time.Hour} {
-		for _, n := range []time.Duration{1, 2, 5, 10, 20, 50, 100, 200, 500} {
-			if slot := n * unit; (n < 50 || unit == time.Millisecond) && run <= slot*chartSlots {
+		for _, n := range []int{1, 2, 5, 10, 20, 50, 100, 200, 500} {
+			if slot := time.Duration(n) * unit; (n < 50 || unit == time.Millisecond) && run <= slot*chartSlots {
 				return slot
 			}
 		}
 	}
 	const day = 24 * time.Hour
-	return (run/chartSlots/day + 1) * day
+	return (run / chartSlots).Truncate(day) + day
 }
 
 func newTimeline(c *Config) Timeline {

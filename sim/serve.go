@@ -87,10 +87,14 @@ func (p *process) conclude(q *waiter) {
 	w, last := p.world, len(p.waiting)-1
 	p.waiting[q.index], p.waiting[last].index = p.waiting[last], q.index
 	p.waiting, q.index = p.waiting[:last], -1
+	wait := p.awake() - q.began
+	if !p.paused && p.clock()-1 == q.deadline && p.when(q.deadline) == w.now {
+		wait-- // a fast clock skipped the very microsecond of the deadline
+	}
 	for i, ticket := range q.tickets {
 		out := &q.Checks[i].Claim.Outcome
 		d := w.decision(out)
-		d.Allowed, d.Waited, d.Wait = q.Allowed, q.Waited, (p.awake() - q.began).Duration()
+		d.Allowed, d.Waited, d.Wait = q.Allowed, q.Waited, wait.Duration()
 		// Several checks hold their tokens, and spend them here and now.
 		if out.Source == localbucket.FromAsk && len(q.tickets) == 1 {
 			d.At = min(out.At-w.redis.epoch, w.now).Duration()
