@@ -25,7 +25,7 @@ func SetHeaders(h http.Header, d *node.Decision) {
 	if d.RetryAfter > 0 {
 		more = d.RetryAfter
 	}
-	quota, window := quotaOf(d.Tier.Rate)
+	quota, window := Quota(d.Tier.Rate)
 
 	names := [...]string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "Ratelimit", "Ratelimit-Policy"}
 	var ends [len(names)]int
@@ -67,8 +67,8 @@ func appendItem(b []byte, rule, first string, x int64, second string, y int64) [
 	return strconv.AppendInt(append(b, second...), y, 10)
 }
 
-// quotaOf returns a rate over a window of whole seconds.
-func quotaOf(rate policy.Rate) (quota, window int64) {
+// Quota returns a rate over a window of whole seconds.
+func Quota(rate policy.Rate) (quota, window int64) {
 	window = seconds(rate.Per)
 	if rate.Per%time.Second == 0 {
 		return rate.Count, window

@@ -1,0 +1,144 @@
+package grpclimit
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
+	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/weir/weir/internal/gateway"
+	"github.com/weir/weir/policy"
+)
+
+type (
+	descriptor = commonv3.RateLimitDescriptor
+	entry      = commonv3.RateLimitDescriptor_Entry
+)
+
+// envoyProtocol reads descriptors, whose entries stand in for headers.
+func (o Options) envoyProtocol() gateway.Protocol[Call] {
+	p := o.funcs()
+	p.Serves = func(m *policy.Match) bool { return m.Domain != "" }
+	p.Header = func(c Call, name string) (values []string) {
+		for _, e := range c.Request.(*descriptor).GetEntries() {
+			if strings.EqualFold(e.GetKey(), name) {
+				values = append(values, e.GetValue())
+			}
+		}
+		return values
+	}
+	return p
+}
+
+func matches(rule *gateway.Rule, d *descriptor) bool {
+	return len(rule.Match.Descriptor) == 0 || slices.EqualFunc(rule.Match.Descriptor, d.GetEntries(),
+		func(want policy.DescriptorEntry, got *entry) bool {
+			return want.Key == got.GetKey() && (want.Value == "" || want.Value == got.GetValue())
+		})
+}
+
+// keyOf joins the values that tell a rule's clients apart: not those that the rule
+// fixes, nor those that give a plan, limits or a cost. A rule for a whole domain
+// sees descriptors of any shape, so there each value follows its entry's key.
+func keyOf(rule *gateway.Rule, d *descriptor) string {
+	var parts []string
+	for i, e := range d.GetEntries() {
+		value := e.GetValue()
+		if e.GetKey() == "remote_address" {
+			value = gateway.AddressTextKey(value)
+		}
+		switch {
+		case givesTerms(rule, e):
+		case len(rule.Match.Descriptor) == 0:
+			parts = append(parts, e.GetKey(), value)
+		case rule.Match.Descriptor[i].Value == "":
+			parts = append(parts, value)
+		}
+	}
+	if len(parts) == 0 {
+		return gateway.GlobalKey
+	}
+	return gateway.Shorten(gateway.Join(parts))
+}
+
+func givesTerms(rule *gateway.Rule, e *entry) bool {
+	return slices.ContainsFunc([]policy.Source{rule.PlanFrom, rule.LimitsFrom, rule.CostFrom}, func(s policy.Source) bool {
+		return s.Kind == policy.FromHeader && strings.EqualFold(s.Name, e.GetKey())
+	})
+}
+
+// hits returns how many requests a descriptor stands for. A refund is not made, and
+// must not be charged.
+func hits(request *rlsv3.RateLimitRequest, d *descriptor) uint64 {
+	switch {
+	case d.GetIsNegativeHits():
+		return 0
+	case d.GetHitsAddend() != nil:
+		return d.GetHitsAddend().GetValue()
+	default:
+		return uint64(max(request.GetHitsAddend(), 1))
+	}
+}
+
+// times multiplies without overflow. A negative cost stays as it is, for the node to refuse.
+func times(cost int64, hits uint64) int64 {
+	switch {
+	case cost <= 0:
+		return cost
+	case hits > uint64(math.MaxInt64/cost):
+		return math.MaxInt64
+	default:
+		return cost * int64(hits)
+	}
+}
+
+type unit struct {
+	name   rlsv3.RateLimitResponse_RateLimit_Unit
+	length time.Duration
+}
+
+// units lists Envoy's units of time, longest first.
+func units() []unit {
+	return []unit{
+		{rlsv3.RateLimitResponse_RateLimit_YEAR, 12 * policy.Month},
+		{rlsv3.RateLimitResponse_RateLimit_MONTH, policy.Month},
+		{rlsv3.RateLimitResponse_RateLimit_WEEK, policy.Week},
+		{rlsv3.RateLimitResponse_RateLimit_DAY, policy.Day},
+		{rlsv3.RateLimitResponse_RateLimit_HOUR, time.Hour},
+		{rlsv3.RateLimitResponse_RateLimit_MINUTE, time.Minute},
+		{rlsv3.RateLimitResponse_RateLimit_SECOND, time.Second},
+	}
+}
+
+// limitOf returns a descriptor's own limit. With an unknown unit or too long a
+// period it is not valid, and the node refuses the request.
+func limitOf(d *descriptor) policy.Limit {
+	own := d.GetLimit()
+	rate := policy.Rate{Count: int64(own.GetRequestsPerUnit())}
+	multiplier := time.Duration(max(own.GetUnitMultiplier().GetValue(), 1))
+	for _, u := range units() {
+		if u.name.String() == own.GetUnit().String() && multiplier <= policy.MaxPeriod/u.length {
+			rate.Per = multiplier * u.length
+		}
+	}
+	return policy.Limit{Rate: rate}
+}
+
+func currentLimit(rule string, rate policy.Rate) *rlsv3.RateLimitResponse_RateLimit {
+	quota, seconds := gateway.Quota(rate)
+	limit := &rlsv3.RateLimitResponse_RateLimit{Name: rule, RequestsPerUnit: clamp32(quota)}
+	window := time.Duration(seconds) * time.Second
+	for _, u := range units() {
+		if window%u.length == 0 {
+			if limit.Unit = u.name; window > u.length {
+				limit.UnitMultiplier = wrapperspb.UInt32(uint32(window / u.length))
+			}
+			break
+		}
+	}
+	return limit
+}
