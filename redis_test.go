@@ -1,0 +1,226 @@
+package weir_test
+
+import (
+	"math/rand/v2"
+	"net"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/internal/testenv"
+	"github.com/weir/weir/node"
+)
+
+// createUser runs the manual's own ACL command, with more rules after it.
+func createUser(t *testing.T, server *testenv.Redis, password string, more ...any) {
+	t.Helper()
+	manual, err := os.ReadFile("docs/operations.md")
+	must(t, err)
+	var command []any
+	for word := range strings.FieldsSeq(regexp.MustCompile(`ACL SETUSER .*`).FindString(string(manual))) {
+		command = append(command, strings.Replace(word, "PASSWORD", password, 1))
+	}
+	must(t, server.Client().Do(t.Context(), append(command, more...)...).Err())
+}
+
+func dialAsUser(server *testenv.Redis, password string) dialer {
+	return func() redis.UniversalClient {
+		options := server.Options()
+		options.Username, options.Password = "weir", password
+		return redis.NewClient(options)
+	}
+}
+
+func TestFleetRunsOverTLSWithTheDocumentedACL(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedisTLS(t)
+	createUser(t, server, "open-sesame")
+	f := startFleet(t, 3, quotaConfig(t, 300), dialAsUser(server, "open-sesame"))
+	wantLeft(t, 300, f.inTurn("api", customer))
+	must(t, f.nodes[0].rule("api").Reset(t.Context(), customer))
+	f.leave()
+	f.nodes[0].awaitUsed(customer, 0)
+	if !f.all(func(s node.Status) bool { return s.StoreError == "" }) {
+		t.Error("Redis refused something")
+	}
+}
+
+func TestRefusedLoginIsNamedAndHealsWithoutARestart(t *testing.T) {
+	t.Parallel()
+	for cause, fault := range map[string][]any{
+		"wrong password":     {"resetpass", ">another"},
+		"missing permission": {"-mget"},
+	} {
+		t.Run(cause, func(t *testing.T) {
+			t.Parallel()
+			const password = "open-sesame"
+			server := testenv.StartRedisTLS(t)
+			createUser(t, server, password, fault...)
+			m := startMember(t, quotaConfig(t, 10), dialAsUser(server, password))
+			testenv.Eventually(t, "the cause to be named", func() bool {
+				if d := m.rule("api").Allow(t.Context(), customer); !d.Fallback {
+					t.Fatalf("without Redis: %+v", d)
+				}
+				return strings.HasPrefix(m.Status().StoreError, cause) && strings.Contains(m.logged(), cause)
+			})
+			if strings.Contains(m.logged()+m.Status().StoreError, password) {
+				t.Error("the password is shown")
+			}
+			createUser(t, server, password)
+			testenv.Eventually(t, "the node to sync", func() bool { return !m.rule("api").Allow(t.Context(), customer).Fallback })
+		})
+	}
+}
+
+func TestFlushedScriptsGoUnnoticed(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	f := startFleet(t, 3, quotaConfig(t, 30), dialAddr(server.Addr))
+	admin, next := server.Client(), f.inTurn("api", customer)
+	send(40, func(i int) node.Decision {
+		must(t, admin.ScriptFlush(t.Context()).Err())
+		return next(i)
+	}).want(t, 30)
+}
+
+func TestFullMemoryIsAnOutageThatLosesNothing(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t, "--maxmemory-policy", "noeviction")
+	f := startFleet(t, 2, quotaConfig(t, 30), dialAddr(server.Addr))
+	admin, next := server.Client(), f.inTurn("api", customer)
+	send(10, next).want(t, 10)
+
+	must(t, admin.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	if got := send(10, next); got.admitted != 10 || got.fallbacks != 10 {
+		t.Errorf("%v; want all admitted from the shares", got)
+	}
+	for _, m := range f.nodes {
+		m.awaitCause("out of memory")
+	}
+
+	must(t, admin.ConfigSet(t.Context(), "maxmemory", "0").Err())
+	f.nodes[0].awaitUsed(customer, 20)
+	f.settle()
+	wantLeft(t, 10, next)
+}
+
+// awaitRepair waits, with no traffic, until every node has found that Redis lost data.
+func (f *fleet) awaitRepair() {
+	f.t.Helper()
+	within(f.t, 2*time.Second, "every node to report the loss", func() bool {
+		return !slices.ContainsFunc(f.nodes, func(m *member) bool {
+			return m.Status().Rollbacks == 0 || !strings.Contains(m.logged(), "lost data")
+		})
+	})
+}
+
+func TestQuotaSurvivesARestartFromAnOlderSnapshot(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	f := startFleet(t, 3, quotaConfig(t, 1000), dialAddr(server.Addr))
+	next := f.inTurn("api", customer)
+	spend(t, 200, next)
+	f.nodes[0].awaitUsed(customer, 200)
+	server.Snapshot()
+	spend(t, 700, next)
+	f.nodes[0].awaitUsed(customer, 900)
+
+	server.RestartFromSnapshot()
+	f.awaitRepair()
+	f.observer().awaitUsed(customer, 900)
+	f.awaitMode(node.ModeConnected)
+	wantLeft(t, 100, next)
+}
+
+func TestQuotaIsRestoredOnceAfterAnEmptyRestart(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	f := startFleet(t, 5, quotaConfig(t, 1000), dialAddr(server.Addr))
+	next := f.inTurn("api", customer)
+	spend(t, 300, next)
+	for _, m := range f.nodes {
+		m.awaitUsed(customer, 300)
+	}
+
+	server.Restart()
+	f.awaitRepair()
+	f.settle()
+	f.observer().awaitUsed(customer, 300)
+	wantLeft(t, 700, next)
+}
+
+func TestQuotaSurvivesASentinelFailover(t *testing.T) {
+	t.Parallel()
+	sentinel := testenv.StartSentinel(t)
+	f := startFleet(t, 3, quotaConfig(t, 30), func() redis.UniversalClient { return sentinel.Client() })
+	next := f.inTurn("api", customer)
+	send(12, next).want(t, 12)
+	sentinel.Failover()
+	for _, m := range f.nodes {
+		m.awaitUsed(customer, 12)
+	}
+	f.settle()
+	wantLeft(t, 18, next)
+}
+
+func TestNodesLeaveADemotedPrimary(t *testing.T) {
+	t.Parallel()
+	old, promoted := testenv.StartRedis(t), testenv.StartRedis(t)
+	proxy := testenv.StartProxy(t, old.Addr)
+	f := startFleet(t, 3, quotaConfig(t, 30), dialAddr(proxy.Addr))
+	next := f.inTurn("api", customer)
+	send(12, next).want(t, 12)
+
+	proxy.Retarget(promoted.Addr) // the open connections stay with the old primary
+	host, port, err := net.SplitHostPort(promoted.Addr)
+	must(t, err)
+	must(t, old.Client().Do(t.Context(), "REPLICAOF", host, port).Err())
+	within(t, 2*time.Second, "every node to meet the refusal and move", func() bool {
+		return f.all(func(s node.Status) bool { return s.StoreError != "" && s.Mode == node.ModeConnected })
+	})
+	startMember(t, f.config, dialAddr(promoted.Addr)).awaitUsed(customer, 12)
+	wantLeft(t, 18, next)
+}
+
+func TestEveryRecordExpiresThoughConnectionsAreCutMidWrite(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	proxy := testenv.StartProxy(t, server.Addr)
+	f := startFleet(t, 2, configOf(t, exactRule("api", "{rate: 10/2s}")), dialAddr(proxy.Addr))
+	rules, admin, keys := f.rules("api"), server.Client(), numberedKeys(1000)
+	withoutTTL := redis.NewScript(`
+		local names, lasting = redis.call('KEYS', '*'), 0
+		for _, name in ipairs(names) do
+			if redis.call('PTTL', name) == -1 then lasting = lasting + 1 end
+		end
+		return {#names, lasting}`)
+
+	random, most := rand.New(rand.NewPCG(1, 2)), int64(0)
+	for group := range slices.Chunk(keys, 200) {
+		f.awaitMode(node.ModeConnected)
+		cut := group[random.IntN(len(group))]
+		forKeys(group, func(key string) tally {
+			if key == cut {
+				proxy.Cut()
+			}
+			return send(2, func(i int) node.Decision { return rules[i].AllowN(t.Context(), key, 5) })
+		})
+		counts, err := withoutTTL.Run(t.Context(), admin, nil).Int64Slice()
+		must(t, err)
+		if most = max(most, counts[0]); counts[1] > 0 {
+			t.Errorf("%d of %d keys have no TTL", counts[1], counts[0])
+		}
+	}
+	if most < 100 || f.all(func(s node.Status) bool { return s.StoreError == "" }) {
+		t.Errorf("Redis had at most %d keys; want many, and some syncs cut", most)
+	}
+
+	f.awaitMode(node.ModeConnected)
+	time.Sleep(2 * time.Second) // the bucket's period
+	forKeys(keys, func(key string) tally { return send(1, f.inTurn("api", key)) }).want(t, len(keys))
+}
