@@ -35,12 +35,17 @@ func (l *limiter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	gateway.SetHeaders(w.Header(), &ctx.Ticket.Decision)
 	r = r.WithContext(ctx)
-	if l.options.CountAll || !ctx.Ticket.NeedsStatus() {
+	refunds := !l.options.CountAll && ctx.Ticket.NeedsStatus()
+	continues := r.Header["Expect"] != nil
+	if !refunds && !continues {
 		l.next.ServeHTTP(w, r)
 		return
 	}
 	serveWatched(l.next, w, r, func(status int) {
-		if ctx.Err() == nil { // hanging up earns no refund, whatever status comes of it
+		if continues { // httputil.ReverseProxy clears the headers with its 100 Continue
+			gateway.SetHeaders(w.Header(), &ctx.Ticket.Decision)
+		}
+		if refunds && ctx.Err() == nil { // hanging up earns no refund, whatever status comes of it
 			ctx.Ticket.Finish(status)
 		}
 	})

@@ -32,9 +32,8 @@ func (p Proxies) Client(remote string, lines []string) netip.Addr {
 	client := peer
 	for _, line := range slices.Backward(lines) {
 		for line != "" && p.trusts(client) {
-			comma := strings.LastIndexByte(line, ',')
-			hop := strings.TrimSpace(line[comma+1:])
-			if line = line[:max(comma, 0)]; hop == "" {
+			var hop string
+			if line, hop = cutLast(line, ','); hop == "" {
 				continue
 			}
 			if p.Header == "Forwarded" {
@@ -54,12 +53,31 @@ func (p Proxies) trusts(addr netip.Addr) bool {
 
 // forwardedFor returns the "for" parameter of an element of RFC 7239's header.
 func forwardedFor(element string) string {
-	for pair := range strings.SplitSeq(element, ";") {
-		if name, value, _ := strings.Cut(strings.TrimSpace(pair), "="); strings.EqualFold(name, "for") {
+	for element != "" {
+		var pair string
+		element, pair = cutLast(element, ';')
+		if name, value, _ := strings.Cut(pair, "="); strings.EqualFold(name, "for") {
 			return strings.Trim(value, `"`)
 		}
 	}
 	return ""
+}
+
+// cutLast takes the last item off a list. A separator in quotes is none: a proxy
+// may quote the client's own text, such as its Host.
+func cutLast(list string, separator byte) (rest, item string) {
+	quoted := false
+	for i := len(list) - 1; i >= 0; i-- {
+		switch {
+		case list[i] == '"':
+			if backslashes := i - len(strings.TrimRight(list[:i], `\`)); backslashes%2 == 0 {
+				quoted = !quoted
+			}
+		case list[i] == separator && !quoted:
+			return list[:i], strings.TrimSpace(list[i+1:])
+		}
+	}
+	return "", strings.TrimSpace(list)
 }
 
 // parseAddress reads an address with or without a port, brackets or a zone.
