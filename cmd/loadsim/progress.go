@@ -1,0 +1,41 @@
+package main
+
+import (
+	"os"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+)
+
+const (
+	progressSteps = 1000
+	// progressAfter keeps a bar from flashing by in a short run.
+	progressAfter = 500 * time.Millisecond
+)
+
+func isTerminal[Stream any](stream Stream) bool {
+	file, isFile := any(stream).(*os.File)
+	return isFile && term.IsTerminal(int(file.Fd()))
+}
+
+// progress returns functions to draw and to erase a bar, which shows only on a
+// terminal. Any goroutine may draw.
+func (sh *shell) progress(label string) (draw func(done float64), erase func()) {
+	if !isTerminal(sh.log) {
+		return func(float64) {}, func() {}
+	}
+	began := time.Now()
+	bar := progressbar.NewOptions(progressSteps,
+		progressbar.OptionSetWriter(sh.log),
+		progressbar.OptionSetDescription(label),
+		progressbar.OptionThrottle(100*time.Millisecond),
+		progressbar.OptionClearOnFinish(),
+	)
+	draw = func(done float64) {
+		if time.Since(began) > progressAfter {
+			_ = bar.Set(min(int(done*progressSteps), progressSteps-1)) // a bar is not worth failing for
+		}
+	}
+	return draw, func() { _ = bar.Finish() }
+}

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/weir/weir/sim"
+)
+
+// Bounds on one run, each of which takes in the order of ten minutes to simulate.
+const (
+	maxRequests   = 1_000_000_000
+	maxHeartbeats = 100_000_000
+	// maxGossipNodes holds with faults, since only then does a large fleet gossip.
+	maxGossipNodes = 256
+	// awakeSeconds is about how long a fleet stays awake for a lone request.
+	awakeSeconds = 20
+)
+
+// checkRun refuses a run that is invalid or too large, or that has a fault which never happens.
+func checkRun(c sim.Config) error {
+	seconds, nodes := c.Traffic.Duration.Seconds(), c.Nodes
+	requests := c.Traffic.Load*seconds + float64(len(c.Traffic.Requests))
+	for _, f := range c.Faults {
+		if f.From >= c.Traffic.Duration {
+			return fmt.Errorf("--fault %.100s never happens: the traffic ends at %v", f, c.Traffic.Duration)
+		}
+		if f.Kind == sim.Join {
+			nodes = max(nodes, f.Nodes[len(f.Nodes)-1])
+		}
+	}
+	switch {
+	case requests > maxRequests:
+		return fmt.Errorf("--load %v for --duration %v makes %.3g requests: want at most %s",
+			c.Traffic.Load, c.Traffic.Duration, requests, humanize.Comma(maxRequests))
+	case float64(nodes)*min(seconds, requests*awakeSeconds) > maxHeartbeats:
+		return fmt.Errorf("--nodes %d for %v is too much to simulate: want nodes × seconds of at most %s",
+			nodes, c.Traffic.Duration, humanize.Comma(maxHeartbeats))
+	case len(c.Faults) > 0 && !c.NoGossip && nodes > maxGossipNodes:
+		return fmt.Errorf("gossip among %d nodes is too much to simulate: with --fault, want --nodes of at most %d, or --no-gossip",
+			nodes, maxGossipNodes)
+	}
+	_, err := sim.Arrivals(c)
+	return err
+}

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/weir/weir/internal/report"
+	"github.com/weir/weir/internal/trace"
+	"github.com/weir/weir/sim"
+)
+
+// maxSpan is the longest that a trace may take to play.
+const maxSpan = 10 * maxDuration
+
+type traceFlags struct {
+	Time      string  `placeholder:"COLUMN" help:"The column of times, by name or number (default: the obvious one)."`
+	Key       string  `placeholder:"COLUMN" help:"The column of keys; a+b joins two (default: a log's client, or else one key)."`
+	Cost      string  `placeholder:"COLUMN" help:"The column of costs; a+b adds two (default: each request costs 1)."`
+	TimeUnit  string  `placeholder:"UNIT" help:"The unit of numeric times: ns, us, ms, s, m, h or d."`
+	DateOrder string  `placeholder:"dmy|mdy" help:"How to read a date such as 04/03/2024."`
+	Decimal   string  `placeholder:"point|comma" help:"The decimal mark, in a number such as 1.000."`
+	Speed     float64 `default:"1" placeholder:"N" help:"Play the traffic this many times as fast, against the same limit."`
+}
+
+// load makes a file a Config's traffic, and tells the user how it was read.
+func (f *traceFlags) load(sh *shell, path string, c *sim.Config) (*report.Source, error) {
+	if err := within("speed", f.Speed, 0.001, 1e9); err != nil {
+		return nil, err
+	}
+	source, err := f.read(sh, path)
+	if err != nil {
+		return nil, err
+	}
+	source.WriteAccount(sh.log)
+
+	rows := source.Requests
+	span := rows[len(rows)-1].At
+	if float64(span)/f.Speed >= float64(maxSpan) {
+		return nil, fmt.Errorf("%s spans %.0f days at --speed %v: want under ten years; look for a stray time, or check --time-unit",
+			source.Name, span.Hours()/24/f.Speed, f.Speed)
+	}
+	c.Traffic.Requests = make([]sim.Request, len(rows))
+	for i, row := range rows {
+		c.Traffic.Requests[i] = sim.Request{At: time.Duration(float64(row.At) / f.Speed), Key: source.Keys[row.Key], Cost: row.Cost}
+	}
+	c.Traffic.Duration = c.Traffic.Requests[len(rows)-1].At + time.Microsecond
+	if year := source.Start.Year(); year > 1970 && year < 2200 {
+		c.Start = source.Start // so that windows fall where they did
+	}
+	return source, nil
+}
+
+func (f *traceFlags) read(sh *shell, path string) (*report.Source, error) {
+	in, name := sh.in, "standard input"
+	if path != "-" && path != "" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		in, name = file, path
+	} else if isTerminal(in) {
+		return nil, fmt.Errorf("%s is a terminal: name a trace's file, or pipe one in", cmp.Or(path, name))
+	}
+	read, err := trace.Read(in, trace.Options{
+		Time: f.Time, Key: f.Key, Cost: f.Cost, TimeUnit: f.TimeUnit, DateOrder: f.DateOrder, Decimal: f.Decimal,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return &report.Source{Name: name, Speed: f.Speed, Trace: read}, nil
+}

@@ -1,0 +1,123 @@
+package report
+
+import (
+	"encoding/json"
+	"io"
+	"time"
+
+	"github.com/weir/weir/sim"
+)
+
+// A score is the settings and figures of one run.
+type score struct {
+	Nodes          int     `json:"nodes"`
+	SyncIntervalMS float64 `json:"sync_interval_ms"`
+	Tolerance      float64 `json:"tolerance"`
+	DurationMS     float64 `json:"duration_ms"`
+
+	Requests      int64   `json:"requests"`
+	Keys          int64   `json:"keys"`
+	Offered       int64   `json:"offered"`
+	Admitted      int64   `json:"admitted"`
+	Exact         int64   `json:"exact"`
+	EvenSplit     int64   `json:"even_split"`
+	Excess        int64   `json:"excess"`
+	Error         float64 `json:"error"`
+	Waited        int64   `json:"waited"`
+	LongestWaitMS float64 `json:"longest_wait_ms"`
+	Fallbacks     int64   `json:"fallbacks"`
+	StoreOps      int64   `json:"store_ops"`
+	Heartbeats    int64   `json:"heartbeats"`
+	Batches       int64   `json:"batches"`
+}
+
+type setupJSON struct {
+	Live      bool       `json:"live"`
+	Seed      uint64     `json:"seed"`
+	MaxWaitMS float64    `json:"max_wait_ms"`
+	Faults    []string   `json:"faults"`
+	Trace     *traceJSON `json:"trace,omitempty"`
+}
+
+type traceJSON struct {
+	Format   string        `json:"format"`
+	Time     string        `json:"time"`
+	TimeUnit string        `json:"time_unit"`
+	Key      string        `json:"key"`
+	Cost     string        `json:"cost"`
+	Speed    float64       `json:"speed"`
+	Skipped  int           `json:"skipped"`
+	Problems []problemJSON `json:"problems"`
+}
+
+type problemJSON struct {
+	Line   int    `json:"line"`
+	Reason string `json:"reason"`
+}
+
+type timelineJSON struct {
+	SlotMS float64    `json:"slot_ms"`
+	Slots  []slotJSON `json:"slots"`
+}
+
+type slotJSON struct {
+	Requests  int64   `json:"requests"`
+	Offered   int64   `json:"offered"`
+	Admitted  int64   `json:"admitted"`
+	Exact     int64   `json:"exact"`
+	EvenSplit int64   `json:"even_split"`
+	Waited    int64   `json:"waited"`
+	Fallbacks int64   `json:"fallbacks"`
+	Released  int64   `json:"released"`
+	Nodes     []int64 `json:"nodes"`
+}
+
+// WriteJSON writes one object, on one line.
+func (r *Run) WriteJSON(w io.Writer) error {
+	return json.NewEncoder(w).Encode(struct {
+		score
+		setupJSON
+		Timeline timelineJSON `json:"timeline"`
+	}{r.score(), r.json(), timelineOf(&r.Result.Timeline)})
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
+
+func (r *Run) score() score {
+	s := r.Result
+	return score{
+		Nodes: r.Config.Nodes, SyncIntervalMS: milliseconds(r.syncInterval()), Tolerance: float64(r.tolerance()),
+		DurationMS: milliseconds(s.Duration), Requests: s.Requests, Keys: s.Keys,
+		Offered: s.Offered, Admitted: s.Admitted, Exact: s.Exact, EvenSplit: s.EvenSplit, Excess: s.Excess, Error: s.Error,
+		Waited: s.Waited, LongestWaitMS: milliseconds(s.LongestWait), Fallbacks: s.Fallbacks,
+		StoreOps: s.StoreOps, Heartbeats: s.Heartbeats, Batches: s.Batches,
+	}
+}
+
+func (s *Setup) json() setupJSON {
+	out := setupJSON{Live: s.Live, Seed: s.Config.Seed, MaxWaitMS: milliseconds(s.maxWait()), Faults: []string{}}
+	for _, f := range s.Config.Faults {
+		out.Faults = append(out.Faults, f.String())
+	}
+	if t := s.Source; t != nil {
+		out.Trace = &traceJSON{
+			Format: string(t.Format), Time: t.Columns.Time, TimeUnit: unitName(t.TimeUnit), Key: t.Columns.Key, Cost: t.Columns.Cost,
+			Speed: t.Speed, Skipped: t.Skipped, Problems: []problemJSON{},
+		}
+		for _, p := range t.Problems {
+			out.Trace.Problems = append(out.Trace.Problems, problemJSON(p))
+		}
+	}
+	return out
+}
+
+func timelineOf(t *sim.Timeline) timelineJSON {
+	out := timelineJSON{SlotMS: milliseconds(t.Slot)}
+	for _, s := range t.Slots {
+		out.Slots = append(out.Slots, slotJSON{
+			Requests: s.Requests, Offered: s.Offered, Admitted: s.Admitted, Exact: s.Exact, EvenSplit: s.EvenSplit,
+			Waited: s.Waited, Fallbacks: s.Fallbacks, Released: s.Released, Nodes: s.Nodes,
+		})
+	}
+	return out
+}

@@ -1,0 +1,119 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/sim"
+)
+
+const barWidth = 20
+
+// A Run is one run and its score.
+type Run struct {
+	Setup
+	Result *sim.Result
+}
+
+// WriteText sets the fleet beside a central limiter and an even split.
+func (r *Run) WriteText(w io.Writer) error {
+	parts := []string{listFacts(r.facts()), r.comparison().String(), listFacts(r.findings())}
+	if len(r.Config.Faults) > 0 {
+		parts = append(parts, r.Phases())
+	}
+	_, err := io.WriteString(w, strings.Join(parts, "\n"))
+	return err
+}
+
+func perSecond(n int64, over time.Duration) float64 { return float64(n) / over.Seconds() }
+
+func (r *Run) comparison() *table {
+	s := r.Result
+	t := &table{Header: []string{"", "admitted", "error", "waited", "Redis ops/s"}, Labels: 1}
+	add := func(name string, admitted, waited, ops int64) {
+		t.add(name, count(admitted), signedPercent(errorOf(admitted, s.Exact)),
+			percent(ratio(waited, s.Requests)), amount(perSecond(ops, s.Duration)))
+		length := barWidth * ratio(admitted, max(s.Exact, s.EvenSplit, s.Admitted))
+		t.Notes = append(t.Notes, strings.Repeat("■", int(math.Round(length))))
+	}
+	add("Central limiter", s.Exact, s.Requests, s.Requests)
+	add("Even split", s.EvenSplit, 0, 0)
+	add("Weir", s.Admitted, s.Waited, s.StoreOps)
+	return t
+}
+
+func (r *Run) findings() []fact {
+	s := r.Result
+	offered := plural(s.Requests, "request")
+	if s.Offered != s.Requests {
+		offered = plural(s.Offered, "token") + " in " + offered
+	}
+	waits := "none"
+	if s.Waited > 0 {
+		waits = plural(s.Waited, "request") + ", for at most " + span(s.LongestWait)
+	}
+	fallbacks, bound := "none", "the limit"
+	if r.tolerance() > 0 {
+		bound += " plus " + r.tolerance().String()
+	}
+	excess := "none: never over " + bound + ", at any instant"
+	if s.Fallbacks > 0 {
+		fallbacks, excess = plural(s.Fallbacks, "request")+" decided without Redis", "none: fallbacks aside, never over "+bound
+	}
+	if s.Excess > 0 {
+		excess = fmt.Sprintf("%s OVER %s", plural(s.Excess, "token"), bound)
+	}
+	return []fact{
+		{"Offered", offered + " for " + plural(s.Keys, "key")},
+		{"Waited", waits},
+		{"Redis", fmt.Sprintf("%s, or %s a request", plural(s.StoreOps, "key operation"), amount(ratio(s.StoreOps, s.Requests)))},
+		{"Fallbacks", fallbacks},
+		{"Excess", excess},
+	}
+}
+
+// Phases is a table of the run, cut wherever a fault begins or ends.
+func (r *Run) Phases() string { return r.phases().String() }
+
+func (r *Run) phases() *table {
+	cuts := []time.Duration{0, r.Result.Duration}
+	for _, f := range r.Config.Faults {
+		cuts = append(cuts, f.From, min(f.To, r.Result.Duration))
+	}
+	slices.Sort(cuts)
+	cuts = slices.Compact(cuts)
+
+	t := &table{Header: []string{"time", "faults", "exact", "Weir", "error", "even split", "fallbacks"}, Labels: 2}
+	for i, to := range cuts[1:] {
+		from := cuts[i]
+		if s := r.Result.Timeline.Sum(from, to); s.Requests > 0 {
+			t.add(span(from)+" to "+span(to), cmp.Or(r.faultsAt(from), none), count(s.Exact), count(s.Admitted),
+				signedPercent(errorOf(s.Admitted, s.Exact)), signedPercent(errorOf(s.EvenSplit, s.Exact)),
+				percent(ratio(s.Fallbacks, s.Requests)))
+		}
+	}
+	return t
+}
+
+func (r *Run) faultsAt(at time.Duration) string {
+	var names []string
+	for _, f := range r.Config.Faults {
+		if at == f.From || at > f.From && at < faultEnd(f, r.Result.Duration) {
+			names = append(names, faultName(f))
+		}
+	}
+	return strings.Join(names, " ")
+}
+
+// faultEnd returns when a fault is over, in a run of some length.
+func faultEnd(f sim.Fault, run time.Duration) time.Duration {
+	if f.Kind == sim.RedisWipe || f.Kind == sim.Restart || f.Kind == sim.Join {
+		return f.From
+	}
+	return min(cmp.Or(f.To, run), run)
+}
