@@ -33,6 +33,7 @@ func layers() []layer {
 		{"sim", []string{"internal/engine", "localbucket", "allocation", "policy"}},
 		{"httplimit", []string{"node", "policy", helpers}},
 		{"grpclimit", []string{"node", "policy", helpers}},
+		{"admin", []string{"node", "policy", helpers}},
 		{"internal/testenv", nil},
 	}
 }
@@ -101,7 +102,7 @@ func TestPackagesImportOnlyTheLayersBelow(t *testing.T) {
 
 func TestEmbeddedPackagesLinkNeitherGRPCNorTheSimulator(t *testing.T) {
 	deps := goList(t, "Deps")
-	for _, pkg := range []string{"node", "httplimit"} {
+	for _, pkg := range []string{"node", "httplimit", "admin"} {
 		t.Run(pkg, func(t *testing.T) {
 			for _, dep := range list(t, deps, pkg) {
 				if under(dep, "google.golang.org/grpc") || under(dep, "./sim") {

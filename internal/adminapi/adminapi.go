@@ -1,0 +1,104 @@
+// Package adminapi holds the admin routes' answers that package node does not define,
+// and a client for those routes. Its JSON names are public, and are kept for ever.
+package adminapi
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/node"
+)
+
+// Usage is where a key stands. An unlimited key has no tiers.
+type Usage struct {
+	Rule  string `json:"rule"`
+	Tiers []Tier `json:"tiers"`
+}
+
+// Tier is where a key stands in one limit.
+type Tier struct {
+	Rate              string  `json:"rate"`
+	Algorithm         string  `json:"algorithm"`
+	Limit             int64   `json:"limit"`
+	Used              int64   `json:"used"`
+	Remaining         int64   `json:"remaining"`
+	ResetAfterSeconds float64 `json:"reset_after_seconds"`
+}
+
+// Reset confirms that a key's use is forgotten.
+type Reset struct {
+	Rule  string `json:"rule"`
+	Reset bool   `json:"reset"`
+}
+
+// Top lists the keys that a node has denied most, worst first.
+type Top struct {
+	Offenders []node.Offender `json:"offenders"`
+}
+
+const (
+	timeout        = 10 * time.Second
+	maxAnswerBytes = 4 << 20
+)
+
+// Client calls one node's admin routes.
+type Client struct {
+	// Addr is a host:port, or the URL at which the routes are mounted.
+	Addr  string
+	Token string
+}
+
+// Get decodes the answer of a route, such as "/top?limit=5".
+func Get[T any](ctx context.Context, c Client, route string) (T, error) {
+	return call[T](ctx, c, http.MethodGet, route, nil)
+}
+
+// Post decodes the answer of a route that takes a form.
+func Post[T any](ctx context.Context, c Client, route string, form url.Values) (T, error) {
+	return call[T](ctx, c, http.MethodPost, route, form)
+}
+
+func call[T any](ctx context.Context, c Client, method, route string, form url.Values) (answer T, err error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, method, c.base()+route, strings.NewReader(form.Encode()))
+	if err != nil {
+		return answer, fmt.Errorf("bad admin address: %w", err)
+	}
+	req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	if token := strings.TrimSpace(c.Token); token != "" {
+		req.Header.Set("Authorization", "Bearer "+token)
+	}
+	// A bare transport takes the token and the key through no proxy or redirect.
+	resp, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
+	if err != nil {
+		return answer, fmt.Errorf("cannot reach the admin listener: %w", err)
+	}
+	defer resp.Body.Close()
+	body := json.NewDecoder(io.LimitReader(resp.Body, maxAnswerBytes))
+	var refusal struct{ Message string }
+	switch ok := resp.StatusCode == http.StatusOK; {
+	case ok && body.Decode(&answer) == nil:
+		return answer, nil
+	case !ok && body.Decode(&refusal) == nil && refusal.Message != "":
+		return answer, errors.New(refusal.Message)
+	}
+	return answer, fmt.Errorf("%s answered %s, but not as an admin listener", req.URL.Host, resp.Status)
+}
+
+func (c Client) base() string {
+	switch {
+	case strings.Contains(c.Addr, "://"):
+		return strings.TrimSuffix(c.Addr, "/")
+	case strings.HasPrefix(c.Addr, ":"):
+		return "http://localhost" + c.Addr
+	}
+	return "http://" + c.Addr
+}
