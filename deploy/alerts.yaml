@@ -1,0 +1,78 @@
+# Prometheus alert rules. Test them with: promtool test rules alerts_test.yaml
+groups:
+  - name: weir
+    rules:
+      - alert: WeirRedisUnreachable
+        expr: weir_breakers_open > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost Redis, and decides by each rule's on_outage."
+
+      # A rule with max_wait: 0 falls back by design. Leave such rules out.
+      - alert: WeirFallingBack
+        expr: |
+          sum by (fleet, rule) (rate(weir_decisions_total{source="fallback"}[5m]))
+            / sum by (fleet, rule) (rate(weir_decisions_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1% of the decisions of {{ $labels.rule }} are outside the guarantee."
+
+      # This takes a request to cost one token. Scale it for rules with larger costs.
+      - alert: WeirOverdraft
+        expr: |
+          sum by (fleet, rule) (rate(weir_overdraft_tokens_total[5m]))
+            / sum by (fleet, rule) (rate(weir_decisions_total{outcome="allowed"}[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.rule }} admits over 10% more than its limits."
+
+      - alert: WeirRedisSlow
+        expr: histogram_quantile(0.99, sum by (fleet, instance, le) (rate(weir_sync_duration_seconds_bucket[5m]))) > 0.016
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Round trips from {{ $labels.instance }} to Redis are close to the default maximum wait."
+
+      - alert: WeirRedisNearlyFull
+        expr: max by (fleet) (weir_redis_memory_used_bytes / (weir_redis_memory_max_bytes > 0)) > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Redis is over 90% full. When it is full, it refuses syncs or forgets what keys have used."
+
+      - alert: WeirRedisLostData
+        expr: sum by (fleet) (increase(weir_redis_rollbacks_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Redis came back empty or older. Some keys may have been given use back."
+
+      - alert: WeirPolicyRefused
+        expr: weir_policy_reload_failed == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its policy file, and keeps the old policy."
+
+      - alert: WeirPoliciesDiffer
+        expr: count by (fleet) (count by (fleet, hash) (weir_policy_info)) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The nodes of {{ $labels.fleet }} run different policies."
+
+      - alert: WeirGossipSplit
+        expr: weir_gossip_peers + 1 < weir_fleet_nodes
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not see all its peers. In an outage, shares would not follow the traffic."
+
+      - alert: WeirKeyTableFull
+        expr: sum by (fleet, instance) (rate(weir_evictions_total{reason="forced"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has more live keys than it may hold, and asks Redis more often."

@@ -1,0 +1,129 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+)
+
+const (
+	maxHeaderBytes = 32 << 10
+	// idleTimeout outlasts that of the usual proxies in front, so that they close first.
+	idleTimeout = 150 * time.Second
+	// bodyStep is how much of a body must arrive in each read timeout.
+	bodyStep = 1 << 10
+)
+
+// stallListener makes connections whose writes fail once the client stops reading. A
+// deadline for the whole response would cut off streams.
+type stallListener struct {
+	*net.TCPListener
+	timeout time.Duration
+}
+
+func (l stallListener) Accept() (net.Conn, error) {
+	conn, err := l.AcceptTCP()
+	if err != nil {
+		return nil, err
+	}
+	return &stallConn{conn, conn, l.timeout}, nil
+}
+
+// stallConn hides TCPConn.ReadFrom, which would go around Write.
+type stallConn struct {
+	net.Conn
+	halfCloser
+	timeout time.Duration
+}
+
+type halfCloser interface{ CloseWrite() error }
+
+func (c *stallConn) Write(p []byte) (int, error) {
+	_ = c.SetWriteDeadline(time.Now().Add(c.timeout)) // if this fails, so does the write
+	return c.Conn.Write(p)
+}
+
+// paceBodies holds request bodies to a pace of bodyStep in each timeout. Time in which
+// nobody asks for the body, as in a rule's queue, is not held against the client.
+func paceBodies(next http.Handler, timeout time.Duration) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength == 0 {
+			next.ServeHTTP(w, r)
+			return
+		}
+		body := &pacedBody{ReadCloser: r.Body, conn: http.NewResponseController(w), timeout: timeout}
+		// net/http reads what the handler leaves of a body, and would wait for ever.
+		body.extend()
+		defer body.finish(nil)
+		paced := r.WithContext(context.WithValue(r.Context(), bodyKey{}, body))
+		paced.Body = body
+		next.ServeHTTP(w, paced)
+	})
+}
+
+// bodyKey finds a request's pacedBody in its context.
+type bodyKey struct{}
+
+type pacedBody struct {
+	io.ReadCloser
+	conn    *http.ResponseController
+	timeout time.Duration
+
+	// The step so far. Only the reader touches these.
+	bytes  int
+	waited time.Duration
+
+	// The proxy's transport may still read after the handler has returned, when the
+	// connection's deadline belongs to the next request.
+	mu       sync.Mutex
+	finished bool
+	err      error
+}
+
+func (b *pacedBody) Read(p []byte) (int, error) {
+	start := time.Now()
+	b.extend()
+	n, err := b.ReadCloser.Read(p)
+	b.bytes, b.waited = b.bytes+n, b.waited+time.Since(start)
+	if b.bytes >= bodyStep {
+		b.bytes, b.waited = 0, 0
+	}
+	if err != nil {
+		b.finish(err)
+	}
+	return n, err
+}
+
+func (b *pacedBody) extend() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.finished {
+		_ = b.conn.SetReadDeadline(time.Now().Add(b.timeout - b.waited)) // if this fails, so does the read
+	}
+}
+
+func (b *pacedBody) finish(err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.finished {
+		b.finished, b.err = true, err
+	}
+}
+
+// fault returns the refusal for a body that could not be read, if there is one.
+func (b *pacedBody) fault() (refusal, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.err == nil || errors.Is(b.err, io.EOF):
+		return refusal{}, false
+	case errors.Is(b.err, os.ErrDeadlineExceeded):
+		return refusal{http.StatusRequestTimeout, "request_timeout", "The request's body came too slowly."}, true
+	}
+	return refusal{http.StatusBadRequest, "bad_request", "The request's body is malformed."}, true
+}

@@ -1,0 +1,87 @@
+package server
+
+import (
+	"errors"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/weir/weir/gossip"
+)
+
+// Config is the flags of weir serve. Their tags hold the defaults: Run supplies none.
+type Config struct {
+	Policy string `required:"" placeholder:"FILE" predictor:"file" help:"The policy file. It is reloaded when it changes."`
+
+	Listen          string   `group:"Requests" placeholder:"ADDR" help:"Where to serve HTTP."`
+	Upstream        string   `group:"Requests" placeholder:"URL" help:"The service to proxy to. With none, requests are forward-auth checks."`
+	RLS             string   `group:"Requests" name:"rls" placeholder:"ADDR" help:"Where to serve Envoy's rate limit service."`
+	TrustedProxy    []string `group:"Requests" placeholder:"CIDR" help:"Proxies whose forwarding headers are believed."`
+	ForwardedHeader string   `group:"Requests" default:"X-Forwarded-For" help:"The header in which they give the client's address."`
+	DenialStatus    int      `group:"Requests" placeholder:"CODE" help:"Refuse forward-auth checks with this status: 403 for nginx."`
+
+	JWTSecret   string `group:"Tokens, for jwt: sources" name:"jwt-secret" placeholder:"SECRET" help:"The HMAC secret that signs them."`
+	JWTKey      string `group:"Tokens, for jwt: sources" name:"jwt-key" placeholder:"FILE" predictor:"file" help:"Or their public keys, as PEM."`
+	JWTIssuer   string `group:"Tokens, for jwt: sources" name:"jwt-issuer" placeholder:"ISS" help:"The issuer that they must name."`
+	JWTAudience string `group:"Tokens, for jwt: sources" name:"jwt-audience" placeholder:"AUD" help:"The audience that they must name."`
+
+	Redis           string        `group:"Fleet" placeholder:"URL" help:"redis://, redis+sentinel:// or redis+cluster://, with rediss for TLS. With none, the node runs alone."`
+	Prefix          string        `group:"Fleet" default:"weir" help:"The fleet's name, which starts its Redis keys."`
+	SyncInterval    time.Duration `group:"Fleet" default:"200ms" help:"How often a busy key renews its lease."`
+	MaxWait         time.Duration `group:"Fleet" default:"20ms" help:"The longest that a decision waits for Redis."`
+	ExpectedNodes   int           `group:"Fleet" default:"1" help:"The fleet's size, for a node that starts with Redis down."`
+	Gossip          string        `group:"Fleet" placeholder:"ADDR" help:"Where to gossip, over TCP and UDP."`
+	GossipAdvertise string        `group:"Fleet" placeholder:"ADDR" help:"Where peers reach this node, if not there."`
+	GossipSeed      []string      `group:"Fleet" placeholder:"HOST" help:"Peers or DNS names to join, beside those that Redis knows."`
+	GossipSecret    string        `group:"Fleet" placeholder:"SECRET" help:"At least 16 bytes. Required beyond loopback."`
+
+	Admin      string `group:"Admin" placeholder:"ADDR" help:"Where to serve metrics, health and queries."`
+	AdminToken string `group:"Admin" placeholder:"TOKEN" help:"Guards usage, reset and top. Beyond loopback they are refused without one."`
+
+	MaxKeys         int           `group:"Bounds" default:"1000000" help:"The most keys in memory."`
+	MaxBodyBytes    int64         `group:"Bounds" default:"67108864" help:"The largest request body to proxy, or 0 for any."`
+	ReadTimeout     time.Duration `group:"Bounds" default:"10s" help:"How long a client may take over its headers, and over each KiB of body."`
+	WriteTimeout    time.Duration `group:"Bounds" default:"1m" help:"How long a client may leave a part of a response unread."`
+	UpstreamTimeout time.Duration `group:"Bounds" default:"5m" help:"How long the upstream may take to begin a response."`
+	DrainTimeout    time.Duration `group:"Bounds" default:"20s" help:"How long requests may go on after SIGTERM."`
+}
+
+// check refuses flags that contradict each other, or that would do nothing.
+func (c *Config) check() error {
+	switch {
+	case c.Listen == "" && c.RLS == "":
+		return errors.New("nothing to serve: give --listen, --rls or both")
+	case c.Upstream != "" && c.Listen == "":
+		return errors.New("--upstream needs --listen")
+	case c.DenialStatus != 0 && c.Upstream != "":
+		return errors.New("--denial-status is for forward auth, and cannot go with --upstream")
+	case c.DenialStatus != 0 && (c.DenialStatus < http.StatusBadRequest || c.DenialStatus > 599):
+		return errors.New("--denial-status must be from 400 to 599")
+	case c.Gossip == "" && (c.GossipAdvertise != "" || len(c.GossipSeed) > 0):
+		return errors.New("--gossip-advertise and --gossip-seed need --gossip")
+	case c.Gossip != "" && c.Redis == "":
+		return errors.New("--gossip needs --redis: without it each node limits alone")
+	case c.MaxWait <= 0:
+		return errors.New("--max-wait must be positive; for a rule that never waits, write max_wait: 0 in the policy")
+	case min(c.SyncInterval, c.ReadTimeout, c.WriteTimeout, c.UpstreamTimeout) <= 0:
+		return errors.New("--sync-interval, --read-timeout, --write-timeout and --upstream-timeout must be positive")
+	case c.MaxBodyBytes < 0 || c.DrainTimeout < 0:
+		return errors.New("--max-body-bytes and --drain-timeout cannot be negative")
+	}
+	return nil
+}
+
+func (c *Config) upstreamURL() (*url.URL, error) {
+	u, err := url.Parse(c.Upstream)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil {
+		return nil, errors.New("--upstream must be like http://HOST:PORT or https://HOST/PATH, with no user or password")
+	}
+	return u, nil
+}
+
+func (c *Config) gossipConfig() *gossip.Config {
+	if c.Gossip == "" {
+		return nil
+	}
+	return &gossip.Config{Bind: c.Gossip, Advertise: c.GossipAdvertise, Secret: c.GossipSecret, Seeds: c.GossipSeed}
+}

@@ -1,0 +1,98 @@
+package server
+
+import (
+	"cmp"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync"
+)
+
+// forwardAuth turns a proxy's check into the request that it describes. A check that
+// describes none stands for itself.
+type forwardAuth struct {
+	next    http.Handler
+	trusted proxies
+	log     *slog.Logger
+	warning sync.Once
+}
+
+func (f *forwardAuth) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	uri, oneURI := agreed(r.Header, "X-Forwarded-Uri", "X-Original-Uri", "X-Original-Url")
+	method, oneMethod := agreed(r.Header, "X-Forwarded-Method", "X-Original-Method")
+	host, oneHost := agreed(r.Header, "X-Forwarded-Host")
+	switch {
+	case !oneURI || !oneMethod || !oneHost:
+		refusal{http.StatusBadRequest, "bad_request", "The forwarding headers disagree about the request."}.send(w)
+	case uri == "" && method == "" && host == "":
+		f.next.ServeHTTP(w, r)
+	case !f.trusted.sent(r):
+		// To ignore the headers would match no path, and so quietly limit nothing.
+		f.warning.Do(func() { f.log.Warn("refusing checks from a proxy that is not a --trusted-proxy", "peer", r.RemoteAddr) })
+		refusal{http.StatusBadRequest, "untrusted_proxy", "Forwarding headers came from an address that is not a --trusted-proxy."}.send(w)
+	default:
+		f.serveAs(w, r, cmp.Or(method, r.Method), cmp.Or(host, r.Host), cmp.Or(uri, r.RequestURI))
+	}
+}
+
+func (f *forwardAuth) serveAs(w http.ResponseWriter, r *http.Request, method, host, uri string) {
+	target, err := url.ParseRequestURI(uri)
+	if err != nil || target.Opaque != "" {
+		refusal{http.StatusBadRequest, "bad_request", "The forwarded URI is malformed."}.send(w)
+		return
+	}
+	original := *r
+	original.Method, original.Host = method, cmp.Or(target.Host, host)
+	original.URL, original.RequestURI = target, uri
+	f.next.ServeHTTP(w, &original)
+}
+
+// agreed returns the one value of some headers. A proxy overwrites its own spelling but
+// passes on a client's use of another, so with two values neither can be believed.
+func agreed(header http.Header, names ...string) (value string, ok bool) {
+	for _, name := range names {
+		for _, v := range header[name] {
+			if value != "" && v != value {
+				return "", false
+			}
+			value = v
+		}
+	}
+	return value, true
+}
+
+// denyAs gives every refusal but 401 one status, for a proxy that passes on no other.
+// The true status and the body go in headers, from which the proxy can restore them.
+func denyAs(next http.Handler, status int) http.Handler {
+	if status == 0 {
+		return next
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		held := &heldAnswer{header: w.Header(), status: http.StatusOK}
+		next.ServeHTTP(held, r)
+		if held.status >= http.StatusBadRequest {
+			w.Header().Set("Weir-Status", strconv.Itoa(held.status))
+			w.Header().Set("Weir-Body", string(held.body))
+			if held.status != http.StatusUnauthorized {
+				held.status = status
+			}
+		}
+		w.WriteHeader(held.status)
+		_, _ = w.Write(held.body) // fails only if the proxy has gone
+	})
+}
+
+type heldAnswer struct {
+	header http.Header
+	status int
+	body   []byte
+}
+
+func (a *heldAnswer) Header() http.Header    { return a.header }
+func (a *heldAnswer) WriteHeader(status int) { a.status = status }
+
+func (a *heldAnswer) Write(p []byte) (int, error) {
+	a.body = append(a.body, p...)
+	return len(p), nil
+}

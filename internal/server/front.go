@@ -1,0 +1,111 @@
+package server
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/httplimit"
+)
+
+// degradedHeader names a rule with on_breach: degrade that had no room for a request.
+const degradedHeader = "X-Ratelimit-Degraded"
+
+// jwtLeeway allows for an issuer's clock that differs from ours.
+const jwtLeeway = 30 * time.Second
+
+// limitOptions returns the middleware's options, as the flags give them.
+func (c *Config) limitOptions() (options httplimit.Options, err error) {
+	options = httplimit.Options{ForwardedHeader: c.ForwardedHeader, CountAll: c.Upstream == ""}
+	if options.TrustedProxies, err = parseProxies(c.TrustedProxy); err != nil {
+		return options, err
+	}
+	if c.JWTSecret+c.JWTKey+c.JWTIssuer+c.JWTAudience == "" {
+		return options, nil
+	}
+	jwt := httplimit.JWTConfig{
+		Secret: []byte(strings.TrimSpace(c.JWTSecret)), Issuer: c.JWTIssuer, Audience: c.JWTAudience, Leeway: jwtLeeway,
+	}
+	if c.JWTKey != "" {
+		if jwt.PublicKeys, err = os.ReadFile(c.JWTKey); err != nil {
+			return options, fmt.Errorf("--jwt-key: %w", err)
+		}
+	}
+	if options.VerifyJWT, err = httplimit.NewJWTVerifier(jwt); err != nil {
+		return options, fmt.Errorf("--jwt-secret or --jwt-key: %w", err)
+	}
+	return options, nil
+}
+
+func (s *server) openHTTP(listener *net.TCPListener) (service, error) {
+	options, err := s.config.limitOptions()
+	if err != nil {
+		return service{}, err
+	}
+	if err := options.Check(s.node.Policy()); err != nil {
+		return service{}, fmt.Errorf("weir serve cannot apply %s: %w", s.config.Policy, err)
+	}
+	options.Logger = s.log
+	limit := httplimit.Middleware(s.node, options)
+	if s.config.Upstream == "" {
+		checks := &forwardAuth{next: limit(http.HandlerFunc(admit)), trusted: options.TrustedProxies, log: s.log}
+		return s.httpService(listener, denyAs(checks, s.config.DenialStatus)), nil
+	}
+	upstream, err := s.config.upstreamURL()
+	if err != nil {
+		return service{}, err
+	}
+	proxy := newProxy(upstream, s.config.UpstreamTimeout, options.TrustedProxies, s.log)
+	return s.httpService(listener, limitBodies(limit(proxy), s.config.MaxBodyBytes)), nil
+}
+
+// admit answers a forward-auth check that passed.
+func admit(w http.ResponseWriter, r *http.Request) { markDegraded(w.Header(), r) }
+
+func markDegraded(header http.Header, r *http.Request) {
+	delete(header, degradedHeader)
+	if d := httplimit.Decision(r.Context()); d.OverLimit {
+		header.Set(degradedHeader, d.Rule)
+	}
+}
+
+// A refusal is the server's own answer, in the form of the middleware's.
+type refusal struct {
+	status        int
+	code, message string
+}
+
+func (r refusal) send(w http.ResponseWriter) {
+	httplimit.Denial{Status: r.status, Code: r.code, Message: r.message}.ServeHTTP(w, nil)
+}
+
+// proxies are the networks whose forwarding headers are believed.
+type proxies []netip.Prefix
+
+func parseProxies(networks []string) (trusted proxies, err error) {
+	for _, text := range networks {
+		text = strings.TrimSpace(text)
+		if addr, err := netip.ParseAddr(text); err == nil {
+			text = fmt.Sprint(addr.Unmap(), "/", addr.Unmap().BitLen())
+		}
+		network, err := netip.ParsePrefix(text)
+		if err != nil {
+			return nil, fmt.Errorf("--trusted-proxy: %q is neither an address nor a network such as 10.0.0.0/8", text)
+		}
+		trusted = append(trusted, network)
+	}
+	return trusted, nil
+}
+
+func (p proxies) sent(r *http.Request) bool {
+	if len(p) == 0 {
+		return false
+	}
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr)
+	return slices.ContainsFunc(p, func(network netip.Prefix) bool { return network.Contains(peer.Addr().WithZone("")) })
+}

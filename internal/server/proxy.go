@@ -1,0 +1,166 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	upstreamDialTimeout = 5 * time.Second
+	// Idle connections are dropped before the usual upstream would close them.
+	upstreamIdleTimeout = 50 * time.Second
+	upstreamIdleConns   = 1024
+	copyBufferBytes     = 32 << 10
+)
+
+// A proxy passes requests to one upstream. Streams and upgrades go through as they come.
+type proxy struct {
+	shared   httputil.ReverseProxy
+	upstream *url.URL
+	trusted  proxies
+	log      *slog.Logger
+	warning  rate.Sometimes
+}
+
+func newProxy(upstream *url.URL, timeout time.Duration, trusted proxies, log *slog.Logger) *proxy {
+	p := &proxy{upstream: upstream, trusted: trusted, log: log, warning: rate.Sometimes{Interval: 10 * time.Second}}
+	p.shared = httputil.ReverseProxy{
+		Rewrite:    p.rewrite,
+		ErrorLog:   slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+		BufferPool: &buffers{sync.Pool{New: func() any { return new([copyBufferBytes]byte) }}},
+		Transport: &http.Transport{
+			DialContext:           (&net.Dialer{Timeout: upstreamDialTimeout}).DialContext,
+			TLSHandshakeTimeout:   upstreamDialTimeout,
+			ResponseHeaderTimeout: timeout,
+			ExpectContinueTimeout: time.Second,
+			IdleConnTimeout:       upstreamIdleTimeout,
+			MaxIdleConnsPerHost:   upstreamIdleConns,
+			ForceAttemptHTTP2:     true,
+			DisableCompression:    true, // encodings are between the client and the upstream
+		},
+	}
+	return p
+}
+
+// ServeHTTP keeps the limit headers aside until the final response. ReverseProxy would
+// lose them with a 100 Continue, and add the upstream's own to them.
+func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	limits := maps.Clone(w.Header())
+	clear(w.Header())
+	exchange := p.shared
+	exchange.ModifyResponse = func(resp *http.Response) error {
+		maps.Copy(resp.Header, limits)
+		w.Header()["Content-Type"] = nil // or net/http guesses one, where the upstream gave none
+		return nil
+	}
+	exchange.ErrorHandler = func(w http.ResponseWriter, r *http.Request, err error) {
+		maps.Copy(w.Header(), limits)
+		p.blame(r, err).send(w)
+	}
+	exchange.ServeHTTP(w, r)
+}
+
+func (p *proxy) rewrite(r *httputil.ProxyRequest) {
+	markDegraded(r.Out.Header, r.In)
+	// After an upgrade to HTTP/2, the tunnel would carry requests that no rule sees.
+	if strings.Contains(strings.ToLower(r.Out.Header.Get("Upgrade")), "h2") {
+		r.Out.Header.Del("Upgrade")
+		r.Out.Header.Del("Connection")
+	}
+	r.SetURL(p.upstream)
+	if p.upstream.Scheme == "http" { // over TLS, the host has to agree with the certificate
+		r.Out.Host = r.In.Host
+	}
+	if !p.trusted.sent(r.In) {
+		r.Out.Header.Del("X-Real-Ip")
+		r.SetXForwarded()
+		return
+	}
+	keep := func(names ...string) {
+		for _, name := range names {
+			if values := r.In.Header[name]; values != nil {
+				r.Out.Header[name] = values
+			}
+		}
+	}
+	keep("X-Forwarded-For") // for SetXForwarded to extend
+	r.SetXForwarded()
+	keep("X-Forwarded-Host", "X-Forwarded-Proto", "Forwarded")
+}
+
+// blame returns the answer to a request that got no response from the upstream.
+func (p *proxy) blame(r *http.Request, err error) refusal {
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return tooLarge()
+	}
+	if body, ok := r.Context().Value(bodyKey{}).(*pacedBody); ok {
+		if refused, faulty := body.fault(); faulty {
+			return refused
+		}
+	}
+	if r.Context().Err() != nil {
+		return refusal{statusClientClosed, "client_closed_request", "The client stopped waiting."}
+	}
+	refused := refusal{http.StatusBadGateway, "bad_gateway", "The upstream did not answer."}
+	if errors.Is(err, context.DeadlineExceeded) {
+		refused = refusal{http.StatusGatewayTimeout, "gateway_timeout", "The upstream did not answer in time."}
+	}
+	p.warning.Do(func() { p.log.Warn("the upstream failed", "status", refused.status, "cause", cause(err)) })
+	return refused
+}
+
+// cause describes an upstream's failure without the text of errors that may quote the
+// request, or a response that echoes it.
+func cause(err error) string {
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Error()
+	}
+	if bad, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return bad.Error()
+	}
+	return "no valid response"
+}
+
+// statusClientClosed is nginx's status for a request that its client gave up.
+const statusClientClosed = 499
+
+func tooLarge() refusal {
+	return refusal{http.StatusRequestEntityTooLarge, "request_too_large", "The request's body is too large."}
+}
+
+// limitBodies refuses a body over limit bytes: at once, if its length is declared.
+func limitBodies(next http.Handler, limit int64) http.Handler {
+	if limit == 0 {
+		return next
+	}
+	counted := http.MaxBytesHandler(next, limit)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.ContentLength > limit:
+			w.Header().Set("Connection", "close")
+			tooLarge().send(w)
+		case r.ContentLength < 0:
+			counted.ServeHTTP(w, r)
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// buffers pools arrays rather than slices, so that Put allocates nothing.
+type buffers struct{ pool sync.Pool }
+
+func (b *buffers) Get() []byte    { return b.pool.Get().(*[copyBufferBytes]byte)[:] }
+func (b *buffers) Put(buf []byte) { b.pool.Put((*[copyBufferBytes]byte)(buf)) }
