@@ -38,6 +38,10 @@ func (d *Demand) Update(now, interval Micros) {
 	// When traffic jumps, the smoothed figure lags by intervals. The latest
 	// rate leads instead, but a lease at most quadruples on its word.
 	d.surge = d.newTokens * min(1/elapsed, 4)
+	// Silence from a busy node means that its traffic has moved.
+	if d.newRequests == 0 && d.requests*elapsed >= startLeasing {
+		d.requests, d.tokens = d.requests/8, d.tokens/8
+	}
 	d.newRequests, d.newTokens, d.updated = 0, 0, now
 	d.leasing = d.requests >= startLeasing || (d.leasing && d.requests >= stopLeasing)
 }
@@ -48,12 +52,15 @@ func (d *Demand) Busy() bool { return d.leasing }
 // Rising reports whether enough has been added to make the key worth a lease.
 func (d *Demand) Rising() bool { return d.newRequests*math.Ln2 >= startLeasing }
 
+// Surging reports whether more has been added than chance explains in one interval.
+func (d *Demand) Surging() bool { return d.newRequests > 2*d.requests+4 }
+
 // Pending reports whether anything was added since the last update.
 func (d *Demand) Pending() bool { return d.newRequests > 0 }
 
 // PerSecond returns the tokens offered in a second, rounded up.
 func (d *Demand) PerSecond(interval Micros) Tokens {
-	return whole(d.tokens * float64(Second) / float64(interval))
+	return whole(max(d.tokens, d.surge) * float64(Second) / float64(interval))
 }
 
 // MeanCost returns the cost of a usual request, at least 1.

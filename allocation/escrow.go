@@ -97,10 +97,13 @@ func (tx *transaction) chargeReport(own *holder) {
 	}
 	if lease := &tx.sync.Lease; lease.Life > 0 {
 		spent := min(max(lease.Spent-own.spent, 0), own.held)
+		if tx.lostSinceSeen() { // so the holder says nothing of what the node has
+			spent = min(max(lease.Spent-own.spent, 0), lease.Unanswered)
+		}
 		if spent > 0 {
 			tx.charge(0, spent, own.end-1)
 		}
-		own.spent, own.held = lease.Spent, min(own.held-spent, lease.Keep)
+		own.spent, own.held = lease.Spent, min(max(own.held-spent, 0), lease.Keep)
 	}
 	applied := own.number
 	for _, c := range tx.sync.Charges {
@@ -115,7 +118,9 @@ func (tx *transaction) chargeReport(own *holder) {
 type pool struct {
 	available Tokens // the least over the tiers
 	room      Tokens // the same, less what other holders have
-	refills   bool   // whether the tier with the least room frees tokens gradually
+	// tight says that the tier with the least room frees tokens gradually, and is at
+	// most half full. Pacing a fuller one would let it overflow.
+	tight bool
 }
 
 func (tx *transaction) poolFor(own *holder) pool {
@@ -132,7 +137,7 @@ func (tx *transaction) poolFor(own *holder) pool {
 		}
 		p.available = min(p.available, available)
 		if room < p.room {
-			p.room, p.refills = room, a.Kind != FixedWindow
+			p.room, p.tight = room, a.Kind != FixedWindow && 2*available <= a.Capacity
 		}
 	}
 	return p
@@ -201,7 +206,7 @@ func (tx *transaction) size(own *holder, p pool, refused bool) (size Tokens, pac
 	}
 	room := max(p.room, 0)
 	part := float64(room) * (float64(request.Demand) / demand)
-	if scarce && p.refills && part < float64(request.Want) {
+	if scarce && p.tight && part < float64(request.Want) {
 		return min(Tokens(math.Ceil(part*pacedLease)), request.Want, room), true
 	}
 	return min(Tokens(part*cautiousLease), request.Want), false

@@ -73,7 +73,8 @@ type Ask struct {
 type LeaseRequest struct {
 	Life Micros
 	// Spent is the running total of what the node has spent from its leases.
-	Spent Tokens
+	// Unanswered is the part of it that no result has acknowledged.
+	Spent, Unanswered Tokens
 	// Keep is how much more it may spend before it hears the answer. Pinned is
 	// the part of Keep that is set aside for holds.
 	Keep, Pinned Tokens

@@ -12,6 +12,12 @@ func (tx *transaction) untouchedSinceSeen(node NodeID) bool {
 	return tx.revision == tx.sync.Revision || tx.revision == 0
 }
 
+// lostSinceSeen reports whether the record is not the one that the node last saw.
+func (tx *transaction) lostSinceSeen() bool {
+	seen := tx.sync.Revision
+	return seen > tx.revision || (seen > 0 && seen < tx.repaired)
+}
+
 // trustView corrects the record from the node's view, which is known to be no
 // older than the last refund or reset.
 //
@@ -34,7 +40,11 @@ func (tx *transaction) trustView(alone bool) {
 func (tx *transaction) raise(a *account, seen *State) {
 	revision := tx.sync.Revision
 	if revision > tx.revision && revision >= a.memoryStart(tx.now) {
+		// The leases are from before the loss, and the views cover what they spent.
 		tx.repaired, tx.changed = tx.now, true
+		for i := range tx.holders {
+			tx.holders[i].held = 0
+		}
 	}
 	switch {
 	case a.Kind == SlidingLog:

@@ -211,6 +211,8 @@ func (a *activity) offer(requests int64, cost tokens, now micros) {
 	a.demand.Add(requests, cost)
 	a.tally.offered = min(a.tally.offered+cost, maxOffered)
 	a.lastUsed = now
+	// A paced lease was sized for less, and would deny the difference all interval.
+	a.urgent = a.urgent || (a.lease.paced(now) && !a.enqueued && a.demand.Surging())
 }
 
 // maxOffered keeps a flood of the largest costs from overflowing a tally.

@@ -91,14 +91,15 @@ func (t *Turn) offer(c *Claim) {
 }
 
 // FallBack sets an undecided claim's outcome without the ledger, and spends
-// nothing. The key syncs as soon as it may, to report and to earn a lease.
-func (t *Turn) FallBack(c *Claim, action policy.OutageAction) {
+// nothing. The key syncs as soon as it may, to report and to earn a lease. If
+// the ledger is known to be down it is due at once, and so stalls.
+func (t *Turn) FallBack(c *Claim, action policy.OutageAction, down bool) {
 	a := t.activate()
 	t.withdraw(c)
 	t.follow(c.Plan)
 	t.offer(c)
 	c.stage, a.restless = unanswered, true
-	a.urgent = a.urgent || (!a.stalled && !a.demand.Busy() && a.demand.Rising())
+	a.urgent = a.urgent || (!a.stalled && (down || (!a.demand.Busy() && a.demand.Rising())))
 	if action == policy.Closed || !c.spends() {
 		c.Outcome = Outcome{Verdict: Unavailable, Source: FromFallback, RetryAfter: allocation.Second}
 		return

@@ -10,6 +10,7 @@ import (
 // over all of a key's leases, so that reporting it twice charges nothing twice.
 type lease struct {
 	spent, ceiling tokens
+	answered       tokens // the total that the ledger has acknowledged
 	pinned         tokens // set aside for claims that hold
 	low            tokens // the total at which to sync early
 	until          micros
@@ -89,7 +90,7 @@ func (t *Turn) leaseRequest(asks []allocation.Ask) allocation.LeaseRequest {
 	}
 	request := allocation.LeaseRequest{
 		Life:  max(3*plan.SyncInterval, 3*interval),
-		Spent: l.spent, Want: want, Floor: floor, Paced: paced,
+		Spent: l.spent, Unanswered: l.spent - l.answered, Want: want, Floor: floor, Paced: paced,
 	}
 	if want > 0 {
 		request.Demand = a.demand.PerSecond(interval)
@@ -114,7 +115,7 @@ func anyHold(asks []allocation.Ask) bool {
 // sent, so the node stops spending before the ledger's clock ends the lease.
 func (t *Turn) takeLease(f *flight, r *allocation.Result) {
 	l, interval, usual := &t.a.lease, t.interval(), t.a.demand.MeanCost()
-	l.ceiling, l.escrow, l.unsure = f.spent+r.Lease, r.Escrow, false
+	l.answered, l.ceiling, l.escrow, l.unsure = f.spent, f.spent+r.Lease, r.Escrow, false
 	l.until = f.sent + r.Life - micros(float64(r.Life)*driftMargin) - 1
 	l.low, l.pace = math.MaxInt64, pace{}
 	switch size := r.Lease - l.pinned; {

@@ -273,8 +273,9 @@ type Load struct {
 }
 
 // Stall tells the key that its sync, sent or not, will get no answer. Its
-// claims fall back, and what it has to report waits for a Nudge.
-func (t *Turn) Stall() Load {
+// claims fall back, and what it has to report waits for a Nudge. While requests
+// come, it is due again at least as often as every says.
+func (t *Turn) Stall(every allocation.Micros) Load {
 	a := t.a
 	t.requeue()
 	for _, c := range a.claims {
@@ -285,6 +286,6 @@ func (t *Turn) Stall() Load {
 	load := Load{Offered: a.tally.offered, Busy: a.demand.Busy()}
 	t.flushTally()
 	a.restless = a.restless || a.urgent
-	a.claims, a.urgent, a.stalled, a.nextSync = nil, false, true, t.now+t.interval()
+	a.claims, a.urgent, a.stalled, a.nextSync = nil, false, true, t.now+min(t.interval(), every)
 	return load
 }

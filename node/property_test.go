@@ -29,7 +29,7 @@ type client struct {
 
 func (c *client) next(l policy.Limit) (cost int64) {
 	if c.random.IntN(40) == 0 {
-		c.gap = l.Rate.Per / time.Duration(l.Rate.Count) * pick[time.Duration](c.random, 0, 1, 5, 20, 200) / 10
+		c.gap = time.Duration(float64(l.Rate.Per) / float64(l.Rate.Count) * pick(c.random, 0, 0.1, 0.5, 2, 20))
 		c.heavy = c.random.IntN(4) == 0
 	}
 	time.Sleep(time.Duration(c.random.ExpFloat64() * float64(c.gap)).Round(time.Millisecond))

@@ -12,10 +12,23 @@ import (
 
 const quickSeeds = 150
 
+// foundBugs returns the seeds past the quick ones that have shown a fault.
+func foundBugs() []uint64 {
+	return []uint64{
+		622, 2375, 2546, 3393, 3741, 3987, // pacing starved traffic that moved fast
+		935, 1022, // nodes that join in an outage, without gossip
+		1002, // a wait timed on a drifting clock
+	}
+}
+
 func TestPromiseHoldsInChaos(t *testing.T) {
 	t.Parallel()
 	var ceilings, floors, recoveries int
+	seeds := foundBugs()
 	for seed := range uint64(quickSeeds) {
+		seeds = append(seeds, seed)
+	}
+	for _, seed := range seeds {
 		trial, err := Chaos(t.Context(), seed)
 		if err != nil {
 			t.Fatal(err)

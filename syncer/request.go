@@ -20,7 +20,7 @@ import (
 //	           list of tiers, list of asks, reset, lease, list of charges, list of seen, [revision]
 //	tier       id, count, capacity, [list of calendar edges, for a fixed window]
 //	ask        cost, negated for a hold
-//	lease      life, [spent, keep, pinned, want, demand, floor, paced]
+//	lease      life, [spent, keep, pinned, want, demand, floor, unanswered, paced]
 //	charge     number, tier, tokens, at
 //	seen       used, aux, at
 //	heartbeat  using, address, leave
@@ -169,7 +169,7 @@ func encodeReport(w *writer, s *allocation.Sync) {
 	w.flag(s.Reset)
 	put(w, s.Lease.Life)
 	if l := &s.Lease; l.Life > 0 {
-		put(w, l.Spent, l.Keep, l.Pinned, l.Want, l.Demand, l.Floor)
+		put(w, l.Spent, l.Keep, l.Pinned, l.Want, l.Demand, l.Floor, l.Unanswered)
 		w.flag(l.Paced)
 	}
 	put(w, len(s.Charges))

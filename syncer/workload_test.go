@@ -191,7 +191,7 @@ func (w *workload) report(b *allocation.Batch, s *allocation.Sync, scale allocat
 		s.Lease = allocation.LeaseRequest{
 			Life: pick(w, 1, w.pace, allocation.Second), Spent: v.spent, Keep: w.upTo(v.result.Lease),
 			Pinned: pick(w, 0, 0, w.upTo(scale)), Want: w.upTo(scale), Demand: w.upTo(scale),
-			Floor: pick(w, 0, 0, w.upTo(scale)), Paced: v.result.Paced,
+			Floor: pick(w, 0, 0, w.upTo(scale)), Paced: v.result.Paced, Unanswered: w.upTo(v.result.Lease),
 		}
 	}
 	if w.oneIn(2) {

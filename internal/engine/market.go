@@ -6,8 +6,8 @@ const (
 	// idleReserve is the part of a limit that is divided evenly, so that a node
 	// without traffic can still admit its next request.
 	idleReserve = 0.01
-	// A share is not lowered until it is this many times its due. Each move
-	// leaves some quota unused for a tick, and noise is not worth that.
+	// A share is not lowered until it, or a peer's, is this far from its due. Each
+	// move leaves some quota unused for a tick, and noise is not worth that.
 	shareSlack = 1.15
 	minShare   = 1e-6
 )
@@ -52,12 +52,13 @@ func (m *market) nextShare(even fraction, wanted bool) fraction {
 		return pot * (fraction((1-idleReserve)*demand/m.demand) + idleReserve/nodes)
 	}
 	share, due := m.own.share, max(dueOf(m.own.demand), minShare)
-	free, shortfall := pot-share, due-share
+	free, shortfall, starved := pot-share, due-share, fraction(0)
 	for _, s := range m.others {
 		free, shortfall = free-s.share, shortfall+max(dueOf(s.demand)-s.share, 0)
+		starved += max(dueOf(s.demand)/shareSlack-s.share, 0)
 	}
 	switch {
-	case share > due*shareSlack || (share > due && !wanted):
+	case share > due*shareSlack || (share > due && (!wanted || starved > max(free, 0))):
 		return min(due, 1)
 	case free < 0: // nodes raised into the same space, or a peer took its part back
 		return max(share*pot/(pot-free), minShare)

@@ -16,6 +16,8 @@ const (
 	maxBalanced = 24
 	// maxCandidates bounds the busy keys that are remembered between ticks.
 	maxCandidates = 4096
+	// maxStalled bounds the keys whose buckets can be found by their ID.
+	maxStalled = 1 << 16
 	// busyFor is how long a key counts as busy after it last was.
 	busyFor = 2 * allocation.Second
 	// farewells is how many ticks a node goes on saying that it has Redis again.
@@ -28,6 +30,7 @@ const (
 // free, so lost messages leave quota unused rather than used twice.
 type balancer struct {
 	keys      map[allocation.KeyID]*balanced
+	stalled   map[allocation.KeyID]*localbucket.Bucket // every key with requests here
 	seq       uint64
 	last      micros
 	next      micros
@@ -37,14 +40,19 @@ type balancer struct {
 // balanced is one key that is busy here or on a peer.
 type balanced struct {
 	stake
-	bucket    *localbucket.Bucket // nil if no request has come here
-	offered   tokens              // since the last tick
-	sawBusy   bool                // likewise
+	offered   tokens // since the last tick
+	sawBusy   bool   // likewise
 	busyUntil micros
 	staked    bool // announced; if not, the node holds its even share
 }
 
 func (b *balancer) observe(key allocation.KeyID, bucket *localbucket.Bucket, load localbucket.Load) {
+	if b.stalled == nil {
+		b.stalled = make(map[allocation.KeyID]*localbucket.Bucket)
+	}
+	if len(b.stalled) < maxStalled || b.stalled[key] != nil {
+		b.stalled[key] = bucket
+	}
 	k := b.keys[key]
 	if k == nil {
 		if !load.Busy || len(b.keys) >= maxCandidates {
@@ -52,7 +60,7 @@ func (b *balancer) observe(key allocation.KeyID, bucket *localbucket.Bucket, loa
 		}
 		k = b.track(key)
 	}
-	k.bucket, k.offered, k.sawBusy = bucket, k.offered+load.Offered, k.sawBusy || load.Busy
+	k.offered, k.sawBusy = k.offered+load.Offered, k.sawBusy || load.Busy
 }
 
 func (b *balancer) track(key allocation.KeyID) *balanced {
@@ -68,7 +76,7 @@ func (e *Engine) rebalance(now micros, work *Work) micros {
 	b := &e.balance
 	cutOff := e.Health().ShardsDown > 0 && !e.closed.Load()
 	if !cutOff && b.farewells == 0 {
-		b.keys = nil
+		b.keys, b.stalled = nil, nil
 		return never
 	}
 	if now < b.next {
@@ -135,16 +143,22 @@ func (e *Engine) divide(scale fraction, now micros) ([]stake, map[allocation.Key
 			}
 		}
 		if m.own.staked {
-			m.own.unspent = e.unspent(m.own.bucket, now)
+			m.own.unspent = e.unspent(m.key, now)
 			stakes, shares[m.key] = append(stakes, m.own.stake), localbucket.Share{Fraction: m.own.share, Unspent: m.unspent}
 		}
 	}
 	return stakes, shares
 }
 
-func (e *Engine) unspent(b *localbucket.Bucket, now micros) fraction {
-	if b == nil || !e.table.Lock(b, now, &e.turn) {
+// unspent returns how much of its share of a key's windows the node has left,
+// or zero if it cannot tell.
+func (e *Engine) unspent(key allocation.KeyID, now micros) fraction {
+	b := e.balance.stalled[key]
+	if b == nil && len(e.balance.stalled) < maxStalled {
 		return 1
+	}
+	if b == nil || !e.table.Lock(b, now, &e.turn) {
+		return 0
 	}
 	defer e.turn.Unlock()
 	return e.turn.Unspent()

@@ -172,7 +172,7 @@ func (e *Engine) pursue(r *Request, now micros) (waiting bool) {
 		// A request does not join a queue behind a batch that is already too late for it.
 		hopeless := !c.Claim.Waiting() && (now-micros(shard.oldest.Load()) > patience || e.waiters.Load() >= maxWaiters)
 		if down || hopeless || c.Claim.Unanswered() || now-r.began >= patience {
-			c.turn.FallBack(&c.Claim, action)
+			c.turn.FallBack(&c.Claim, action, shard.down.Load())
 		} else {
 			waiting, r.Deadline = true, min(r.Deadline, r.began+patience)
 		}

@@ -84,7 +84,7 @@ func (e *Engine) enqueue(turn *localbucket.Turn) {
 }
 
 func (e *Engine) stall(turn *localbucket.Turn) {
-	e.balance.observe(turn.ID(), turn.Bucket(), turn.Stall())
+	e.balance.observe(turn.ID(), turn.Bucket(), turn.Stall(balanceEvery))
 }
 
 // sendAt returns when the shard may next be sent a batch of its queue.

@@ -107,9 +107,10 @@ local function readSync(p)
   if request[p] > 0 then
     sync.lease = {
       life = request[p], spent = request[p + 1], keep = request[p + 2], pinned = request[p + 3],
-      want = request[p + 4], demand = request[p + 5], floor = request[p + 6], paced = request[p + 7],
+      want = request[p + 4], demand = request[p + 5], floor = request[p + 6], unanswered = request[p + 7],
+      paced = request[p + 8],
     }
-    p = p + 7
+    p = p + 8
   end
   p = p + 1
   if request[p] > 0 then

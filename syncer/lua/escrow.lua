@@ -27,14 +27,21 @@ local function enrol(node, seq)
   return own
 end
 
+local function lostSinceSeen()
+  return sync.revision > revision or (sync.revision > 0 and sync.revision < repaired)
+end
+
 local function chargeReport(own)
   local lease = sync.lease
   if lease then
     local spent = min(max(lease.spent - own.spent, 0), own.held)
+    if lostSinceSeen() then
+      spent = min(max(lease.spent - own.spent, 0), lease.unanswered)
+    end
     if spent > 0 then
       charge(0, spent, own.finish - 1)
     end
-    own.spent, own.held = lease.spent, min(own.held - spent, lease.keep)
+    own.spent, own.held = lease.spent, min(max(own.held - spent, 0), lease.keep)
   end
   if sync.charges then
     local applied = own.number
@@ -48,9 +55,10 @@ local function chargeReport(own)
 end
 
 -- poolFor returns the least that is available over the tiers, the same less
--- what other holders have, and whether the tier with that least room refills.
+-- what other holders have, and whether the tier with that least room is
+-- tight: it frees tokens gradually, and is at most half full.
 local function poolFor(own)
-  local least, leastRoom, refills = math.huge, math.huge, false
+  local least, leastRoom, tight = math.huge, math.huge, false
   for i = 1, #sync.tiers do
     local a = sync.tiers[i].account
     local gradual, left = a.kind ~= FIXED_WINDOW, available(a)
@@ -63,13 +71,13 @@ local function poolFor(own)
     end
     least = min(least, left)
     if room < leastRoom then
-      leastRoom, refills = room, gradual
+      leastRoom, tight = room, gradual and 2 * left <= a.capacity
     end
   end
-  return least, leastRoom, refills
+  return least, leastRoom, tight
 end
 
-local function size(own, room, refills, refused)
+local function size(own, room, tight, refused)
   local lease = sync.lease
   room = max(room, 0)
   if lease.want == 0 or lease.demand == 0 or room < lease.floor then
@@ -83,7 +91,7 @@ local function size(own, room, refills, refused)
     end
   end
   local part = room * (lease.demand / demand)
-  if scarce and refills and part < lease.want then
+  if scarce and tight and part < lease.want then
     return min(ceil(part * PACED_LEASE), lease.want, room), true
   end
   return min(floor(part * CAUTIOUS_LEASE), lease.want), false
@@ -101,10 +109,10 @@ local function leaseEnd()
 end
 
 -- renew returns the result's lease, life, escrow and paced.
-local function renew(own, room, refills, holds, refused)
+local function renew(own, room, tight, holds, refused)
   local pinned = min(sync.lease.pinned + holds, max(room, 0))
   own.demand = sync.lease.demand
-  local tokens, paced = size(own, room - pinned, refills, refused)
+  local tokens, paced = size(own, room - pinned, tight, refused)
   local finish = leaseEnd()
   own.held, own.paced, own.finish = max(own.held + holds, pinned + tokens), paced, max(own.finish, finish)
   return pinned + tokens, finish - now, own.held, paced
@@ -113,7 +121,7 @@ end
 -- grant decides the asks in order, then the next lease. It starts the result
 -- after reply[n], and returns the new n.
 local function grant(own, n)
-  local least, room, refills = poolFor(own)
+  local least, room, tight = poolFor(own)
   local spare = room - (own and own.held or 0)
   reply[n + 1], reply[n + 2], reply[n + 3] = sync.lease and LEASED or DECIDED, spare, least - room
   n = n + 3
@@ -139,6 +147,6 @@ local function grant(own, n)
   if not sync.lease then
     return n
   end
-  reply[n + 1], reply[n + 2], reply[n + 3], reply[n + 4] = renew(own, room - charged, refills, holds, refused)
+  reply[n + 1], reply[n + 2], reply[n + 3], reply[n + 4] = renew(own, room - charged, tight, holds, refused)
   return n + 4
 end

@@ -23,6 +23,9 @@ local function raise(a, used, aux, at)
   local ahead = sync.revision > revision
   if ahead and sync.revision >= memoryStart(a) then
     repaired, changed = now, true
+    for i = 1, #holders do
+      holders[i].held = 0
+    end
   end
   if a.kind == SLIDING_LOG then
     if (ahead or sync.revision < repaired) and used > a.used then

@@ -1,0 +1,88 @@
+package localbucket
+
+import (
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/policy"
+)
+
+func TestAQuietBucketFitsItsSizeClass(t *testing.T) {
+	if size := unsafe.Sizeof(Bucket{}); size > 128 {
+		t.Errorf("a Bucket takes %d bytes, want at most 128", size)
+	}
+}
+
+// leased returns a plan whose key "k" has a lease of the given size, for ever.
+func leased(t *testing.T, size tokens) *Plan {
+	t.Helper()
+	table := NewTable(1, &Fleet{Nodes: 1, Share: 1}, Hooks{Wake: func() {}})
+	limits := []policy.Limit{{Rate: policy.Rate{Count: policy.MaxCount, Per: 24 * time.Hour}}}
+	plan, err := table.NewSpace("r").NewPlan(limits, Settings{SyncInterval: allocation.Second})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var turn Turn
+	plan.Lock("k", 0, &turn)
+	turn.activate().lease = lease{ceiling: size, low: size / 2, until: never}
+	turn.Unlock()
+	return plan
+}
+
+// Gates are armed, filled, expired and shut under the callers' feet, and every
+// token must still be spent once and booked once.
+func TestTheGateNeitherLosesNorInventsTokens(t *testing.T) {
+	const callers, each = 8, 50_000
+	for _, unit := range []tokens{1, maxGateTokens / 5, maxGateTokens + 1} {
+		size := unit * callers * each
+		plan := leased(t, size)
+		var clock, admitted, passed atomic.Int64
+		var running sync.WaitGroup
+		for caller := range tokens(callers) {
+			running.Go(func() {
+				cost := unit * (1 + caller%3)
+				for range each {
+					var out Outcome
+					now := micros(clock.Add(1) / 8)
+					bucket, ok := plan.Pass("k", cost, now, &out)
+					if ok {
+						passed.Add(1)
+					}
+					if (ok || plan.Decide(bucket, "k", cost, now, &out)) && out.Verdict == Admitted {
+						admitted.Add(int64(cost))
+					}
+				}
+			})
+		}
+		running.Wait()
+
+		var turn Turn
+		plan.Lock("k", micros(clock.Load()), &turn)
+		if got, booked := tokens(admitted.Load()), turn.a.lease.spent; got != booked || got > size || got <= size-3*unit {
+			t.Errorf("unit %d: admitted %d and booked %d of a lease of %d", unit, got, booked, size)
+		}
+		turn.Unlock()
+		if usedGate := passed.Load() > 0; usedGate != (unit <= maxGateTokens) {
+			t.Errorf("unit %d: %d requests passed the gate", unit, passed.Load())
+		}
+	}
+}
+
+func TestUnsentChargesStayBoundedAndWhole(t *testing.T) {
+	var a activity
+	for i := range micros(10_000) {
+		a.note(allocation.Charge{Tokens: -2, At: i})
+		a.note(allocation.Charge{Tokens: 5, At: i})
+	}
+	var sum tokens
+	for _, c := range a.charges {
+		sum += c.Tokens
+	}
+	if len(a.charges) > maxCharges || sum != 30_000 {
+		t.Errorf("%d charges sum to %d, want at most %d that sum to 30000", len(a.charges), sum, maxCharges)
+	}
+}
