@@ -7,7 +7,7 @@ LINT := $(LINT_DIR)/bin/golangci-lint
 # The simulations are long and single-threaded: the race detector would only slow them.
 SIMULATIONS := /weir/sim(/|$$)
 
-.PHONY: test lint lint-bench tools redis
+.PHONY: bench test-bench test lint lint-bench tools redis
 
 # Runs the tests of PKGS. TESTFLAGS go to go test.
 test: redis
@@ -27,6 +27,16 @@ lint: tools
 # The benchmarks are a module of their own.
 lint-bench: tools
 	cd bench && "$(LINT)" run ./... && go vet ./...
+
+# Measures Weir beside its peers, in five or six minutes. BENCHFLAGS=--help lists the choices.
+bench:
+	@sh .ci/install redis-server wrk >&2
+	@cd bench && go run . $(BENCHFLAGS)
+
+# Checks that the benchmarks run, and measure what they say.
+test-bench:
+	@sh .ci/install redis-server wrk
+	cd bench && go test -count=1 $(TESTFLAGS) .
 
 redis:
 	@[ -n "$$WEIR_TEST_REDIS" ] || sh .ci/install redis-server

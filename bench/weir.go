@@ -1,0 +1,122 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weir/weir/node"
+	"github.com/weir/weir/policy"
+)
+
+const ruleName, planName = "api", "pro"
+
+type weirNode struct {
+	*node.Node
+	rule    *node.Rule
+	metrics *prometheus.Registry
+}
+
+func weir() contender {
+	return weirCalled("Weir", func(rule *node.Rule, _ policy.Limit) allowFunc {
+		ctx := context.Background()
+		return func(key string) bool { return rule.Allow(ctx, key).Allowed }
+	})
+}
+
+// weirCalled is Weir as users run it: on Redis, syncing, with its metrics registered.
+func weirCalled(name string, call func(*node.Rule, policy.Limit) allowFunc) contender {
+	return contender{name, func(f *fleet) error {
+		for range f.nodes {
+			w, err := f.startWeir()
+			if err != nil {
+				return err
+			}
+			f.weirs, f.allow = append(f.weirs, w), append(f.allow, call(w.rule, policy.Limit{Rate: f.rate()}))
+		}
+		return await("the nodes to find each other", func() bool {
+			return !slices.ContainsFunc(f.weirs, func(w *weirNode) bool {
+				status := w.Status()
+				return status.Nodes != f.nodes || status.Fraction < 0.99/float64(f.nodes)
+			})
+		})
+	}}
+}
+
+func (s setup) rule(name string) policy.Rule {
+	limits := []policy.Limit{{Rate: s.rate()}}
+	rule := policy.Rule{Name: name, Limits: limits, Plans: map[string][]policy.Limit{planName: limits}}
+	if s.strict {
+		rule.Tolerance = new(policy.Tolerance(0))
+	}
+	return rule
+}
+
+func (f *fleet) startWeir() (*weirNode, error) {
+	client, maxWait := f.bench.store.connect(), f.bench.MaxWait
+	if f.patient {
+		maxWait = max(maxWait, 3*time.Second)
+	}
+	f.closers = append(f.closers, client.Close)
+	n, err := node.New(node.Config{
+		Policy: &policy.Policy{Rules: []policy.Rule{f.rule(ruleName)}},
+		Redis:  client, Prefix: f.prefix(), MaxWait: maxWait, MaxKeys: f.maxKeys, Logger: slog.New(slog.DiscardHandler),
+	})
+	if err != nil {
+		return nil, err
+	}
+	f.closers = slices.Insert(f.closers, 0, n.Close)
+	w := &weirNode{Node: n, metrics: prometheus.NewRegistry()}
+	if w.rule, err = n.Rule(ruleName); err != nil {
+		return nil, err
+	}
+	return w, w.metrics.Register(n.Collector())
+}
+
+// prefix lets a strict fleet run beside a default one.
+func (s setup) prefix() string {
+	if s.strict {
+		return "zero"
+	}
+	return "weir"
+}
+
+// counters holds a Weir fleet's decisions by source, its evictions by reason
+// ("idle", "forced"), and its work in Redis. It is empty for a peer.
+type counters map[string]float64
+
+const keyOps, roundTrips = "key operations", "round trips"
+
+func (f *fleet) counters() counters {
+	sums := make(counters)
+	for _, w := range f.weirs {
+		families, err := w.metrics.Gather()
+		if err != nil {
+			f.errors.Add(1)
+		}
+		for _, family := range families {
+			for _, m := range family.GetMetric() {
+				switch family.GetName() {
+				case "weir_sync_batch_keys":
+					sums[keyOps] += m.GetHistogram().GetSampleSum()
+					sums[roundTrips] += float64(m.GetHistogram().GetSampleCount())
+				case "weir_decisions_total", "weir_evictions_total":
+					for _, label := range m.GetLabel() {
+						sums[label.GetValue()] += m.GetCounter().GetValue()
+					}
+				}
+			}
+		}
+	}
+	return sums
+}
+
+func (c counters) since(before counters) counters {
+	for name, n := range before {
+		c[name] -= n
+	}
+	return c
+}
