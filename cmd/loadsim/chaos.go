@@ -37,7 +37,8 @@ func (cmd *chaosCmd) check(ctx context.Context, sh *shell, try func(context.Cont
 		tried, failed int
 		requests      int64
 	)
-	draw, erase := sh.progress("Trying seeds")
+	draw := func(float64) {}
+	erase := sh.showProgress("Trying seeds", &draw)
 	group, running := errgroup.WithContext(ctx)
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for seed := cmd.Seed; seed < cmd.Seed+uint64(cmd.Seeds) && running.Err() == nil; seed++ {

@@ -43,7 +43,7 @@ func (demoCmd) Run(ctx context.Context, sh *shell) error {
 		Seed:    1,
 	}
 	fmt.Fprint(sh.out, demoOpening)
-	if err := play(ctx, sh, report.Setup{Config: config}, &outputFlags{}); err != nil {
+	if err := new(playFlags).play(ctx, sh, report.Setup{Config: config}); err != nil {
 		return err
 	}
 

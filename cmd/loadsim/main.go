@@ -14,12 +14,15 @@ import (
 	_ "time/tzdata" // calendar quotas need zones, which not every machine has
 
 	"github.com/alecthomas/kong"
+	"github.com/redis/go-redis/v9/logging"
 )
 
 type cli struct {
 	Demo   demoCmd   `cmd:"" default:"1" help:"Show what Weir is for. This is the default."`
 	Run    runCmd    `cmd:"" help:"Put a fleet under a load, and score it."`
 	Replay replayCmd `cmd:"" help:"Put a fleet under recorded traffic, and score it."`
+	Sweep  sweepCmd  `cmd:"" help:"Score one workload across sync intervals, tolerances and fleet sizes."`
+	Tune   tuneCmd   `cmd:"" help:"Find the settings that meet an error and a Redis budget."`
 	Chaos  chaosCmd  `cmd:"" help:"Check the guarantees on random fleets, policies and faults."`
 
 	Version kong.VersionFlag `help:"Print the version."`
@@ -47,6 +50,7 @@ type shell struct {
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	logging.Disable()            // the nodes say what is wrong with Redis, once
 	os.Exit(execute(ctx, os.Args[1:], &shell{in: os.Stdin, out: os.Stdout, log: os.Stderr}))
 }
 

@@ -19,11 +19,10 @@ func isTerminal[Stream any](stream Stream) bool {
 	return isFile && term.IsTerminal(int(file.Fd()))
 }
 
-// progress returns functions to draw and to erase a bar, which shows only on a
-// terminal. Any goroutine may draw.
-func (sh *shell) progress(label string) (draw func(done float64), erase func()) {
+// showProgress sets a hook to draw a bar, if there is a terminal to draw it on.
+func (sh *shell) showProgress(label string, hook *func(done float64)) (erase func()) {
 	if !isTerminal(sh.log) {
-		return func(float64) {}, func() {}
+		return func() {}
 	}
 	began := time.Now()
 	bar := progressbar.NewOptions(progressSteps,
@@ -32,10 +31,10 @@ func (sh *shell) progress(label string) (draw func(done float64), erase func()) 
 		progressbar.OptionThrottle(100*time.Millisecond),
 		progressbar.OptionClearOnFinish(),
 	)
-	draw = func(done float64) {
+	*hook = func(done float64) {
 		if time.Since(began) > progressAfter {
 			_ = bar.Set(min(int(done*progressSteps), progressSteps-1)) // a bar is not worth failing for
 		}
 	}
-	return draw, func() { _ = bar.Finish() }
+	return func() { _ = bar.Finish() }
 }

@@ -1,76 +1,99 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"io"
+	"slices"
 
 	"github.com/weir/weir/internal/report"
-	"github.com/weir/weir/sim"
+	"github.com/weir/weir/internal/tuning"
+	"github.com/weir/weir/policy"
 )
 
-type runCmd struct {
-	Load    loadFlags    `embed:"" group:"Load"`
+// playFlags are what run and replay have in common.
+type playFlags struct {
 	Limit   limitFlags   `embed:"" group:"Limit"`
 	Setting settingFlags `embed:"" group:"Fleet"`
 	Network networkFlags `embed:"" group:"Fleet"`
+	Store   storeFlags   `embed:"" group:"Fleet"`
 	Output  outputFlags  `embed:"" group:"Output"`
+}
+
+type runCmd struct {
+	Load   loadFlags `embed:"" group:"Load"`
+	Common playFlags `embed:""`
 }
 
 // Run plays a Poisson load.
 func (cmd *runCmd) Run(ctx context.Context, sh *shell) error {
-	config, err := configure(sh, &cmd.Limit, &cmd.Setting, &cmd.Network, &cmd.Load)
+	f := &cmd.Common
+	config, err := configure(sh, &f.Limit, &f.Setting, &f.Network, &f.Store, &f.Output, &cmd.Load)
 	if err != nil {
 		return err
 	}
-	return play(ctx, sh, report.Setup{Config: config}, &cmd.Output)
+	return f.play(ctx, sh, report.Setup{Config: config})
 }
 
 type replayCmd struct {
-	File    string       `arg:"" optional:"" help:"CSV, TSV, JSON Lines or an access log, gzipped or not. With - or none, standard input."`
-	Trace   traceFlags   `embed:"" group:"Trace"`
-	Limit   limitFlags   `embed:"" group:"Limit"`
-	Setting settingFlags `embed:"" group:"Fleet"`
-	Network networkFlags `embed:"" group:"Fleet"`
-	Output  outputFlags  `embed:"" group:"Output"`
+	File   string     `arg:"" optional:"" help:"CSV, TSV, JSON Lines or an access log, gzipped or not. With - or none, standard input."`
+	Trace  traceFlags `embed:"" group:"Trace"`
+	Common playFlags  `embed:""`
 }
 
 // Run plays a trace.
 func (cmd *replayCmd) Run(ctx context.Context, sh *shell) error {
-	config, err := configure(sh, &cmd.Limit, &cmd.Setting, &cmd.Network)
-	if err != nil {
+	f := &cmd.Common
+	config, err := configure(sh, &f.Limit, &f.Setting, &f.Network, &f.Store, &f.Output)
+	if err := cmp.Or(err, checkNotInput("html", f.Output.HTML, cmd.File, f.Limit.Policy)); err != nil {
 		return err
 	}
 	source, err := cmd.Trace.load(sh, cmd.File, &config)
 	if err != nil {
 		return err
 	}
-	return play(ctx, sh, report.Setup{Config: config, Source: source}, &cmd.Output)
+	return f.play(ctx, sh, report.Setup{Config: config, Source: source})
 }
 
-type outputFlags struct {
-	JSON bool `help:"Print one JSON object in place of the text."`
-}
-
-func play(ctx context.Context, sh *shell, setup report.Setup, output *outputFlags) error {
-	if err := checkRun(setup.Config); err != nil {
+func (f *playFlags) play(ctx context.Context, sh *shell, setup report.Setup) (err error) {
+	if err := cmp.Or(f.Store.check(setup.Config), checkNotInput("html", f.Output.HTML, f.Limit.Policy)); err != nil {
 		return err
 	}
-	draw, erase := sh.progress("Running")
-	setup.Config.Progress = draw
-	result, err := sim.Run(ctx, setup.Config)
+	setup.Live = f.Store.Redis != nil
+	run := &report.Run{Setup: setup}
+	config := setup.Config
+	erase := sh.showProgress("Running", &config.Progress)
+	run.Result, err = f.Store.runner(sh).Run(ctx, config)
 	erase()
 	if err != nil {
 		return err
 	}
-	run := &report.Run{Setup: setup, Result: result}
-	write := run.WriteText
-	if output.JSON {
-		write = run.WriteJSON
-	}
-	if err := write(sh.out); err != nil {
+	if err := f.Output.print(sh, run); err != nil {
 		return err
 	}
-	return checkExcess(result.Excess)
+	if f.Output.HTML != "" {
+		err = writeRunPage(ctx, sh, f.Output.HTML, run)
+	}
+	return cmp.Or(checkExcess(run.Result.Excess), err)
+}
+
+// writeRunPage simulates the run again at other sync intervals, for the trade-off chart.
+func writeRunPage(ctx context.Context, sh *shell, path string, run *report.Run) error {
+	config := run.Config
+	intervals := append(usualSyncIntervals(), config.SyncInterval)
+	slices.Sort(intervals)
+	erase := sh.showProgress("Charting the trade-off", &config.Progress)
+	points, err := simulator().Sweep(ctx, config, tuning.Grid{
+		Nodes:         []int{config.Nodes},
+		Tolerances:    []policy.Tolerance{*cmp.Or(config.Rule.Tolerance, new(policy.DefaultTolerance))},
+		SyncIntervals: slices.Compact(intervals),
+	})
+	erase()
+	if err != nil {
+		return err
+	}
+	return writeFile(path, func(w io.Writer) error { return run.WriteHTML(w, &report.Sweep{Setup: run.Setup, Points: points}) })
 }
 
 func checkExcess(tokens int64) error {
@@ -78,4 +101,11 @@ func checkExcess(tokens int64) error {
 		return findingError(fmt.Sprintf("the fleet broke its bound: the excess is %d, and must be 0", tokens))
 	}
 	return nil
+}
+
+func worstExcess(points []tuning.Point) (tokens int64) {
+	for _, p := range points {
+		tokens = max(tokens, p.Result.Excess)
+	}
+	return tokens
 }

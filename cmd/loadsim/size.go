@@ -18,10 +18,17 @@ const (
 	awakeSeconds = 20
 )
 
+// maxGridRequests bounds all the runs of a sweep together.
+const maxGridRequests = 10 * maxRequests
+
+func requestsOf(c sim.Config) float64 {
+	return c.Traffic.Load*c.Traffic.Duration.Seconds() + float64(len(c.Traffic.Requests))
+}
+
 // checkRun refuses a run that is invalid or too large, or that has a fault which never happens.
 func checkRun(c sim.Config) error {
 	seconds, nodes := c.Traffic.Duration.Seconds(), c.Nodes
-	requests := c.Traffic.Load*seconds + float64(len(c.Traffic.Requests))
+	requests := requestsOf(c)
 	for _, f := range c.Faults {
 		if f.From >= c.Traffic.Duration {
 			return fmt.Errorf("--fault %.100s never happens: the traffic ends at %v", f, c.Traffic.Duration)

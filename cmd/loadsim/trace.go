@@ -1,7 +1,7 @@
 package main
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -62,7 +62,7 @@ func (f *traceFlags) read(sh *shell, path string) (*report.Source, error) {
 		defer file.Close()
 		in, name = file, path
 	} else if isTerminal(in) {
-		return nil, fmt.Errorf("%s is a terminal: name a trace's file, or pipe one in", cmp.Or(path, name))
+		return nil, errors.New("standard input is a terminal: name a trace's file, or pipe one in")
 	}
 	read, err := trace.Read(in, trace.Options{
 		Time: f.Time, Key: f.Key, Cost: f.Cost, TimeUnit: f.TimeUnit, DateOrder: f.DateOrder, Decimal: f.Decimal,

@@ -23,7 +23,7 @@ func plural(n int64, noun string) string {
 
 // amount keeps three digits of a small number, and rounds a large one to a whole.
 func amount(x float64) string {
-	if x < 100 {
+	if math.Abs(x) < 100 {
 		x, _ = strconv.ParseFloat(strconv.FormatFloat(x, 'g', 3, 64), 64)
 		return strconv.FormatFloat(x, 'f', -1, 64)
 	}

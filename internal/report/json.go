@@ -15,20 +15,21 @@ type score struct {
 	Tolerance      float64 `json:"tolerance"`
 	DurationMS     float64 `json:"duration_ms"`
 
-	Requests      int64   `json:"requests"`
-	Keys          int64   `json:"keys"`
-	Offered       int64   `json:"offered"`
-	Admitted      int64   `json:"admitted"`
-	Exact         int64   `json:"exact"`
-	EvenSplit     int64   `json:"even_split"`
-	Excess        int64   `json:"excess"`
-	Error         float64 `json:"error"`
-	Waited        int64   `json:"waited"`
-	LongestWaitMS float64 `json:"longest_wait_ms"`
-	Fallbacks     int64   `json:"fallbacks"`
-	StoreOps      int64   `json:"store_ops"`
-	Heartbeats    int64   `json:"heartbeats"`
-	Batches       int64   `json:"batches"`
+	Requests          int64   `json:"requests"`
+	Keys              int64   `json:"keys"`
+	Offered           int64   `json:"offered"`
+	Admitted          int64   `json:"admitted"`
+	Exact             int64   `json:"exact"`
+	EvenSplit         int64   `json:"even_split"`
+	Excess            int64   `json:"excess"`
+	Error             float64 `json:"error"`
+	Waited            int64   `json:"waited"`
+	LongestWaitMS     float64 `json:"longest_wait_ms"`
+	Fallbacks         int64   `json:"fallbacks"`
+	StoreOps          int64   `json:"store_ops"`
+	StoreOpsPerSecond float64 `json:"store_ops_per_second"`
+	Heartbeats        *int64  `json:"heartbeats"` // a live run does not count them
+	Batches           int64   `json:"batches"`
 }
 
 type setupJSON struct {
@@ -85,12 +86,16 @@ func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Mi
 
 func (r *Run) score() score {
 	s := r.Result
+	heartbeats := &s.Heartbeats
+	if r.Live {
+		heartbeats = nil
+	}
 	return score{
 		Nodes: r.Config.Nodes, SyncIntervalMS: milliseconds(r.syncInterval()), Tolerance: float64(r.tolerance()),
 		DurationMS: milliseconds(s.Duration), Requests: s.Requests, Keys: s.Keys,
 		Offered: s.Offered, Admitted: s.Admitted, Exact: s.Exact, EvenSplit: s.EvenSplit, Excess: s.Excess, Error: s.Error,
 		Waited: s.Waited, LongestWaitMS: milliseconds(s.LongestWait), Fallbacks: s.Fallbacks,
-		StoreOps: s.StoreOps, Heartbeats: s.Heartbeats, Batches: s.Batches,
+		StoreOps: s.StoreOps, StoreOpsPerSecond: perSecond(s.StoreOps, s.Duration), Heartbeats: heartbeats, Batches: s.Batches,
 	}
 }
 

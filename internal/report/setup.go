@@ -99,8 +99,11 @@ func (s *Setup) workload() []fact {
 }
 
 func (s *Setup) facts() []fact {
-	return append(s.workload(), fact{"Fleet", fmt.Sprintf("%s, sync %s, tolerance %v, %s",
-		plural(int64(s.Config.Nodes), "node"), span(s.syncInterval()), s.tolerance(), s.describeNetwork())})
+	return append(s.workload(), fact{"Fleet", s.describeSettings() + ", " + s.describeNetwork()})
+}
+
+func (s *Setup) describeSettings() string {
+	return fmt.Sprintf("%s, sync %s, tolerance %v", plural(int64(s.Config.Nodes), "node"), span(s.syncInterval()), s.tolerance())
 }
 
 func (s *Setup) describeNetwork() string {
