@@ -119,10 +119,10 @@ func units() []unit {
 func limitOf(d *descriptor) policy.Limit {
 	own := d.GetLimit()
 	rate := policy.Rate{Count: int64(own.GetRequestsPerUnit())}
-	multiplier := time.Duration(max(own.GetUnitMultiplier().GetValue(), 1))
+	multiplier := int64(max(own.GetUnitMultiplier().GetValue(), 1))
 	for _, u := range units() {
-		if u.name.String() == own.GetUnit().String() && multiplier <= policy.MaxPeriod/u.length {
-			rate.Per = multiplier * u.length
+		if u.name.String() == own.GetUnit().String() && multiplier <= int64(policy.MaxPeriod/u.length) {
+			rate.Per = time.Duration(multiplier) * u.length
 		}
 	}
 	return policy.Limit{Rate: rate}
