@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -57,11 +58,13 @@ func (l load) each(caller func(keys []string)) {
 	running.Wait()
 }
 
-// once offers each key once.
+// once offers a copy of each key. A gateway parses its keys from requests, so the
+// string that a limiter stored is never the one it is asked about, and Go cannot
+// skip the comparison of their text.
 func (l load) once(allow allowFunc) {
 	l.each(func(keys []string) {
 		for _, key := range keys {
-			allow(key)
+			allow(strings.Clone(key))
 		}
 	})
 }

@@ -116,6 +116,7 @@ func (t *Turn) rest() {
 		return
 	}
 	t.a, t.b.streak = nil, 0
+	t.b.plan.space.rank(t.b, 0)
 	t.b.activity.Store(nil)
 }
 

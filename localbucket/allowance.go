@@ -54,6 +54,37 @@ func (t *Turn) forgive() {
 	}
 }
 
+// passLight is the short cut for most keys of most gateways: a quiet key under
+// one token bucket, all of whose spending has been refilled since its last
+// request. It spends from the allowance, and reports false if anything more
+// needs doing. The bucket is locked.
+func (b *Bucket) passLight(p *Plan, cost tokens, now micros, out *Outcome) bool {
+	fleet := p.space.table.fleet.Load()
+	if b.plan != p || p.refillTime == 0 || b.flags&(underReview|posted) == 0 || b.flags&evicted != 0 || b.activity.Load() != nil ||
+		b.touched < fleet.Since || now >= fleet.Until {
+		return false
+	}
+	idle, size := float64(now-b.touched), p.allowanceSize*float64(fleet.Fraction)
+	refill := float64(idle * (p.allowanceRate * float64(fleet.Fraction)))
+	level := min(b.allowance+refill, size)
+	if refill < float64(b.owed) || idle <= float64(b.first.Used)*p.refillTime || float64(2*cost) >= level || cost >= maxOwed/2 {
+		return false
+	}
+	if now-b.touched >= hotGap {
+		b.streak = 0
+	} else if b.streak < hotStreak {
+		b.streak++
+	} else {
+		return false
+	}
+	b.touched, b.allowance, b.owed, b.flags = now, level-float64(cost), uint32(cost), b.flags|paidBack
+	b.first.Used, b.first.Aux, b.first.At = cost, 0, now+b.clock
+	out.Verdict, out.Source, out.Tier = Admitted, FromAllowance, 0
+	out.Remaining, out.ResetAfter = p.maxCost-cost, micros(math.Ceil(float64(cost)*p.refillTime))
+	out.RetryAfter, out.Delay, out.At = 0, 0, now+b.clock
+	return true
+}
+
 // allowanceLeft returns what may be spent from the allowance now.
 func (t *Turn) allowanceLeft() tokens {
 	b := t.b

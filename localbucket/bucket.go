@@ -1,8 +1,10 @@
 package localbucket
 
 import (
+	"strings"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/weir/weir/allocation"
 )
@@ -22,13 +24,40 @@ type Bucket struct {
 	streak    uint8 // decisions in quick succession
 
 	// The view: the ledger's last answer, plus what this node has spent since.
+	clock    micros // the ledger's clock less the node's
 	first    allocation.State
 	rest     *[]allocation.State
-	clock    micros // the ledger's clock less the node's
 	revision micros
 
 	key  string
 	next *Bucket // in the agenda's inbox
+}
+
+// newBucket returns a bucket with its own copy of the key, since the caller's may
+// be a slice of a whole request. A key of usual length shares the bucket's
+// allocation, so that comparing it brings the bucket into the cache as well.
+func newBucket(key string) *Bucket {
+	switch {
+	case len(key) <= 16:
+		return withText[[16]byte](key)
+	case len(key) <= 32:
+		return withText[[32]byte](key)
+	case len(key) <= 48:
+		return withText[[48]byte](key)
+	default:
+		return &Bucket{key: strings.Clone(key)}
+	}
+}
+
+func withText[Text [16]byte | [32]byte | [48]byte](key string) *Bucket {
+	both := new(struct {
+		text Text
+		Bucket
+	})
+	text := (*byte)(unsafe.Pointer(&both.text))
+	copy(unsafe.Slice(text, len(both.text)), key)
+	both.key = unsafe.String(text, len(key))
+	return &both.Bucket
 }
 
 type flags uint8
@@ -82,7 +111,7 @@ type Turn struct {
 	table  *Table
 	fleet  *Fleet
 	now    micros
-	recent bool // the bucket was touched just before
+	recent bool // the key has just been used
 }
 
 // Lock starts a turn. It reports false, and holds nothing, if the bucket has
@@ -100,7 +129,7 @@ func (t *Table) begin(b *Bucket, now micros, turn *Turn) bool {
 	}
 	// Callers read the clock before they lock, so they can arrive out of order.
 	now = max(now, b.touched)
-	*turn = Turn{b: b, a: b.activity.Load(), table: t, fleet: t.fleet.Load(), recent: now-b.touched < 2*gateLife}
+	*turn = Turn{b: b, a: b.activity.Load(), table: t, fleet: t.fleet.Load(), recent: now-b.touched < hotGap}
 	if turn.a != nil && turn.a.gate.armed {
 		turn.collect(now)
 	}

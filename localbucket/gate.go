@@ -10,8 +10,14 @@ import (
 const (
 	// gateLife is how long a gate stays armed, and so how stale Remaining can be.
 	gateLife = allocation.Millisecond
-	// hotStreak is how many decisions in quick succession earn a quiet key a gate.
+	// A gate costs about as much as hotPasses turns. It is armed for a key that
+	// used the last one that much, or that comes again within hotGap; a quiet key
+	// must do so hotStreak times in a row.
+	hotPasses = 4
+	hotGap    = 32
 	hotStreak = 8
+	// floodPasses is how many requests through one gate make a key the hottest.
+	floodPasses = 1024
 )
 
 // A gate's word, from the lowest bit: tokens admitted, requests admitted,
@@ -47,16 +53,23 @@ type gate struct {
 	armed bool // under the bucket's lock
 }
 
-// Pass decides a request for a busy key, without a lock or an allocation. It
-// reports false if the request needs a turn, and then returns the key's bucket
-// if there is one.
+// Pass decides a request for a busy key or a light client, without an
+// allocation. It reports false if the request needs a turn, and then returns
+// the key's bucket if there is one.
 func (p *Plan) Pass(key string, cost allocation.Tokens, now allocation.Micros, out *Outcome) (*Bucket, bool) {
-	b, found := p.space.buckets.Load(key)
-	if !found {
-		return nil, false
+	b := p.space.hottest.Load()
+	if b == nil || b.key != key {
+		if b = p.space.buckets.find(key); b == nil {
+			return nil, false
+		}
 	}
-	a := b.activity.Load()
-	return b, a != nil && a.gate.pass(p, cost, now, out)
+	if a := b.activity.Load(); a != nil {
+		return b, a.gate.pass(p, cost, now, out)
+	}
+	b.mu.Lock()
+	passed := b.passLight(p, cost, now, out)
+	b.mu.Unlock()
+	return b, passed
 }
 
 func (g *gate) pass(p *Plan, cost tokens, now micros, out *Outcome) bool {
@@ -158,6 +171,8 @@ func (t *Turn) collect(now micros) {
 	if admitted+denied == 0 {
 		return
 	}
+	t.recent = t.recent || (admitted+denied >= hotPasses && now-t.b.touched < 2*gateLife)
+	t.b.plan.space.rank(t.b, admitted+denied)
 	t.advance(max(min(now, micros(g.expires.Load())-1), t.b.touched))
 	if admitted > 0 {
 		t.spend(Source(g.label.Load()), spent)

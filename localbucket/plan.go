@@ -40,9 +40,11 @@ type Plan struct {
 	maxCost  tokens // that capacity
 	interval micros
 	rate     float64 // tokens a microsecond that every tier sustains
-	queue    int     // the leaky bucket's index, or -1
-	windowed bool
-	quota    bool
+	// refillTime is the microseconds for each token of a lone token bucket, else zero.
+	refillTime float64
+	queue      int // the leaky bucket's index, or -1
+	windowed   bool
+	quota      bool
 	// The whole fleet's allowance, in tokens and tokens a microsecond.
 	allowanceSize, allowanceRate float64
 }
@@ -69,6 +71,9 @@ func (s *Space) NewPlan(limits []policy.Limit, settings Settings) (*Plan, error)
 	}
 	if p.queue >= 0 {
 		p.allowanceSize, p.allowanceRate = 0, 0
+	}
+	if len(p.tiers) == 1 && p.tiers[0].Kind == allocation.TokenBucket {
+		p.refillTime = float64(p.tiers[0].Period) / float64(p.tiers[0].Count)
 	}
 	return p, nil
 }

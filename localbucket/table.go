@@ -2,11 +2,8 @@ package localbucket
 
 import (
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
-
-	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/weir/weir/allocation"
 )
@@ -40,7 +37,8 @@ type Table struct {
 	hand       int
 	maxKeys    int
 	lastForced micros
-	stats      Stats
+
+	keys, expired, evicted atomic.Int64
 }
 
 // Stats counts a table's buckets.
@@ -62,11 +60,7 @@ func (t *Table) Publish(fleet *Fleet) { t.fleet.Store(fleet) }
 
 // Stats returns the counts so far.
 func (t *Table) Stats() Stats {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	stats := t.stats
-	stats.Keys = len(t.ring)
-	return stats
+	return Stats{Keys: int(t.keys.Load()), Expired: t.expired.Load(), Evicted: t.evicted.Load()}
 }
 
 // Buckets returns all the buckets of this moment.
@@ -78,7 +72,10 @@ func (t *Table) Buckets() []*Bucket {
 
 // A Space is the keys of one rule.
 type Space struct {
-	buckets *xsync.Map[string, *Bucket]
+	// hottest spares the lookup of a key that has most of the rule's traffic, as
+	// a global limit or a flood has. It may be nil.
+	hottest atomic.Pointer[Bucket]
+	buckets index
 	table   *Table
 	name    string
 
@@ -89,17 +86,29 @@ type Space struct {
 // that turned out to be over the limit.
 func (s *Space) Overdraft() allocation.Tokens { return tokens(s.overdraft.Load()) }
 
+// rank updates the hottest key with what passed one gate of a locked bucket.
+func (s *Space) rank(b *Bucket, passes int64) {
+	switch hottest := s.hottest.Load(); {
+	case hottest == nil && passes >= floodPasses:
+		s.hottest.CompareAndSwap(nil, b)
+	case hottest == b && passes < hotPasses:
+		s.hottest.Store(nil)
+	}
+}
+
 // NewSpace returns the keys of a rule that the table has not seen before.
 func (t *Table) NewSpace(rule string) *Space {
-	return &Space{buckets: xsync.NewMap[string, *Bucket](), table: t, name: rule}
+	s := &Space{table: t, name: rule}
+	s.buckets.init()
+	return s
 }
 
 // Lock starts a turn on a key's bucket, which it makes if need be. It reports
 // false if the table is full of buckets that cannot be spared.
 func (p *Plan) Lock(key string, now allocation.Micros, turn *Turn) bool {
 	for {
-		b, found := p.space.buckets.Load(key)
-		if !found {
+		b := p.space.buckets.find(key)
+		if b == nil {
 			if b = p.space.table.insert(p, key, now); b == nil {
 				return false
 			}
@@ -113,7 +122,7 @@ func (p *Plan) Lock(key string, now allocation.Micros, turn *Turn) bool {
 func (t *Table) insert(p *Plan, key string, now micros) *Bucket {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if b, found := p.space.buckets.Load(key); found {
+	if b := p.space.buckets.find(key); b != nil {
 		return b
 	}
 	if len(t.ring) >= t.maxKeys && !t.evict(now) {
@@ -121,19 +130,23 @@ func (t *Table) insert(p *Plan, key string, now micros) *Bucket {
 	}
 	// The key may be one that was evicted, so its allowance starts empty as of
 	// the last eviction that lost anything.
-	b := &Bucket{plan: p, key: strings.Clone(key), touched: t.lastForced, clock: t.fleet.Load().Clock}
+	b := newBucket(key)
+	b.plan, b.touched, b.clock = p, t.lastForced, t.fleet.Load().Clock
 	if len(p.tiers) > 1 {
 		b.setView(make([]allocation.State, len(p.tiers)))
 	}
 	t.ring = append(t.ring, b)
-	p.space.buckets.Store(b.key, b)
+	p.space.buckets.add(b)
+	t.keys.Add(1)
 	return b
 }
 
 // Sweep looks at up to n buckets, drops those that are as good as new, and
-// returns how many.
+// returns how many. It does not wait for a table that is growing.
 func (t *Table) Sweep(now allocation.Micros, n int) (dropped int) {
-	t.mu.Lock()
+	if !t.mu.TryLock() {
+		return 0
+	}
 	defer t.mu.Unlock()
 	for n = min(n, len(t.ring)); n > 0; n-- {
 		b := t.turnHand()
@@ -146,7 +159,7 @@ func (t *Table) Sweep(now allocation.Micros, n int) (dropped int) {
 		}
 		b.mu.Unlock()
 	}
-	t.stats.Expired += int64(dropped)
+	t.expired.Add(int64(dropped))
 	return dropped
 }
 
@@ -192,7 +205,8 @@ func (t *Table) evict(now micros) bool {
 	}
 	t.remove(index)
 	victim.mu.Unlock()
-	t.lastForced, t.stats.Evicted = max(t.lastForced, now), t.stats.Evicted+1
+	t.lastForced = max(t.lastForced, now)
+	t.evicted.Add(1)
 	return true
 }
 
@@ -231,7 +245,9 @@ func (t *Table) remove(i int) {
 	b, last := t.ring[i], len(t.ring)-1
 	b.flags |= evicted
 	b.activity.Store(nil)
-	b.plan.space.buckets.Delete(b.key)
+	b.plan.space.rank(b, 0)
+	b.plan.space.buckets.remove(b)
+	t.keys.Add(-1)
 	t.ring[i], t.ring[last] = t.ring[last], nil
 	t.ring = t.ring[:last]
 }

@@ -107,6 +107,9 @@ func (t *Turn) describeAdmission(out *Outcome, later tokens) {
 // deny makes out a denial that names a tier and a time to retry.
 func (t *Turn) deny(out *Outcome, source Source, wait micros, tier int) {
 	left, _ := t.pool()
+	if l := &t.a.lease; l.paced(t.now) { // the pool is not this node's to spend
+		left = min(left, l.released(t.now))
+	}
 	wait = max(wait, 1)
 	*out = Outcome{
 		Verdict: Denied, Source: source, Tier: uint8(tier), Remaining: max(left, 0),

@@ -54,6 +54,10 @@ type Config struct {
 	// client key. Nil means slog.Default.
 	Logger *slog.Logger
 
+	// CheckPolicy, if set, may refuse a valid policy, at the start and at each
+	// reload: for instance one that names a function which the program lacks.
+	CheckPolicy func(*policy.Policy) error
+
 	// OnDecision, if set, is called with every decision before the caller gets it,
 	// on the caller's goroutine.
 	OnDecision func(Event)
@@ -72,7 +76,7 @@ const (
 )
 
 func (c *Config) validate() error {
-	var errs []error
+	errs := []error{vet(c.Policy, c.CheckPolicy)}
 	if d := c.SyncInterval; d != 0 && (d < time.Millisecond || d > maxSyncInterval) {
 		errs = append(errs, fmt.Errorf("sync interval is %v, want 1ms to %v", d, maxSyncInterval))
 	}
@@ -89,4 +93,15 @@ func (c *Config) validate() error {
 		errs = append(errs, errors.New("gossip needs Redis: without it a node limits alone"))
 	}
 	return errors.Join(errs...)
+}
+
+// vet returns why a policy cannot be used, if it cannot.
+func vet(p *policy.Policy, check func(*policy.Policy) error) error {
+	if p == nil {
+		return errors.New("no policy: load one with policy.Load, or build a policy.Policy")
+	}
+	if err := p.Validate(); err != nil || check == nil {
+		return err
+	}
+	return check(p)
 }

@@ -46,8 +46,9 @@ type Node struct {
 }
 
 type reloadState struct {
-	hash string
-	err  error
+	check func(*policy.Policy) error
+	hash  string
+	err   error
 }
 
 // New starts a node. It does not wait for Redis, and is no error if Redis is down.
@@ -62,6 +63,7 @@ func New(config Config) (*Node, error) {
 		prefix:     cmp.Or(config.Prefix, defaultPrefix),
 		log:        cmp.Or(config.Logger, slog.Default()),
 		rules:      make(map[string]*Rule),
+		reload:     reloadState{check: config.CheckPolicy},
 	}
 	n.metrics = newMetrics(n)
 	n.driver.init(cmp.Or(config.MaxKeys, engine.DefaultMaxKeys))
@@ -129,13 +131,16 @@ func (n *Node) Policy() *policy.Policy { return n.policy.Load() }
 // old one. Keys keep what they have used. The node shares the policy's maps
 // and slices from then on.
 func (n *Node) SetPolicy(p *policy.Policy) error {
+	err := vet(p, n.reload.check)
 	n.rulesMu.Lock()
 	defer n.rulesMu.Unlock()
-	if n.reload.err = n.engine.SetPolicy(p); n.reload.err != nil {
-		return n.reload.err
+	if err == nil {
+		err = n.engine.SetPolicy(p)
 	}
-	n.adopt(p)
-	return nil
+	if n.reload.err = err; err == nil {
+		n.adopt(p)
+	}
+	return err
 }
 
 // adopt follows the engine to a new policy.

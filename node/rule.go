@@ -40,21 +40,29 @@ func (r *Rule) WithLimits(limits ...policy.Limit) *Rule {
 }
 
 // Allow is AllowN with a cost of 1.
-func (r *Rule) Allow(ctx context.Context, key string) Decision { return r.AllowN(ctx, key, 1) }
+func (r *Rule) Allow(ctx context.Context, key string) (d Decision) {
+	r.decide(ctx, key, 1, &d)
+	return
+}
 
 // AllowN decides a request, and charges its cost if it is within the limit. It
 // waits for Redis only if the node has no tokens for the key, and then at most
 // MaxWait or until ctx ends. It does not queue, even under on_breach: delay.
 func (r *Rule) AllowN(ctx context.Context, key string, cost int64) (d Decision) {
+	r.decide(ctx, key, cost, &d)
+	return
+}
+
+// decide writes the decision in place: copying one costs a fifth of making it.
+func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) {
 	var out localbucket.Outcome
 	began := time.Since(r.state.node.epoch)
 	plan, decided := r.limiter.Try(key, allocation.Tokens(cost), allocation.ToMicros(began), &out)
 	if !decided {
 		plan = r.ask(ctx, key, cost, localbucket.Spend, &out)
 	}
-	r.explain(&d, plan, &out)
-	r.state.record(&d, out.Source, key, cost, began)
-	return d
+	r.explain(d, plan, &out)
+	r.state.record(d, out.Source, key, cost, began)
 }
 
 // A call is a request of one check, in one allocation.

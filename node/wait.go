@@ -35,6 +35,7 @@ type waiter struct {
 	checks []Check
 	always bool // queue also for rules that reject
 	began  time.Time
+	queued bool
 }
 
 func (w *waiter) run(ctx context.Context) Reservations {
@@ -49,7 +50,11 @@ func (w *waiter) run(ctx context.Context) Reservations {
 			}
 		}
 	}
-	all.record(unsampled)
+	if w.queued {
+		all.record(unsampled)
+	} else {
+		all.record(w.began.Sub(w.node.epoch))
+	}
 	return all
 }
 
@@ -112,6 +117,7 @@ func (w *waiter) queue(ctx context.Context, i int, denial Decision, denied Reser
 		return w.refuse(i, denial, ReasonQueueFull)
 	}
 	defer place.leave()
+	w.queued = true
 
 	timeout := time.NewTimer(time.Until(deadline))
 	defer timeout.Stop()
@@ -155,6 +161,7 @@ func (w *waiter) refuse(i int, denial Decision, reason Reason) Reservations {
 
 // sleep reports whether the time passed before ctx ended or the node closed.
 func (w *waiter) sleep(ctx context.Context, d time.Duration) bool {
+	w.queued = true
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {

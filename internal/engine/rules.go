@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -44,15 +43,9 @@ type Terms struct {
 	Queue policy.Queue
 }
 
-// SetPolicy puts a policy in force, whole or not at all. Keys keep their use.
+// SetPolicy puts a valid policy in force, whole or not at all. Keys keep their use.
 // A rule that the policy no longer has admits everything.
 func (e *Engine) SetPolicy(p *policy.Policy) error {
-	if p == nil {
-		return errors.New("no policy: load one with policy.Load, or build a policy.Policy")
-	}
-	if err := p.Validate(); err != nil {
-		return err
-	}
 	e.rulesMu.Lock()
 	defer e.rulesMu.Unlock()
 	versions, longestWait := make(map[*rule]*version), e.config.MaxWait

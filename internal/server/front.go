@@ -47,9 +47,6 @@ func (s *server) openHTTP(listener *net.TCPListener) (service, error) {
 	if err != nil {
 		return service{}, err
 	}
-	if err := options.Check(s.node.Policy()); err != nil {
-		return service{}, fmt.Errorf("weir serve cannot apply %s: %w", s.config.Policy, err)
-	}
 	options.Logger = s.log
 	limit := httplimit.Middleware(s.node, options)
 	if s.config.Upstream == "" {

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"slices"
 	"time"
@@ -21,9 +20,6 @@ const (
 
 func (s *server) openRLS(listener *net.TCPListener) (service, error) {
 	options := grpclimit.Options{Logger: s.log}
-	if err := options.Check(envoyRules(s.node.Policy())); err != nil {
-		return service{}, fmt.Errorf("weir serve cannot apply %s: %w", s.config.Policy, err)
-	}
 	srv := grpc.NewServer(
 		grpc.ConnectionTimeout(s.config.ReadTimeout),
 		grpc.MaxRecvMsgSize(maxRLSMessageBytes),

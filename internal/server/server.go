@@ -19,6 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/weir/weir/admin"
+	"github.com/weir/weir/grpclimit"
 	"github.com/weir/weir/internal/redisurl"
 	"github.com/weir/weir/node"
 	"github.com/weir/weir/policy"
@@ -37,6 +38,7 @@ func Run(ctx context.Context, config Config, log *slog.Logger) error {
 	settings := node.Config{
 		Policy: p, Prefix: config.Prefix, SyncInterval: config.SyncInterval, MaxWait: config.MaxWait,
 		Gossip: config.gossipConfig(), ExpectedNodes: config.ExpectedNodes, MaxKeys: config.MaxKeys, Logger: log,
+		CheckPolicy: config.checkPolicy,
 	}
 	if config.Redis != "" {
 		if settings.Redis, err = redisurl.Open(config.Redis); err != nil {
@@ -167,4 +169,22 @@ func (s *server) httpService(listener *net.TCPListener, handler http.Handler) se
 			upgrades.Wait()
 		},
 	}
+}
+
+// checkPolicy refuses a policy that the open listeners could not apply.
+func (c *Config) checkPolicy(p *policy.Policy) error {
+	options, err := c.limitOptions()
+	if err != nil {
+		return err
+	}
+	if c.Listen != "" {
+		err = options.Check(p)
+	}
+	if err == nil && c.RLS != "" {
+		err = grpclimit.Options{}.Check(envoyRules(p))
+	}
+	if err != nil {
+		return fmt.Errorf("weir serve cannot apply %s: %w", c.Policy, err)
+	}
+	return nil
 }
