@@ -14,8 +14,9 @@ const (
 	progressAfter = 500 * time.Millisecond
 )
 
-func isTerminal[Stream any](stream Stream) bool {
-	file, isFile := any(stream).(*os.File)
+// isTerminal takes a reader or a writer.
+func isTerminal(stream any) bool {
+	file, isFile := stream.(*os.File)
 	return isFile && term.IsTerminal(int(file.Fd()))
 }
 

@@ -8,12 +8,12 @@ import (
 	"github.com/weir/weir/sim"
 )
 
-// Bounds on one run, each of which takes in the order of ten minutes to simulate.
+// Bounds on one run, each of which takes some minutes to simulate.
 const (
 	maxRequests   = 1_000_000_000
 	maxHeartbeats = 100_000_000
 	// maxGossipNodes holds with faults, since only then does a large fleet gossip.
-	maxGossipNodes = 256
+	maxGossipNodes = 1000
 	// awakeSeconds is about how long a fleet stays awake for a lone request.
 	awakeSeconds = 20
 )

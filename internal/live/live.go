@@ -15,15 +15,11 @@ import (
 	"errors"
 	"iter"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )
-
-// maxCalls bounds the requests in flight. Past it, the load falls behind.
-const maxCalls = 20_000
 
 // Run plays a Config against the Redis at a URL. It has no faults to play, ignores
 // the Config's RTT and Start, and does not count heartbeats. The nodes tell the
@@ -54,12 +50,12 @@ func (f *fleet) score(ctx context.Context, config sim.Config, arrivals iter.Seq[
 	if err != nil {
 		return nil, err
 	}
-	p := &player{fleet: f, began: time.Now(), audit: newAudit(&config)}
+	p := &player{rules: f.rules, began: time.Now(), duration: config.Traffic.Duration, progress: config.Progress, audit: newAudit(&config)}
 	config.Start = first.at(p.began)
 	if p.scorer, err = sim.NewScorer(config); err != nil {
 		return nil, err
 	}
-	if err := p.play(ctx, arrivals, config.Traffic.Duration, config.Progress); err != nil {
+	if err := p.play(ctx, arrivals); err != nil {
 		return nil, err
 	}
 	took := time.Since(p.began)
@@ -77,80 +73,4 @@ func (f *fleet) score(ctx context.Context, config sim.Config, arrivals iter.Seq[
 	result.Excess = p.audit.excess(config.Start, doubt)
 	result.StoreOps, result.Batches = after.ops-before.ops, after.batches-before.batches
 	return result, nil
-}
-
-// A player makes each request at its time, whatever became of the ones before.
-type player struct {
-	fleet    *fleet
-	began    time.Time
-	lastCall time.Duration
-
-	mu     sync.Mutex
-	scorer *sim.Scorer
-	audit  *audit
-}
-
-func (p *player) play(ctx context.Context, arrivals iter.Seq[sim.Request], duration time.Duration, progress func(float64)) error {
-	var calls sync.WaitGroup
-	defer calls.Wait()
-	room := make(chan struct{}, maxCalls)
-	for r := range arrivals {
-		if err := sleep(ctx, r.At-time.Since(p.began)); err != nil {
-			return err
-		}
-		if progress != nil && duration > 0 {
-			progress(float64(r.At) / float64(duration))
-		}
-		room <- struct{}{}
-		calls.Go(func() {
-			p.call(ctx, r)
-			<-room
-		})
-	}
-	return sleep(ctx, duration-time.Since(p.began))
-}
-
-func (p *player) call(ctx context.Context, r sim.Request) {
-	p.mu.Lock()
-	r.At = time.Since(p.began)
-	p.lastCall = r.At
-	ticket := p.scorer.Offer(r)
-	p.mu.Unlock()
-
-	watched := &watchedContext{Context: ctx}
-	d := p.fleet.rules[r.Node-1].AllowN(watched, r.Key, r.Cost)
-	returned := time.Since(p.began)
-
-	decision := sim.Decision{Allowed: d.Allowed, Fallback: d.Fallback, Waited: watched.waited, At: r.At, Delay: d.Delay}
-	if watched.waited {
-		decision.Wait = returned - r.At
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.scorer.Record(ticket, decision)
-	if d.Allowed && !d.Fallback {
-		p.audit.admit(r.Key, admission{called: r.At, returned: returned, cost: r.Cost})
-	}
-}
-
-// A watchedContext tells whether a call waited: only a call that blocks has to ask
-// when its context is done.
-type watchedContext struct {
-	context.Context
-	waited bool
-}
-
-func (c *watchedContext) Done() <-chan struct{} {
-	c.waited = true
-	return c.Context.Done()
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	if d > 0 {
-		select {
-		case <-ctx.Done():
-		case <-time.After(d):
-		}
-	}
-	return ctx.Err()
 }

@@ -105,7 +105,7 @@ func (a *Advice) whyNone() string {
 		fmt.Fprintf(&text, "\nThat accuracy takes at least %s key operations a second:\n\n%v", amount(p.OpsPerSecond()), pointTable([]tuning.Point{*p}))
 	}
 	if p := a.Closest; p == nil {
-		text.WriteString("\nNone is within that budget, at any error.\n")
+		text.WriteString("\nNone is within that budget, whatever its error.\n")
 	} else {
 		fmt.Fprintf(&text, "\nWithin that budget, the least error is %s:\n\n%v", signedPercent(p.Result.Error), pointTable([]tuning.Point{*p}))
 	}

@@ -90,10 +90,11 @@ func mark(axis *plot.Axis, steps float64, label func(float64) string) {
 // markDecades makes an axis of positive figures logarithmic.
 func markDecades(axis *plot.Axis, label func(float64) string) {
 	var ticks plot.ConstantTicks
-	for power := math.Floor(math.Log10(axis.Min)); power <= math.Ceil(math.Log10(axis.Max)); power++ {
-		ticks = append(ticks, plot.Tick{Value: math.Pow(10, power), Label: label(math.Pow(10, power))})
+	axis.Min, axis.Max = math.Pow(10, math.Floor(math.Log10(axis.Min))), roundStep(axis.Max)
+	for value := axis.Min; value < 0.9*axis.Max; value *= 10 {
+		ticks = append(ticks, plot.Tick{Value: value, Label: label(value)})
 	}
-	axis.Min, axis.Max = ticks[0].Value, ticks[len(ticks)-1].Value
+	ticks = append(ticks, plot.Tick{Value: axis.Max, Label: label(axis.Max)})
 	axis.Scale, axis.Tick.Marker = plot.LogScale{}, ticks
 }
 
@@ -155,6 +156,6 @@ func drawLegend(c draw.Canvas, y vg.Length, row []legendEntry) {
 			c.StrokeLine2(entry.style.LineStyle, x, y, x+swatch, y)
 		}
 		c.FillText(style, vg.Point{X: x + swatch + gap, Y: y + 1}, entry.name)
-		x += swatch + 4*gap + style.Width(entry.name)
+		x += swatch + 3*gap + 1.15*style.Width(entry.name) // a reader's font may be wider
 	}
 }

@@ -61,7 +61,7 @@ func errorOf(admitted, exact int64) float64 { return ratio(admitted-exact, exact
 
 // span writes a duration as Go reads it, without needless digits.
 func span(d time.Duration) string {
-	unit := time.Microsecond
+	unit := time.Nanosecond
 	for unit < time.Second && d >= 1000*unit {
 		unit *= 10
 	}

@@ -20,9 +20,10 @@ const (
 	// Offered tokens get a chart of their own if they are this many times the admitted.
 	floodRatio = 8
 	// maxBands is how many parts of the fleet a chart can tell apart.
-	maxBands    = 8
-	faultShade  = 0.11
-	faultLabels = 4 // rows of them
+	maxBands              = 8
+	faultShade            = 0.08
+	faultLabels           = 4 // rows of them
+	faultRow    vg.Length = 13
 )
 
 // A stretch is a part of a run, and its figures.
@@ -67,7 +68,7 @@ func (h *history) flooded() bool {
 }
 
 func (h *history) offeredArea() legendEntry {
-	return legendEntry{"offered", &plotter.Line{XYs: h.rate(func(s stretch) int64 { return s.Offered }), FillColor: ink.at(0.2)}}
+	return legendEntry{"offered", &plotter.Line{XYs: h.rate(func(s stretch) int64 { return s.Offered }), FillColor: ink.at(0.16)}}
 }
 
 func (h *history) offered() *figure { return h.figure(110, amount, h.offeredArea()) }
@@ -128,18 +129,17 @@ func (h *history) nodes() *figure {
 
 func (h *history) figure(height vg.Length, label func(float64) string, series ...legendEntry) *figure {
 	p := newPlot()
+	p.Add(faultShading{h.Config.Faults, h.Result.Duration})
 	for _, s := range series {
 		p.Add(s.style)
 	}
-	if len(h.Config.Faults) > 0 {
-		p.Add(faultShading{h.Config.Faults, h.Result.Duration})
-		p.Y.Max *= 1.1 // room for their names
-	}
-	// Padding the labels keeps one chart's time over the next one's.
 	mark(&p.Y, float64(height/40), label)
+	// Padding the labels keeps one chart's time over the next one's.
 	p.Y.Tick.Length = max(48-p.Y.Tick.Label.Width(label(p.Y.Max)), 4)
+	names := faultRow * vg.Length(min(len(h.Config.Faults), faultLabels))
+	p.Y.Max *= float64(1 + names/(height-2*faultRow)) // they stand over the grid
 	p.X.Tick.Marker = timeTicks(h.Result.Duration)
-	return &figure{height: height, legend: [][]legendEntry{series}, plots: []*plot.Plot{p}}
+	return &figure{height: height + names, legend: [][]legendEntry{series}, plots: []*plot.Plot{p}}
 }
 
 func timeTicks(run time.Duration) (ticks plot.ConstantTicks) {
@@ -175,7 +175,7 @@ func (s faultShading) Plot(c draw.Canvas, p *plot.Plot) {
 		c.StrokeLine2(draw.LineStyle{Color: red.at(0.6), Width: 0.75}, from, c.Min.Y, from, c.Max.Y)
 
 		style, name := red.text(), faultName(f)
-		at := vg.Point{X: min(from+4, c.Max.X-style.Width(name)), Y: c.Max.Y - 12*vg.Length(1+i%faultLabels)}
+		at := vg.Point{X: min(from+4, c.Max.X-style.Width(name)), Y: c.Max.Y - faultRow*vg.Length(1+i%faultLabels) + 1}
 		c.FillText(style, at, name)
 	}
 }

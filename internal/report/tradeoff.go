@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	maxSettingLabels = 7
+	// axisLetters is how much text fits under a panel.
+	axisLetters = 38
 	// An axis shows at least this part of the requests or tokens, so that noise looks small.
 	leastRange = 0.01
 	// Figures that span more than this ratio get a logarithmic axis.
@@ -34,6 +35,15 @@ type dimension struct {
 
 func (d *dimension) index(p tuning.Point) int { return slices.Index(d.values, d.of(p)) }
 
+// room is how many of the labels fit under a panel.
+func (d *dimension) room() int {
+	longest := 0
+	for _, v := range d.values {
+		longest = max(longest, len(d.label(v)))
+	}
+	return axisLetters / (longest + 1)
+}
+
 // dimensions returns the settings that go across, in colour, and in dashes. Those
 // that vary come first.
 func (s *Sweep) dimensions() (across, colour, dash *dimension) {
@@ -42,9 +52,9 @@ func (s *Sweep) dimensions() (across, colour, dash *dimension) {
 		of:    func(p tuning.Point) float64 { return float64(p.SyncInterval) },
 		label: func(v float64) string { return span(time.Duration(v)) },
 	}, {
-		name: "nodes", legend: "fleet of %s",
+		name: "fleet size", legend: "%s",
 		of:    func(p tuning.Point) float64 { return float64(p.Nodes) },
-		label: amount,
+		label: func(v float64) string { return plural(int64(v), "node") },
 	}, {
 		name: "tolerance", legend: "tolerance %s",
 		of:    func(p tuning.Point) float64 { return float64(p.Tolerance) },
@@ -127,7 +137,7 @@ func (s *Sweep) panel(title string, value func(tuning.Point) float64) *plot.Plot
 		p.Add(&plotter.Line{XYs: curve, LineStyle: pen}, &plotter.Scatter{XYs: curve, GlyphStyle: dots})
 	}
 	var ticks plot.ConstantTicks
-	for i := 0; i < len(across.values); i += 1 + (len(across.values)-1)/maxSettingLabels {
+	for i := 0; i < len(across.values); i += 1 + (len(across.values)-1)/across.room() {
 		ticks = append(ticks, plot.Tick{Value: float64(i), Label: across.label(across.values[i])})
 	}
 	p.Title.Text, p.X.Label.Text, p.X.Tick.Marker = title, across.name, ticks
