@@ -7,7 +7,7 @@ LINT := $(LINT_DIR)/bin/golangci-lint
 # The simulations are long and single-threaded: the race detector would only slow them.
 SIMULATIONS := /weir/sim(/|$$)
 
-.PHONY: bench test-bench test lint lint-bench tools redis
+.PHONY: figures bench test-bench test lint lint-bench tools redis
 
 # Runs the tests of PKGS. TESTFLAGS go to go test.
 test: redis
@@ -32,6 +32,10 @@ lint-bench: tools
 bench:
 	@sh .ci/install redis-server wrk >&2
 	@cd bench && go run . $(BENCHFLAGS)
+
+# Prints the simulated tables of docs/accuracy.md. FIGUREFLAGS=--help lists the choices.
+figures:
+	@go run ./internal/figures $(FIGUREFLAGS)
 
 # Checks that the benchmarks run, and measure what they say.
 test-bench:

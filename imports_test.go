@@ -76,7 +76,7 @@ func list(t *testing.T, lists map[string][]string, pkg string) []string {
 	t.Helper()
 	entry, exists := lists[pkg]
 	if !exists {
-		t.Skipf("there is no package %s", pkg)
+		t.Fatalf("there is no package %s", pkg)
 	}
 	return entry
 }

@@ -87,5 +87,5 @@ func (l Limit) canonical() Limit {
 // sameTier reports whether l and m would keep their state in the same place.
 func (l Limit) sameTier(m Limit) bool {
 	l, m = l.canonical(), m.canonical()
-	return l.Algorithm == m.Algorithm && l.Rate.Per == m.Rate.Per && l.Zone == m.Zone
+	return l.Algorithm == m.Algorithm && l.Rate.Per == m.Rate.Per
 }

@@ -18,7 +18,7 @@ func TestLimitsAtTheEdgesOfTheRangeAreValid(t *testing.T) {
 		{{Rate: Rate{0, time.Second}, Algorithm: SlidingLog}},
 		{{Unlimited: true}},
 		{{Rate: Rate{1, Day}}, {Rate: Rate{1, Day}, Algorithm: LeakyBucket, Burst: 3}},
-		{{Rate: Rate{1, Week}, Algorithm: FixedWindow}, {Rate: Rate{1, Week}, Algorithm: FixedWindow, Zone: "Asia/Tokyo"}},
+		{{Rate: Rate{1, Day}, Algorithm: FixedWindow}, {Rate: Rate{1, Week}, Algorithm: FixedWindow, Zone: "Asia/Tokyo"}},
 	} {
 		if err := ValidateLimits(limits); err != nil {
 			t.Errorf("%+v: %v", limits, err)
@@ -48,7 +48,7 @@ func TestImpossibleLimitsAreRefused(t *testing.T) {
 		{[]Limit{{Rate: day, Algorithm: FixedWindow, Zone: "Mars/Olympus"}}, "unknown time zone"},
 		{[]Limit{{Rate: day, Algorithm: FixedWindow, Zone: "Local"}}, "differ between nodes"},
 		{[]Limit{{Rate: day}, {Rate: day, Algorithm: TokenBucket}}, "same algorithm and period"},
-		{[]Limit{{Rate: day, Algorithm: FixedWindow}, {Rate: day, Algorithm: FixedWindow, Zone: "UTC"}}, "same algorithm and period"},
+		{[]Limit{{Rate: day, Algorithm: FixedWindow}, {Rate: day, Algorithm: FixedWindow, Zone: "Asia/Tokyo"}}, "same algorithm and period"},
 		{[]Limit{{Rate: day, Algorithm: LeakyBucket}, {Rate: second, Algorithm: LeakyBucket}}, "only one leaky-bucket"},
 		{[]Limit{{Unlimited: true}, {Rate: day}}, "beside other limits"},
 	} {

@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/internal/server"
 )
+
+const ballastBytes = 32 << 20
 
 type serveCmd struct {
 	server.Config
@@ -26,6 +29,9 @@ func (c *serveCmd) Run(ctx context.Context) error {
 	}
 	redis.SetLogger(redisLogger{log})
 	log.Info("starting", "version", version())
+	// A proxy's live heap is tiny, so the collector would run many times a second.
+	// These bytes are never touched: they only count toward its next goal.
+	defer runtime.KeepAlive(make([]byte, ballastBytes))
 	return server.Run(ctx, c.Config, log)
 }
 

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
-	"maps"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -57,16 +56,27 @@ func newProxy(upstream *url.URL, timeout time.Duration, trusted proxies, log *sl
 // ServeHTTP keeps the limit headers aside until the final response. ReverseProxy would
 // lose them with a 100 Continue, and add the upstream's own to them.
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	limits := maps.Clone(w.Header())
-	clear(w.Header())
+	type field struct {
+		name   string
+		values []string
+	}
+	limits := make([]field, 0, len(w.Header()))
+	for name, values := range w.Header() {
+		limits = append(limits, field{name, values})
+	}
 	exchange := p.shared
 	exchange.ModifyResponse = func(resp *http.Response) error {
-		maps.Copy(resp.Header, limits)
+		for _, f := range limits {
+			delete(resp.Header, f.name)
+			w.Header()[f.name] = f.values
+		}
 		w.Header()["Content-Type"] = nil // or net/http guesses one, where the upstream gave none
 		return nil
 	}
 	exchange.ErrorHandler = func(w http.ResponseWriter, r *http.Request, err error) {
-		maps.Copy(w.Header(), limits)
+		for _, f := range limits {
+			w.Header()[f.name] = f.values
+		}
 		p.blame(r, err).send(w)
 	}
 	exchange.ServeHTTP(w, r)
