@@ -61,9 +61,9 @@ func (r *Run) findings() []fact {
 	if r.tolerance() > 0 {
 		bound += " plus " + r.tolerance().String()
 	}
-	excess := "none: never over " + bound + ", at any instant"
+	excess := "none: never found over " + bound
 	if s.Fallbacks > 0 {
-		fallbacks, excess = plural(s.Fallbacks, "request")+" decided without Redis", "none: fallbacks aside, never over "+bound
+		fallbacks, excess = plural(s.Fallbacks, "request")+" decided without Redis", excess+", fallbacks aside"
 	}
 	if s.Excess > 0 {
 		excess = fmt.Sprintf("%s OVER %s", plural(s.Excess, "token"), bound)

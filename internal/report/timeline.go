@@ -15,8 +15,10 @@ import (
 )
 
 const (
-	// A chart joins the timeline's slots until it has no more than this many.
-	maxStretches = 120
+	// A chart joins the timeline's slots into stretches with enough requests for a
+	// steady line, within these bounds on their number.
+	minStretches, maxStretches = 30, 120
+	requestsPerStretch         = 20
 	// Offered tokens get a chart of their own if they are this many times the admitted.
 	floodRatio = 8
 	// maxBands is how many parts of the fleet a chart can tell apart.
@@ -40,12 +42,15 @@ type history struct {
 
 func newHistory(r *Run) *history {
 	h, line, end := &history{Run: r}, &r.Result.Timeline, r.Result.Duration
-	step := line.Slot * time.Duration((len(line.Slots)+maxStretches-1)/maxStretches)
-	for from, to := time.Duration(0), time.Duration(0); from < end; from = to {
-		if to = from + step; end-to < step/2 { // a sliver at the end would have a wild rate
+	most := min(max(r.Result.Requests/requestsPerStretch, minStretches), maxStretches)
+	step := line.Slot * time.Duration((int64(len(line.Slots))+most-1)/most)
+	for from := time.Duration(0); from < end; {
+		to := from + step
+		if end-to < step/2 { // a sliver at the end would have a wild rate
 			to = end
 		}
 		h.stretches = append(h.stretches, stretch{line.Sum(from, to), from, to})
+		from = to
 	}
 	return h
 }
@@ -68,7 +73,7 @@ func (h *history) flooded() bool {
 }
 
 func (h *history) offeredArea() legendEntry {
-	return legendEntry{"offered", &plotter.Line{XYs: h.rate(func(s stretch) int64 { return s.Offered }), FillColor: ink.at(0.16)}}
+	return legendEntry{"offered", &plotter.Line{XYs: h.rate(func(s stretch) int64 { return s.Offered }), FillColor: ink.at(0.2)}}
 }
 
 func (h *history) offered() *figure { return h.figure(110, amount, h.offeredArea()) }
