@@ -12,6 +12,12 @@ const (
 	// holderLife is how long the ledger remembers a node's last sync of a key,
 	// and so how late a repeated one can come without being charged again.
 	holderLife = 30 * Second
+	// A node repeats its charges through an outage of any length. A record with a
+	// tier of lastingPeriod would still show a charge made twice, so it remembers
+	// up to maxLasting such nodes for lastingLife.
+	lastingPeriod = 3600 * Second
+	lastingLife   = 24 * 3600 * Second
+	maxLasting    = 256
 	// An unpaced lease is at most this part of the node's part of the pool,
 	// which leaves the rest for traffic that moves.
 	cautiousLease = 0.25
@@ -68,7 +74,14 @@ func (tx *transaction) dropExpired() {
 			h.held, tx.changed = 0, true
 		}
 	}
-	tx.holders = slices.DeleteFunc(tx.holders, func(h holder) bool { return tx.now >= h.end+holderLife })
+	lasting := len(tx.holders) <= maxLasting &&
+		slices.ContainsFunc(tx.accounts, func(a account) bool { return a.Period >= lastingPeriod })
+	tx.holders = slices.DeleteFunc(tx.holders, func(h holder) bool {
+		if lasting && h.number > 0 {
+			return tx.now >= h.end+lastingLife
+		}
+		return tx.now >= h.end+holderLife
+	})
 }
 
 // enrol returns the node's holder, or nil for a sync that only asks: the

@@ -6,8 +6,8 @@ const evictionSample = 16
 // A Ledger is the fleet's store in memory, for the simulator and for a node
 // without Redis. The zero value is empty and unbounded.
 type Ledger struct {
-	// MaxRecords, if positive, bounds the records. A new one then displaces an
-	// expired or little-used one.
+	// MaxRecords, if positive, bounds the records. A new key then displaces one
+	// that is under half used, or else is taken to have nothing left.
 	MaxRecords int
 
 	records map[KeyID]*stored
@@ -46,10 +46,17 @@ func (l *Ledger) sync(b *Batch, s *Sync, now Micros) Result {
 		tx.copyFrom(&record{})
 	}
 	tx.sync, tx.now, tx.changed = s, now, false
+	if slot == nil && !l.makeRoom(now) {
+		tx.catchUp()
+		for i := range s.Tiers {
+			tx.charge(s.Tiers[i].ID(), s.Tiers[i].Capacity, now)
+		}
+		return tx.apply(b.Node, b.Seq)
+	}
 	result := tx.apply(b.Node, b.Seq)
 	if tx.changed {
 		if slot == nil {
-			slot = l.insert(s.Key, now)
+			slot = l.insert(s.Key)
 		}
 		slot.expires = tx.expiry()
 		slot.record, tx.record = tx.record, slot.record
@@ -57,12 +64,9 @@ func (l *Ledger) sync(b *Batch, s *Sync, now Micros) Result {
 	return result
 }
 
-func (l *Ledger) insert(key KeyID, now Micros) *stored {
+func (l *Ledger) insert(key KeyID) *stored {
 	if l.records == nil {
 		l.records = make(map[KeyID]*stored)
-	}
-	if l.MaxRecords > 0 && len(l.order) >= l.MaxRecords {
-		l.remove(l.leastUsed(now))
 	}
 	slot := new(stored)
 	l.records[key], l.order = slot, append(l.order, key)
@@ -78,15 +82,23 @@ func (l *Ledger) sweep(now Micros, n int) {
 	}
 }
 
-func (l *Ledger) leastUsed(now Micros) int {
-	best, least := 0, Fraction(saturation)
+// makeRoom reports whether there is room for another record, once the least
+// used of a few has made way.
+func (l *Ledger) makeRoom(now Micros) bool {
+	if l.MaxRecords <= 0 || len(l.order) < l.MaxRecords {
+		return true
+	}
+	best, least := -1, Fraction(0.5)
 	for range evictionSample {
 		i := l.turn()
 		if use := l.records[l.order[i]].use(now); use < least {
 			best, least = i, use
 		}
 	}
-	return best
+	if best >= 0 {
+		l.remove(best)
+	}
+	return best >= 0
 }
 
 // use returns how much of its fullest tier the record has used.

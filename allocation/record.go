@@ -76,7 +76,7 @@ func (tx *transaction) apply(node NodeID, seq int64) Result {
 	if tx.changed {
 		tx.at, tx.revision = tx.now, tx.nextRevision()
 	}
-	result.Now, result.Revision, result.Repaired = tx.now, tx.revision, tx.repaired
+	result.Now, result.Revision, result.Lowered, result.Repaired = tx.now, tx.revision, tx.lowered, tx.repaired
 	result.States = make([]State, len(tx.sync.Tiers))
 	for i := range tx.sync.Tiers {
 		result.States[i] = tx.accountOf(tx.sync.Tiers[i].ID()).Clone()

@@ -104,6 +104,8 @@ type Result struct {
 	Stale bool
 	// Revision rises with each change to the record. It is zero for no record.
 	Revision Micros
+	// Lowered is the revision of its last refund or reset.
+	Lowered Micros
 	// Repaired is when a node last found the record older than its own view.
 	Repaired Micros
 	// States has one element for each tier of the sync; Granted, for each ask.

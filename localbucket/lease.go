@@ -19,6 +19,9 @@ type lease struct {
 	pace           pace
 }
 
+// maxTotal keeps a lease's running total exact in Lua's doubles.
+const maxTotal = 1 << 52
+
 // A pace releases a lease evenly, so that scarce tokens do not pass in clumps.
 type pace struct {
 	from, until micros // until is zero when the lease is not paced
@@ -81,6 +84,11 @@ func (t *Turn) leaseRequest(asks []allocation.Ask) allocation.LeaseRequest {
 	if pool, _ := t.pool(); plan.queue >= 0 || t.fleet.Closing || (floor > 0 && pool < floor) {
 		want = 0
 	}
+	if l.spent >= maxTotal { // close the lease, and then count from zero
+		if want = 0; !l.open() && l.pinned == 0 && l.answered == l.spent {
+			*l = lease{}
+		}
+	}
 	paced := l.pace.perMicro > 0
 	if want == 0 || len(asks) > 0 {
 		l.surrender()
@@ -116,7 +124,7 @@ func anyHold(asks []allocation.Ask) bool {
 func (t *Turn) takeLease(f *flight, r *allocation.Result) {
 	l, interval, usual := &t.a.lease, t.interval(), t.a.demand.MeanCost()
 	l.answered, l.ceiling, l.escrow, l.unsure = f.spent, f.spent+r.Lease, r.Escrow, false
-	l.until = f.sent + r.Life - micros(float64(r.Life)*driftMargin) - 1
+	l.until = f.sent + r.Life - micros(float64(r.Life)*driftMargin) - min(r.Life-1, 1)
 	l.low, l.pace = math.MaxInt64, pace{}
 	switch size := r.Lease - l.pinned; {
 	case r.Paced:

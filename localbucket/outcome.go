@@ -13,7 +13,8 @@ const (
 	Denied               // over the limit
 	Blocked              // by a limit of zero
 	TooLarge             // for the limit, ever
-	NegativeCost         //
+	NegativeCost         // and so refused
+	Conflicting          // checks of one key under different limits
 	Unavailable          // no ledger, and the rule fails closed
 	Overloaded           // no room for another key
 	Cancelled            // by the caller

@@ -81,7 +81,10 @@ func (s *shareTier) draw(tier *allocation.Tier, amount tokens, now micros) {
 }
 
 func (s *shareTier) lowerTo(tier *allocation.Tier, level tokens, now micros) {
-	if excess := s.left(tier, now) - max(level, 0); excess > 0 {
+	if !tier.IsBucket() { // a window's debt ends with it
+		level = max(level, 0)
+	}
+	if excess := s.left(tier, now) - level; excess > 0 {
 		s.draw(tier, excess, now)
 	}
 }

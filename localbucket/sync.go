@@ -35,14 +35,14 @@ func (t *Turn) due() micros {
 	switch a := t.a; {
 	case a.enqueued:
 		return never
-	case len(a.claims) > 0 || (a.urgent && !a.stalled):
+	case len(a.claims) > 0 || (!a.stalled && (a.urgent || (t.fleet.Closing && a.hasNews() && a.lease.pinned == 0))):
 		return t.now
 	case a.stalled && !a.demand.Pending():
 		return never // until the next request, or the ledger's return
 	case a.stalled || a.hasNews():
 		return a.nextSync
 	default:
-		return max(a.lastUsed+answerLife, a.trustUntil)
+		return max(a.lastUsed+max(answerLife, t.interval()), a.trustUntil) // to rest
 	}
 }
 
@@ -129,6 +129,10 @@ func (t *Turn) Complete(r *allocation.Result) (quota bool) {
 	a.flight.claims = nil
 	a.charges = slices.DeleteFunc(a.charges, func(c allocation.Charge) bool { return c.Number != 0 })
 
+	if r.Lowered > b.revision { // a refund or a reset: the share starts again from the view
+		t.reportShare()
+		a.share = nil
+	}
 	b.clock, b.revision, b.flags = r.Now-t.now, r.Revision, b.flags&^replanned
 	b.setView(r.States)
 	t.chargeView(f.spentSince, r.Now)
@@ -198,9 +202,6 @@ func (t *Turn) answer(f *flight, granted []bool) {
 		if !c.spends() && c.stage == sent {
 			c.Usage, c.Outcome, c.stage = t.usage(), Outcome{Verdict: Free, Source: FromAsk}, concluded
 			c.Wake()
-		}
-		if c.Purpose == Reset {
-			t.a.share = nil
 		}
 	}
 }

@@ -217,7 +217,7 @@ const indispensable = 4
 // stays, and so does an exhausted share, which only this node remembers.
 func (b *Bucket) worth(t *Table, now micros) allocation.Fraction {
 	a := b.activity.Load()
-	if a != nil && (a.enqueued || len(a.claims) > 0 || a.lease.pinned > 0 || now < a.lease.until && a.lease.open()) {
+	if a != nil && (a.enqueued || len(a.claims) > 0 || a.lease.pinned > 0 || a.lease.open()) {
 		return indispensable
 	}
 	var turn Turn

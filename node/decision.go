@@ -65,7 +65,8 @@ const (
 	ReasonOverloaded
 	// ReasonCanceled saw the caller's context end while it waited.
 	ReasonCanceled
-	// ReasonInvalidLimits was given limits that policy.ValidateLimits refuses.
+	// ReasonInvalidLimits was given limits that policy.ValidateLimits refuses, or
+	// two checks of one rule and key under different limits.
 	ReasonInvalidLimits
 	// ReasonQueueFull found the key's queue at its depth.
 	ReasonQueueFull
@@ -121,6 +122,8 @@ func (r *Rule) explainUnusual(d *Decision, verdict localbucket.Verdict) {
 		d.OverLimit, d.Reason = true, ReasonCostTooLarge
 	case localbucket.NegativeCost:
 		d.Reason = ReasonNegativeCost
+	case localbucket.Conflicting:
+		d.Reason = ReasonInvalidLimits
 	case localbucket.Unavailable:
 		d.Reason = ReasonUnavailable
 	case localbucket.Overloaded:

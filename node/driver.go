@@ -95,6 +95,8 @@ func (n *Node) step() allocation.Micros {
 	work := n.engine.Step(n.now())
 	if n.engine.Drained() {
 		signal(d.drained)
+	} else if !n.engine.Awaiting() {
+		signal(d.answered)
 	}
 	d.mu.Unlock()
 	for _, batch := range work.Batches {

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -90,9 +91,11 @@ func (n *Node) attempt(ctx context.Context, checks []Check, purpose localbucket.
 	}
 	n.await(ctx, &request)
 	for i, r := range all {
-		claim := &request.Checks[i].Claim
-		r.take(claim.Plan, &claim.Outcome)
-		if !request.Allowed && r.Decision.Allowed {
+		r.take(request.Checks[i].Claim.Plan, &request.Checks[i].Claim.Outcome)
+	}
+	denied := slices.ContainsFunc(all, func(r *Reservation) bool { return !r.Decision.Allowed })
+	for _, r := range all {
+		if denied && r.Decision.Allowed {
 			r.pending.Store(false)
 			r.Decision.Allowed, r.Decision.OverLimit, r.Decision.Reason = false, false, ReasonOtherRule
 		}

@@ -1,6 +1,7 @@
 package node_test
 
 import (
+	"context"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -116,5 +117,24 @@ func TestOpposedOrdersOfChecksNeitherDeadlockNorLeak(t *testing.T) {
 		callers.Wait()
 		equal(t, "left of a", remaining(t, r, "a"), 100)
 		equal(t, "left of b", remaining(t, r, "b"), 0)
+	})
+}
+
+func TestOddSetsOfChecks(t *testing.T) {
+	virtual(t, "one key under two plans is refused", func(t *testing.T) {
+		n, r := lone(t, "limits: [{rate: 100/hour}], plans: {strict: [{rate: 2/hour}]}")
+		equal(t, "reason", n.AllowAll(t.Context(), r.Check("k", 1), r.Plan("strict").Check("k", 1)).Reason, node.ReasonInvalidLimits)
+		equal(t, "left", remaining(t, r, "k"), 100)
+	})
+	virtual(t, "shadows deny nothing when the context has ended", func(t *testing.T) {
+		n, r := lone(t, "limits: [{rate: 2/hour}], on_breach: shadow")
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		equal(t, "allowed", n.AllowAll(ctx, r.Check("a", 1), r.Check("b", 1)).Allowed, true)
+	})
+	virtual(t, "a hold is good in a window's last microsecond", func(t *testing.T) {
+		n, r := lone(t, "limits: [{rate: 5/min, algorithm: fixed-window}]")
+		time.Sleep(time.Minute - time.Nanosecond)
+		equal(t, "allowed", n.AllowAll(t.Context(), r.Check("a", 1), r.Check("b", 1)).Allowed, true)
 	})
 }

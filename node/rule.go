@@ -140,8 +140,12 @@ func (r *Rule) Usage(ctx context.Context, key string) ([]Usage, error) {
 }
 
 // Reset forgets a key's use, under all of the rule's plans. It holds on this
-// node at once, and on every other within two seconds.
+// node at once, and on every other within two seconds. A key that is blocked or
+// unlimited has no tiers to reach its record by: reset it through another plan.
 func (r *Rule) Reset(ctx context.Context, key string) error {
+	if r.limiter.Err() == nil && !r.limiter.PlanFor(key).Counts() {
+		return errors.New("the key is blocked or unlimited; reset it under a plan that counts")
+	}
 	_, err := r.query(ctx, key, localbucket.Reset)
 	return err
 }

@@ -75,6 +75,7 @@ func TestZeroBlocksAndUnlimitedExempts(t *testing.T) {
 		equal(t, "exempt", r.Allow(t.Context(), "root"), node.Decision{Allowed: true, Reason: node.ReasonExempt, Rule: "r"})
 		equal(t, "by plan", admitted(t, r.Plan("staff"), "k", 100), 100)
 		equal(t, "by unknown plan", admitted(t, r.Plan("nobody"), "k", 100), 0)
+		equal(t, "a reset that could reach nothing is refused", r.Reset(t.Context(), "k") != nil, true)
 		equal(t, "keys kept", n.Status().Keys, 0)
 	})
 }
@@ -203,6 +204,31 @@ func TestAFloodOfKeysIsBoundedAndFreesNobody(t *testing.T) {
 		equal(t, "keys", n.Status().Keys, 100)
 		time.Sleep(2 * time.Second)
 		equal(t, "after", admitted(t, r, "spent", 200), 0)
+	})
+}
+
+func TestAFloodOfExhaustedKeysFreesNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := start(t, node.Config{Policy: parse(t, "rules: [{name: r, limits: [{rate: 5/hour}]}]"), MaxKeys: 100})
+		r := ruleOf(t, n, "r")
+		equal(t, "before", admitted(t, r, "spent", 10), 5)
+		time.Sleep(13 * time.Minute)
+		for i := range 2000 {
+			r.AllowN(t.Context(), fmt.Sprint(i), 5)
+		}
+		equal(t, "after one token's refill", admitted(t, r, "spent", 10), 1)
+	})
+}
+
+func TestCloseReportsEveryKeyAndMayBeRepeated(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, r := lone(t, "limits: [{rate: 1000000/s}]")
+		time.Sleep(time.Second)
+		for i := range 20_000 {
+			r.Allow(t.Context(), fmt.Sprint(i))
+		}
+		equal(t, "Close", n.Close(), nil)
+		equal(t, "Close again", n.Close(), nil)
 	})
 }
 

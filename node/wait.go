@@ -13,8 +13,8 @@ import (
 func (r *Rule) Wait(ctx context.Context, key string) Decision { return r.WaitN(ctx, key, 1) }
 
 // WaitN is AllowN for a caller that would rather be late than denied. The
-// requests of a key wait in order, on this node, within the rule's queue bounds.
-// One that cannot be admitted in time is denied as soon as that is known, and
+// requests of a key wait in order, on this node, within the rule's queue bounds
+// and the context's deadline. One that cannot be admitted in time is denied as soon as that is known, and
 // one whose context ends costs nothing. A leaky bucket's Delay has been served
 // when WaitN returns. Rules that degrade or shadow never queue.
 func (r *Rule) WaitN(ctx context.Context, key string, cost int64) Decision {
@@ -109,6 +109,9 @@ func (w *waiter) obstacle(all Reservations) int {
 func (w *waiter) queue(ctx context.Context, i int, denial Decision, denied Reservations) Reservations {
 	bounds := w.checks[i].rule.limiter.Terms().Queue
 	deadline := w.began.Add(bounds.Wait)
+	if own, bounded := ctx.Deadline(); bounded && own.Before(deadline) {
+		deadline = own
+	}
 	if denial.RetryAfter > time.Until(deadline) {
 		return w.refuse(i, denial, ReasonOverLimit)
 	}
@@ -119,6 +122,11 @@ func (w *waiter) queue(ctx context.Context, i int, denial Decision, denied Reser
 	defer place.leave()
 	w.queued = true
 
+	select {
+	case <-place.first:
+	default:
+		denied = nil // it will be stale on reaching the front
+	}
 	timeout := time.NewTimer(time.Until(deadline))
 	defer timeout.Stop()
 	select {

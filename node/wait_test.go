@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/weir/weir/internal/testenv"
 	"github.com/weir/weir/node"
 )
 
@@ -56,8 +57,8 @@ func TestACancelledWaitCostsNothing(t *testing.T) {
 	for _, algorithm := range []string{"token-bucket, burst: 1", "leaky-bucket, burst: 5"} {
 		virtual(t, algorithm, func(t *testing.T) {
 			_, r := lone(t, "limits: [{rate: 1/s, algorithm: "+algorithm+"}]")
-			ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
-			defer cancel()
+			ctx, cancel := context.WithCancel(t.Context())
+			time.AfterFunc(300*time.Millisecond, cancel)
 			patient := func() node.Decision { return r.Wait(t.Context(), "k") }
 			wantEndings(t, lineUp(patient, func() node.Decision { return r.Wait(ctx, "k") }),
 				ending{node.ReasonWithinLimit, 0}, ending{node.ReasonCanceled, 300 * time.Millisecond})
@@ -114,4 +115,31 @@ func TestCloseEndsWaits(t *testing.T) {
 		}
 		equal(t, "mode", n.Status().Mode, node.ModeClosed)
 	})
+}
+
+func TestWaitGivesUpAtOnceOnADeadlineItCannotMeet(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, r := lone(t, "limits: [{rate: 1/4s}]")
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		wait := func() node.Decision { return r.Wait(ctx, "k") }
+		wantEndings(t, lineUp(wait, wait), ending{node.ReasonWithinLimit, 0}, ending{node.ReasonOverLimit, 0})
+	})
+}
+
+// Waiters that are denied in one round trip all have the same time to retry,
+// which has passed when the second reaches the front.
+func TestWaitersThatWereDeniedTogetherAreServedTogether(t *testing.T) {
+	n := start(t, node.Config{
+		Redis: testenv.StartRedis(t).Client(), MaxWait: 10 * time.Second,
+		Policy: parse(t, "rules: [{name: r, limits: [{rate: 100/2s, algorithm: sliding-log}], tolerance: 0, queue: {wait: 4s}}]"),
+	})
+	r := ruleOf(t, n, "r")
+	r.AllowN(t.Context(), "k", 100)
+	time.Sleep(1100 * time.Millisecond) // for the node to stop trusting that answer
+	var callers sync.WaitGroup
+	for range 16 {
+		callers.Go(func() { equal(t, "reason", r.Wait(t.Context(), "k").Reason, node.ReasonWithinLimit) })
+	}
+	callers.Wait()
 }

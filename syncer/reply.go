@@ -16,7 +16,7 @@ import (
 //	            now, true, a result for each sync, [membership]
 //	result      stale
 //	            decided or leased, spare, others, granted for each ask, [lease],
-//	            revision, repaired, a state for each tier
+//	            revision, lowered, repaired, a state for each tier
 //	lease       tokens, life, escrow, paced
 //	state       used, aux, at, [list of (at, tokens), for a sliding log]
 //	membership  nodes, parts, list of addresses
@@ -130,7 +130,7 @@ func decodeResult(r *reader, s *allocation.Sync, result *allocation.Result) {
 		result.Lease, result.Life = get[allocation.Tokens](r), get[allocation.Micros](r)
 		result.Escrow, result.Paced = get[allocation.Tokens](r), r.flag()
 	}
-	result.Revision, result.Repaired = get[allocation.Micros](r), get[allocation.Micros](r)
+	result.Revision, result.Lowered, result.Repaired = get[allocation.Micros](r), get[allocation.Micros](r), get[allocation.Micros](r)
 	for i := range result.States {
 		state := &result.States[i]
 		state.Used, state.Aux, state.At = get[allocation.Tokens](r), get[int64](r), get[allocation.Micros](r)

@@ -21,7 +21,7 @@ func sampleReply(t testing.TB) []byte {
 	payload, err := msgpack.Marshal([]any{
 		future, true,
 		resultStale,
-		resultLeased, 10, 2, true, 5, 1000, 6, false, future, 0, 1, 0, future, 1, future, 1,
+		resultLeased, 10, 2, true, 5, 1000, 6, false, future, 0, 0, 1, 0, future, 1, future, 1,
 		3, 1 << 28, 1, "a:1",
 	})
 	check(t, err)

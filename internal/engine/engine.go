@@ -175,3 +175,13 @@ func (e *Engine) Drained() bool {
 	}
 	return e.closed.Load()
 }
+
+// Awaiting reports whether a batch is on its way. Driver.
+func (e *Engine) Awaiting() bool {
+	for _, s := range e.shards {
+		if len(s.flights) > 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -91,6 +91,12 @@ func (e *Engine) Receive(from string, payload []byte, now allocation.Micros) err
 		if news.base > 0 && sender.last.base == 0 && !e.closed.Load() {
 			e.heart.next = min(e.heart.next, now)
 		}
+		// And until every node has noticed its end, shares come on top of the limit.
+		if news.base == 0 && sender.last.base > 0 {
+			for _, s := range e.shards {
+				s.hasten(now)
+			}
+		}
 		sender.last, sender.heardAt = news, now
 	}
 	return nil

@@ -82,7 +82,7 @@ func (e *Engine) Cancel(r *Request, now allocation.Micros) {
 		if out := &c.Claim.Outcome; c.Claim.Purpose == localbucket.Spend && out.Verdict.Allows() {
 			e.conclude(r, true)
 			return
-		} else if out.Verdict != localbucket.Denied {
+		} else if out.Verdict != localbucket.Denied || c.Soft {
 			*out = localbucket.Outcome{Verdict: localbucket.Cancelled}
 		}
 	}
@@ -107,8 +107,12 @@ func (r *Request) begin(now micros) {
 			continue
 		}
 		if j := slices.IndexFunc(r.open, func(o *Check) bool { return compareChecks(o, c) == 0 }); j >= 0 {
-			c.twin = r.open[j]
-			c.twin.Claim.Cost += c.Cost
+			if slices.Equal(r.open[j].Claim.Plan.Limits, c.Claim.Plan.Limits) {
+				c.twin = r.open[j]
+				c.twin.Claim.Cost += c.Cost
+			} else {
+				c.Claim.Outcome.Verdict = localbucket.Conflicting
+			}
 		} else {
 			r.open = append(r.open, c)
 		}

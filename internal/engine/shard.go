@@ -36,7 +36,7 @@ type shard struct {
 	lastSent micros
 	answered int64 // the latest Seq that was
 	probeAt  micros
-	lastTrip micros // when the breaker may next probe at once
+	hasteAt  micros // when a probe may next go ahead of its time
 	witness  witness
 }
 
@@ -117,7 +117,15 @@ func (s *shard) land(b *Batch) {
 // goes at once, unless the breaker has just been open.
 func (s *shard) trip(now micros) {
 	if !s.down.Swap(true) {
-		s.probeAt, s.lastTrip = max(now, s.lastTrip), now+probeEvery
+		s.probeAt = max(now, s.hasteAt)
+		s.hasten(now)
+	}
+}
+
+// hasten brings the next probe forward, at most once a second.
+func (s *shard) hasten(now micros) {
+	if s.down.Load() && now >= s.hasteAt {
+		s.probeAt, s.hasteAt = now, now+probeEvery
 	}
 }
 

@@ -48,8 +48,8 @@ return function(key, record, p, n, node, seq)
     revision = nextRevision()
     writeRecord(key, expiry(), accounts, holders, revision, lowered, repaired)
   end
-  reply[n + 1], reply[n + 2] = revision, repaired
-  n = n + 2
+  reply[n + 1], reply[n + 2], reply[n + 3] = revision, lowered, repaired
+  n = n + 3
   for i = 1, #sync.tiers do
     n = replyState(sync.tiers[i].account, n)
   end

@@ -55,6 +55,7 @@ local function syncPlain(key, record, p, n)
     store(key, pack(PLAIN_RECORD, FORMAT, 1, 0, expires, now, revision, lowered, repaired,
       id, count, capacity, used, aux, now, idle, 0), expires)
   end
-  reply[n + 1], reply[n + 2], reply[n + 3], reply[n + 4], reply[n + 5] = revision, repaired, used, aux, now
-  return p + asks + 1, n + 5
+  reply[n + 1], reply[n + 2], reply[n + 3] = revision, lowered, repaired
+  reply[n + 4], reply[n + 5], reply[n + 6] = used, aux, now
+  return p + asks + 1, n + 6
 end

@@ -5,6 +5,7 @@ local FOREIGN_TIER_LIFE = 60 * SECOND
 local MAX_ACCOUNTS = 16
 local LEASE_GRACE = SECOND
 local HOLDER_LIFE = 30 * SECOND
+local LASTING_PERIOD, LASTING_LIFE, MAX_LASTING = 3600 * SECOND, 24 * 3600 * SECOND, 256
 
 -- The transaction: the sync in hand and its record.
 local sync, changed
@@ -69,12 +70,16 @@ local function advanceAndExpire(a)
 end
 
 local function dropExpired()
+  local lasting = false
+  for i = 1, #accounts do
+    lasting = lasting or (accounts[i].period >= LASTING_PERIOD and #holders <= MAX_LASTING)
+  end
   for i = #holders, 1, -1 do
     local h = holders[i]
     if expired(h) then
       h.held, changed = 0, true
     end
-    if now >= h.finish + HOLDER_LIFE then
+    if now >= h.finish + (lasting and h.number > 0 and LASTING_LIFE or HOLDER_LIFE) then
       remove(holders, i)
     end
   end
