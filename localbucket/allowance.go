@@ -70,11 +70,12 @@ func (b *Bucket) passLight(p *Plan, cost tokens, now micros, out *Outcome) bool 
 	if refill < float64(b.owed) || idle <= float64(b.first.Used)*p.refillTime || float64(2*cost) >= level || cost >= maxOwed/2 {
 		return false
 	}
-	if now-b.touched >= hotGap {
+	switch {
+	case now-b.touched >= hotGap:
 		b.streak = 0
-	} else if b.streak < hotStreak {
+	case b.streak < hotStreak:
 		b.streak++
-	} else {
+	default:
 		return false
 	}
 	b.touched, b.allowance, b.owed, b.flags = now, level-float64(cost), uint32(cost), b.flags|paidBack
