@@ -5,7 +5,9 @@ run:
   allow-parallel-runners: true
 
 linters:
-  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  default: standard # errcheck, ineffassign, staticcheck, unused
+  disable:
+    - govet # make lint runs go vet itself
   enable:
     - bidichk
     - bodyclose
