@@ -91,7 +91,9 @@ func TestFlushedScriptsGoUnnoticed(t *testing.T) {
 func TestFullMemoryIsAnOutageThatLosesNothing(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t, "--maxmemory-policy", "noeviction")
-	f := startFleet(t, 2, quotaConfig(t, 30), dialAddr(server.Addr))
+	config := quotaConfig(t, 30)
+	config.Gossip = nil // the shares stay even, whichever node fails first
+	f := startFleet(t, 2, config, dialAddr(server.Addr))
 	admin, next := server.Client(), f.inTurn("api", customer)
 	send(10, next).want(t, 10)
 

@@ -87,8 +87,8 @@ func (e *Engine) rebalance(now micros, work *Work) micros {
 	news := announcement{seq: b.seq}
 	if cutOff {
 		e.measure(now)
-		news.base, b.farewells = 1/fraction(e.fleet.Nodes), farewells
 		news.stakes, e.fleet.Shares = e.divide(scale, now)
+		news.base, b.farewells = 1/fraction(e.fleet.Nodes), farewells
 	} else {
 		b.keys, e.fleet.Shares = nil, nil
 		b.farewells--
@@ -134,7 +134,8 @@ func (e *Engine) divide(scale fraction, now micros) ([]stake, map[allocation.Key
 		if m.own == nil {
 			continue
 		}
-		if m.own.staked {
+		// In its first tick, a node that has seen no request may just not have had the time.
+		if m.own.staked && (m.own.demand > 0 || e.balance.farewells == farewells) {
 			m.own.share = m.nextShare(e.fleet.Share, wanted)
 		}
 		if !wanted && (!m.own.staked || m.own.share >= 0.99*e.fleet.Share) {

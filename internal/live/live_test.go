@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"math"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -23,7 +22,6 @@ func testLog(t *testing.T) *slog.Logger {
 // not the healthy fleet that the simulator ran. An excess fails at once.
 func TestRealFleetComesWithinAPointOfTheSimulator(t *testing.T) {
 	url := testenv.StartRedis(t).URL
-	var rows sync.WaitGroup // t.Parallel would run only one for each core
 	for name, traffic := range map[string]sim.Traffic{
 		"overload":            {Load: 3000},
 		"skewed overload":     {Load: 3000, Skew: 0.9},
@@ -36,9 +34,9 @@ func TestRealFleetComesWithinAPointOfTheSimulator(t *testing.T) {
 			Rule:    policy.Rule{Limits: []policy.Limit{{Rate: policy.Rate{Count: 1000, Per: time.Second}}}, MaxWait: new(500 * ms)},
 			Traffic: traffic, Nodes: 8, Seed: 1,
 		}
-		rows.Go(func() { t.Run(name, func(t *testing.T) { compare(t, url, config) }) })
+		// One at a time: under the race detector, several fleets starve two cores.
+		t.Run(name, func(t *testing.T) { compare(t, url, config) })
 	}
-	rows.Wait()
 }
 
 func compare(t *testing.T, url string, config sim.Config) {
