@@ -7,8 +7,9 @@ const HeartbeatLife = 4 * Second
 // Parts is a node's fraction of the fleet, in units of 1/WholeFleet.
 type Parts int64
 
-// WholeFleet is the most that the live nodes' Parts add up to.
-const WholeFleet Parts = 1 << 30
+// WholeFleet is the most that the live nodes' Parts add up to. Most fleets' sizes
+// divide it, so that an allowance of one token is not rounded down to none.
+const WholeFleet Parts = 720_720_000
 
 // A Heartbeat keeps a node in the fleet.
 type Heartbeat struct {

@@ -88,9 +88,11 @@ func TestLimitThatIsSmallBesideTheFleetCostsNoMoreThanACentralOne(t *testing.T) 
 			Traffic: Traffic{Load: 50_000, Duration: 10 * second, Keys: 50_000, Zipf: 1.1},
 		}
 	}
-	for _, tolerance := range []policy.Tolerance{0.05, 1} {
+	// At 100%, each node has an allowance of exactly one request.
+	for tolerance, waits := range map[policy.Tolerance]float64{0.05: 0.8, 1: 0.4} {
 		parallel(t, tolerance.String(), func(t *testing.T) {
 			r := simulateHealthy(t, config(t, tolerance))
+			bound(t, "part that waited", ratio(r.Waited, r.Requests), waits)
 			bound(t, "store ops a request", ratio(r.StoreOps, r.Requests), 1)
 		})
 	}

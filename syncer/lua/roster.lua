@@ -5,7 +5,7 @@
 -- which the first tells their kind.
 
 local HEARTBEAT_LIFE = 4 * SECOND
-local WHOLE_FLEET = 2 ^ 30
+local WHOLE_FLEET = 720720000
 local PEERS = 3
 
 local EXPIRY = '>c1i7i7' -- 'e', expires, node
