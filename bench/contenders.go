@@ -37,7 +37,9 @@ func roomy() setup { return setup{count: 10e9, per: time.Second} }
 // An allowFunc is how every contender is called, the floor included.
 type allowFunc func(key string) bool
 
-// A contender adds its nodes to an empty fleet.
+// A contender adds its nodes to an empty fleet. The fast ones make their allowFunc in
+// a named function: in the closure of a function that was itself inlined, Go inlines
+// nothing, as it would in a user's handler.
 type contender struct {
 	name  string
 	start func(*fleet) error
@@ -80,74 +82,74 @@ func (f *fleet) close() {
 func (f *fleet) failures() float64 { return float64(f.errors.Load()) + f.counters()["fallback"] }
 
 // floor is the least that a keyed limiter can do. It admits everything.
-func floor() contender {
-	return contender{"floor", func(f *fleet) error {
-		counters, epoch := xsync.NewMap[string, *atomic.Int64](), time.Now()
-		f.allow = append(f.allow, func(key string) bool {
-			counter, found := counters.Load(key)
-			if !found {
-				counter, _ = counters.LoadOrStore(key, new(atomic.Int64))
-			}
-			counter.Add(int64(time.Since(epoch)))
-			return true
-		})
-		return nil
-	}}
+func floor() contender { return contender{"floor", startFloor} }
+
+func startFloor(f *fleet) error {
+	counters, epoch := xsync.NewMap[string, *atomic.Int64](), time.Now()
+	f.allow = append(f.allow, func(key string) bool {
+		counter, found := counters.Load(key)
+		if !found {
+			counter, _ = counters.LoadOrStore(key, new(atomic.Int64))
+		}
+		counter.Add(int64(time.Since(epoch)))
+		return true
+	})
+	return nil
 }
 
-func timeRate() contender {
-	return contender{"x/time/rate", func(f *fleet) error {
-		limiters := xsync.NewMap[string, *rate.Limiter]()
-		f.allow = append(f.allow, func(key string) bool {
-			limiter, found := limiters.Load(key)
-			if !found {
-				limiter, _ = limiters.LoadOrStore(key, f.exactLimiter())
-			}
-			return limiter.Allow()
-		})
-		return nil
-	}}
+func timeRate() contender { return contender{"x/time/rate", startTimeRate} }
+
+func startTimeRate(f *fleet) error {
+	limiters := xsync.NewMap[string, *rate.Limiter]()
+	f.allow = append(f.allow, func(key string) bool {
+		limiter, found := limiters.Load(key)
+		if !found {
+			limiter, _ = limiters.LoadOrStore(key, f.exactLimiter())
+		}
+		return limiter.Allow()
+	})
+	return nil
 }
 
 func (s setup) exactLimiter() *rate.Limiter {
 	return rate.NewLimiter(rate.Limit(s.perSecond()), int(s.count))
 }
 
-func goLimiter() contender {
-	return contender{"go-limiter", func(f *fleet) error {
-		ctx := context.Background()
-		limiter, err := memorystore.New(&memorystore.Config{Tokens: uint64(f.count), Interval: f.per})
+func goLimiter() contender { return contender{"go-limiter", startGoLimiter} }
+
+func startGoLimiter(f *fleet) error {
+	ctx := context.Background()
+	limiter, err := memorystore.New(&memorystore.Config{Tokens: uint64(f.count), Interval: f.per})
+	if err != nil {
+		return err
+	}
+	f.closers = append(f.closers, func() error { return limiter.Close(ctx) })
+	f.allow = append(f.allow, func(key string) bool {
+		_, _, _, ok, err := limiter.Take(ctx, key)
 		if err != nil {
-			return err
+			f.errors.Add(1)
 		}
-		f.closers = append(f.closers, func() error { return limiter.Close(ctx) })
-		f.allow = append(f.allow, func(key string) bool {
-			_, _, _, ok, err := limiter.Take(ctx, key)
-			if err != nil {
-				f.errors.Add(1)
-			}
-			return ok
-		})
-		return nil
-	}}
+		return ok
+	})
+	return nil
 }
 
-func redisRate() contender {
-	return contender{"redis_rate", func(f *fleet) error {
-		limit := redis_rate.Limit{Rate: int(f.count), Burst: int(f.count), Period: f.per}
-		for range f.nodes {
-			client := f.bench.store.connect()
-			limiter := redis_rate.NewLimiter(client)
-			f.closers = append(f.closers, client.Close)
-			f.allow = append(f.allow, func(key string) bool {
-				result, err := limiter.Allow(context.Background(), key, limit)
-				if err != nil {
-					f.errors.Add(1)
-					return false
-				}
-				return result.Allowed > 0
-			})
-		}
-		return nil
-	}}
+func redisRate() contender { return contender{"redis_rate", startRedisRate} }
+
+func startRedisRate(f *fleet) error {
+	limit := redis_rate.Limit{Rate: int(f.count), Burst: int(f.count), Period: f.per}
+	for range f.nodes {
+		client := f.bench.store.connect()
+		limiter := redis_rate.NewLimiter(client)
+		f.closers = append(f.closers, client.Close)
+		f.allow = append(f.allow, func(key string) bool {
+			result, err := limiter.Allow(context.Background(), key, limit)
+			if err != nil {
+				f.errors.Add(1)
+				return false
+			}
+			return result.Allowed > 0
+		})
+	}
+	return nil
 }

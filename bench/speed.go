@@ -1,11 +1,9 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"time"
 
-	"github.com/weir/weir/node"
 	"github.com/weir/weir/policy"
 )
 
@@ -127,16 +125,7 @@ func (b *bench) asks() error {
 }
 
 func limitContenders() []contender {
-	ctx := context.Background()
-	return []contender{
-		weirCalled("Plan", func(rule *node.Rule, _ policy.Limit) allowFunc {
-			return func(key string) bool { return rule.Plan(planName).Allow(ctx, key).Allowed }
-		}),
-		weirCalled("WithLimits", func(rule *node.Rule, limit policy.Limit) allowFunc {
-			return func(key string) bool { return rule.WithLimits(limit).Allow(ctx, key).Allowed }
-		}),
-		weir(),
-	}
+	return []contender{weirCalled("Plan", byPlan), weirCalled("WithLimits", byLimits), weir()}
 }
 
 func (b *bench) limits() error {

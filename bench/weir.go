@@ -20,11 +20,21 @@ type weirNode struct {
 	metrics *prometheus.Registry
 }
 
-func weir() contender {
-	return weirCalled("Weir", func(rule *node.Rule, _ policy.Limit) allowFunc {
-		ctx := context.Background()
-		return func(key string) bool { return rule.Allow(ctx, key).Allowed }
-	})
+func weir() contender { return weirCalled("Weir", byRule) }
+
+func byRule(rule *node.Rule, _ policy.Limit) allowFunc {
+	ctx := context.Background()
+	return func(key string) bool { return rule.Allow(ctx, key).Allowed }
+}
+
+func byPlan(rule *node.Rule, _ policy.Limit) allowFunc {
+	ctx := context.Background()
+	return func(key string) bool { return rule.Plan(planName).Allow(ctx, key).Allowed }
+}
+
+func byLimits(rule *node.Rule, limit policy.Limit) allowFunc {
+	ctx := context.Background()
+	return func(key string) bool { return rule.WithLimits(limit).Allow(ctx, key).Allowed }
 }
 
 // weirCalled is Weir as users run it: on Redis, syncing, with its metrics registered.

@@ -35,8 +35,19 @@ type binding struct {
 	err       error
 }
 
+func (b *binding) planFor(key string) *localbucket.Plan {
+	if b.overrides != nil {
+		if plan := b.overrides[key]; plan != nil {
+			return plan
+		}
+	}
+	return b.plan
+}
+
+func (l *Limiter) isCurrent(b *binding) bool { return b != nil && b.version == l.rule.version.Load() }
+
 func (l *Limiter) current() *binding {
-	if b := l.binding.Load(); b != nil && b.version == l.rule.version.Load() {
+	if b := l.binding.Load(); l.isCurrent(b) {
 		return b
 	}
 	return l.bind()
@@ -115,20 +126,16 @@ func hashLimits(limits []policy.Limit) (hash uint64) {
 }
 
 // PlanFor returns the limits that apply to a key now.
-func (l *Limiter) PlanFor(key string) *localbucket.Plan {
-	b := l.current()
-	if b.overrides != nil {
-		if plan := b.overrides[key]; plan != nil {
-			return plan
-		}
-	}
-	return b.plan
-}
+func (l *Limiter) PlanFor(key string) *localbucket.Plan { return l.current().planFor(key) }
 
 // Try decides a request from what the node has, and returns the limits that
 // applied. If it reports false, the request needs Engine.Advance.
 func (l *Limiter) Try(key string, cost allocation.Tokens, now allocation.Micros, out *localbucket.Outcome) (*localbucket.Plan, bool) {
-	plan := l.PlanFor(key)
+	b := l.binding.Load()
+	if !l.isCurrent(b) { // current is too large to be inlined
+		b = l.bind()
+	}
+	plan := b.planFor(key)
 	if plan.Screen(cost, out) {
 		return plan, true
 	}
