@@ -17,7 +17,9 @@ func foundBugs() []uint64 {
 	return []uint64{
 		622, 2375, 2546, 3393, 3741, 3987, // pacing starved traffic that moved fast
 		935, 1022, // nodes that join in an outage, without gossip
-		1002, // a wait timed on a drifting clock
+		1002,       // a wait timed on a drifting clock
+		5869, 9261, // processes that Redis still counted when it failed
+		6253, // nodes that join as another is cut off
 	}
 }
 

@@ -61,6 +61,14 @@ func TestSurvivorsTakeOverFromNodesKilledInAnOutage(t *testing.T) {
 	}
 }
 
+// Redis's last count has the old processes too, and gossip never met them.
+func TestAnOutageJustAfterADeployKeepsTheRate(t *testing.T) {
+	t.Parallel()
+	r := simulate(t, overloaded(t, 20*second, "redis-down:1-5@1s-1100ms", "restart:1-5@1050ms", "redis-down@3s"))
+	steady := r.Timeline.Sum(8*second, 20*second)
+	measure(t, "percent of exact", percent(steady.Admitted, steady.Exact), 95, 105)
+}
+
 func TestSmallLimitHoldsThroughALongOutage(t *testing.T) {
 	t.Parallel()
 	r := simulate(t, Config{

@@ -123,19 +123,36 @@ func (s *scenario) parts(p *spell) (ledger, shares float64) {
 			cutOff = append(cutOff, node)
 		}
 	}
-	fleet := len(serving)
-	if s.NoGossip { // then nobody tells a node that is cut off of those that come (back)
-		fleet = max(s.everPresent(serving, p.from), 1)
-	}
 	for _, node := range cutOff {
 		side, split := p.sideOf(node, cutOff), p.sideOf(node, serving) < len(serving)
-		if split && 2*side > len(serving) {
-			shares += 1 / float64(side)
-		} else {
-			shares += 1 / float64(fleet)
+		fleet := len(serving) - p.strangers(node, serving, s.Faults)
+		majority := split && 2*side > fleet
+		if s.NoGossip { // then nobody tells a node that is cut off of those that come (back)
+			fleet = max(s.everPresent(serving, p.from), 1)
 		}
+		if majority {
+			fleet = min(fleet, side)
+		}
+		shares += 1 / float64(fleet)
 	}
 	return ledger, shares
+}
+
+// strangers counts those among some nodes that came too late for one to hear of
+// them before gossip split.
+func (p *spell) strangers(node int, among []int, script []Fault) (count int) {
+	for _, other := range among {
+		cameAfter := func(split Fault) bool {
+			return other != node && split.separates(node, other) && slices.ContainsFunc(script, func(f Fault) bool {
+				came := max(f.From, f.To)
+				return f.is(Crash, Leave, Pause, Join) && f.affects(other) && came <= p.from && came+latestMerge.Duration() > split.From
+			})
+		}
+		if slices.ContainsFunc(p.faults, cameAfter) {
+			count++
+		}
+	}
+	return count
 }
 
 // everPresent counts those among some nodes that have not been away before an instant.
@@ -171,9 +188,10 @@ func (s *scenario) keepsRate(p *spell) bool {
 	unmourned := func(f Fault) bool {
 		return f.Kind == Crash && f.From < p.to && f.From+latestDeath.Duration()+takeOverTime > p.from
 	}
-	// Without gossip, nobody tells a node that is cut off how the fleet has changed.
-	changesFleet := func(f Fault) bool { return f.is(Crash, Leave, Restart) }
-	if slices.ContainsFunc(s.Faults, unmourned) || (s.NoGossip && slices.ContainsFunc(s.Faults, changesFleet)) {
+	// Redis may have counted an old process beside its successor, who cannot tell it
+	// from a node beyond a partition. Only a majority takes such shares over, and
+	// only over gossip.
+	if ended := s.processesEnded(); slices.ContainsFunc(s.Faults, unmourned) || ended >= s.Nodes || (s.NoGossip && ended > 0) {
 		return false
 	}
 	first, perKey := s.Rule.Limits[0], s.load/float64(s.keys)
@@ -181,6 +199,15 @@ func (s *scenario) keepsRate(p *spell) bool {
 	spread := s.Traffic.Skew == 0 || (!s.NoGossip && s.Traffic.Move == 0 && perKey >= busyLoad)
 	roomy := burstOf(first) >= smallShare*int64(s.Nodes)*s.meanCost()
 	return s.Rule.OnOutage == policy.Share && !s.secondBinds && overloaded && spread && roomy
+}
+
+func (s *scenario) processesEnded() (count int) {
+	for _, f := range s.Faults {
+		if f.is(Crash, Leave, Restart) {
+			count += len(f.Nodes)
+		}
+	}
+	return count
 }
 
 // floor returns the least that the fleet may admit where an exact limiter admits

@@ -113,7 +113,7 @@ func New(config Config) (*Engine, error) {
 		config: config,
 		rules:  make(map[string]*rule),
 		fleet:  localbucket.Fleet{Nodes: nodes, Share: 1 / fraction(nodes), Clock: config.Clock},
-		peers:  peers{registered: nodes},
+		peers:  peers{registered: nodes, lapsesAt: never},
 	}
 	if config.InProcess {
 		e.fleet.Fraction, e.fleet.Until, e.heart.next = 1, never, never

@@ -56,7 +56,7 @@ func (e *Engine) takeMembership(m *allocation.Membership, sent, now micros) {
 	h.parts = min(h.parts, m.Parts)
 	e.fleet.Fraction, e.fleet.Until = fraction(h.parts)/fraction(allocation.WholeFleet), sent+fractionLife
 	e.fleet.Clock, e.fleet.RoundTrip = m.Now-now, e.roundTrip
-	e.peers.register(m.Nodes)
+	e.peers.register(m.Nodes, now)
 	e.resize(now)
 	e.publish()
 }

@@ -23,7 +23,10 @@ type peers struct {
 	// registered is the fleet's size at the last heartbeat; left and died count
 	// the peers that have done so since.
 	registered, left, died int
-	turn                   int // of the fanout
+	// lapsesAt is when Redis would have dropped those of registered that were gone
+	// by then, or never while that is only the expected size.
+	lapsesAt micros
+	turn     int // of the fanout
 }
 
 type peer struct {
@@ -44,7 +47,9 @@ func (p *peers) remove(name string) bool {
 	return found
 }
 
-func (p *peers) register(nodes int) { p.registered, p.left, p.died = nodes, 0, 0 }
+func (p *peers) register(nodes int, now micros) {
+	p.registered, p.left, p.died, p.lapsesAt = nodes, 0, 0, now+allocation.HeartbeatLife
+}
 
 // PeerJoined says that gossip has found a peer, or found it again. Driver.
 func (e *Engine) PeerJoined(name string, now allocation.Micros) {
@@ -113,7 +118,8 @@ func (p *peers) speaking(one *peer, now micros) bool {
 
 // size returns the number of nodes among which limits are divided. Dead peers
 // are still counted, since they may be serving beyond a partition, unless most
-// of the fleet is on this side and has lost Redis too.
+// of the fleet is on this side and has lost Redis too. The same goes for nodes
+// that Redis counted and gossip has never found, as just after a deploy.
 func (p *peers) size(now micros) int {
 	alive, speaking := len(p.alive)+1, 1
 	for _, one := range p.alive {
@@ -122,10 +128,14 @@ func (p *peers) size(now micros) int {
 		}
 	}
 	all := max(p.registered-p.left, alive+p.died)
-	if 2*speaking > all {
+	switch {
+	case 2*speaking <= all:
+		return all
+	case now >= p.lapsesAt:
+		return alive
+	default:
 		return max(all-len(p.dead), alive)
 	}
-	return all
 }
 
 // audience returns the peers to gossip to in this tick.
