@@ -10,7 +10,7 @@ func (p *Plan) Decide(b *Bucket, key string, cost allocation.Tokens, now allocat
 		b.mu.Lock()
 		// Whoever had the lock may have armed the gate again. Using it keeps a
 		// queue at the lock from shutting the gate once for each in the queue.
-		if a := b.activity.Load(); a != nil && a.gate.armed && a.gate.pass(p, cost, now, out) {
+		if b.Repeat(p, cost, now, out) {
 			b.mu.Unlock()
 			return true
 		}

@@ -57,14 +57,12 @@ type gate struct {
 // allocation. It reports false if the request needs a turn, and then returns
 // the key's bucket if there is one.
 func (p *Plan) Pass(key string, cost allocation.Tokens, now allocation.Micros, out *Outcome) (*Bucket, bool) {
-	b := p.space.hottest.Load()
-	if b == nil || b.key != key {
-		if b = p.space.buckets.find(key); b == nil {
-			return nil, false
-		}
+	b := p.space.buckets.find(key)
+	if b == nil {
+		return nil, false
 	}
-	if a := b.activity.Load(); a != nil {
-		return b, a.gate.pass(p, cost, now, out)
+	if b.activity.Load() != nil {
+		return b, b.Repeat(p, cost, now, out)
 	}
 	b.mu.Lock()
 	passed := b.passLight(p, cost, now, out)
@@ -72,7 +70,25 @@ func (p *Plan) Pass(key string, cost allocation.Tokens, now allocation.Micros, o
 	return b, passed
 }
 
-func (g *gate) pass(p *Plan, cost tokens, now micros, out *Outcome) bool {
+// Hottest spares the lookup of a key that has most of its rule's traffic, as a
+// global limit or a flood has. It returns nil for any other key, or a nil plan.
+func (p *Plan) Hottest(key string) *Bucket {
+	if p == nil {
+		return nil
+	}
+	if b := p.space.hottest.Load(); b != nil && b.key == key {
+		return b
+	}
+	return nil
+}
+
+// Repeat decides a request if the key's gate is armed for its plan and cost.
+func (b *Bucket) Repeat(p *Plan, cost allocation.Tokens, now allocation.Micros, out *Outcome) bool {
+	a := b.activity.Load()
+	if a == nil || cost <= 0 || cost > p.maxCost {
+		return false
+	}
+	g := &a.gate
 	for {
 		word := g.word.Load()
 		if word&oneGeneration == 0 || int64(now) >= g.expires.Load() || g.plan.Load() != p {

@@ -72,9 +72,7 @@ func (t *Table) Buckets() []*Bucket {
 
 // A Space is the keys of one rule.
 type Space struct {
-	// hottest spares the lookup of a key that has most of the rule's traffic, as
-	// a global limit or a flood has. It may be nil.
-	hottest atomic.Pointer[Bucket]
+	hottest atomic.Pointer[Bucket] // may be nil
 	buckets index
 	table   *Table
 	name    string

@@ -42,12 +42,12 @@ func newCounts() counts {
 	return counts{stripes: make([]stripe, 1<<width), shift: uint8(64 - width)}
 }
 
-// add counts a decision, and returns its stripe's count. Go does not say which
+// add counts a decision, and reports whether it is one to time. Go does not say which
 // core is running, but the address of a stack variable tells goroutines apart.
-func (c *counts) add(source localbucket.Source, o outcome) uint64 {
+func (c *counts) add(source localbucket.Source, o outcome) (sampled bool) {
 	var local byte
 	stack := uint64(uintptr(unsafe.Pointer(&local))) >> 11
-	return c.stripes[stack*0x9e3779b97f4a7c15>>(c.shift&63)][source&7][o%outcomes].Add(1)
+	return c.stripes[stack*0x9e3779b97f4a7c15>>(c.shift&63)][source&7][o%outcomes].Add(1)%sampleEvery == 1
 }
 
 func (c *counts) sum(source localbucket.Source, o outcome) (n uint64) {
@@ -73,7 +73,12 @@ func (d *Decision) outcome() outcome {
 // record tells the metrics and the user of a decision that began at an instant
 // of the node's clock.
 func (s *ruleState) record(d *Decision, source localbucket.Source, key string, cost int64, began time.Duration) {
-	if s.counts.add(source, d.outcome())%sampleEvery == 1 && began != unsampled {
+	s.announce(d, source, key, cost, began, s.counts.add(source, d.outcome()))
+}
+
+// announce is record for a decision that is already counted.
+func (s *ruleState) announce(d *Decision, source localbucket.Source, key string, cost int64, began time.Duration, sampled bool) {
+	if sampled && began != unsampled {
 		s.node.metrics.checkSeconds[source].Observe((time.Since(s.node.epoch) - began).Seconds())
 	}
 	if s.node.onDecision != nil {

@@ -53,16 +53,24 @@ func (r *Rule) AllowN(ctx context.Context, key string, cost int64) (d Decision) 
 	return
 }
 
-// decide writes the decision in place: copying one costs a fifth of making it.
+// decide is shaped by profiles. It writes the decision in place, since a copy costs a
+// fifth of making one, and it spells out what would cost the hottest key a call.
 func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) {
 	var out localbucket.Outcome
-	began := time.Since(r.state.node.epoch)
-	plan, decided := r.limiter.Try(key, allocation.Tokens(cost), allocation.ToMicros(began), &out)
-	if !decided {
-		plan = r.ask(ctx, key, cost, localbucket.Spend, &out)
+	s := r.state
+	began := time.Since(s.node.epoch)
+	tokens, now := allocation.Tokens(cost), allocation.ToMicros(began)
+	plan := r.limiter.Presumed(key)
+	if hottest := plan.Hottest(key); hottest == nil || !hottest.Repeat(plan, tokens, now, &out) {
+		var decided bool
+		if plan, decided = r.limiter.Try(key, tokens, now, &out); !decided {
+			plan = r.ask(ctx, key, cost, localbucket.Spend, &out)
+		}
 	}
 	r.explain(d, plan, &out)
-	r.state.record(d, out.Source, key, cost, began)
+	if sampled := s.counts.add(out.Source, d.outcome()); sampled || s.node.onDecision != nil {
+		s.announce(d, out.Source, key, cost, began, sampled)
+	}
 }
 
 // A call is a request of one check, in one allocation.

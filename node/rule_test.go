@@ -283,3 +283,24 @@ func TestALeasedKeyAllocatesNothing(t *testing.T) {
 		}
 	})
 }
+
+// A flooded key's decisions take a short cut, which must miss nothing.
+func TestTheHottestKeyKeepsToItsCostsAndPlans(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const rule, flood = "rules: [{name: r, limits: 1M/s, plans: {none: 0/s}%s}]", 20_000
+		events := 0
+		n := start(t, node.Config{Policy: parse(t, fmt.Sprintf(rule, "")), OnDecision: func(node.Event) { events++ }})
+		r := ruleOf(t, n, "r")
+		time.Sleep(2 * time.Second)
+		equal(t, "admitted", admitted(t, r, "k", flood), flood)
+		equal(t, "events", events, flood)
+		for cost, want := range map[int64]node.Reason{0: node.ReasonExempt, -1: node.ReasonNegativeCost, 2e6: node.ReasonCostTooLarge} {
+			equal(t, fmt.Sprint("a cost of ", cost), r.AllowN(t.Context(), "k", cost).Reason, want)
+		}
+		equal(t, "remaining", r.Allow(t.Context(), "k").Remaining, 1e6-flood-1)
+		equal(t, "another key's", r.Allow(t.Context(), "other").Remaining, 1e6-1)
+		equal(t, "under another plan", r.Plan("none").Allow(t.Context(), "k").Reason, node.ReasonBlocked)
+		equal(t, "SetPolicy", n.SetPolicy(parse(t, fmt.Sprintf(rule, ", overrides: {k: none}"))), nil)
+		equal(t, "admitted under an override", admitted(t, r, "k", 10), 0)
+	})
+}
