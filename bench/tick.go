@@ -31,7 +31,7 @@ func (b *bench) tick() error {
 	b.heading("The cost of a tick", "The engine's background work in one sync interval, in virtual time, without the "+
 		"ledger's. Every active key holds a lease.")
 	idle, active := b.Keys/10, b.Keys/2000
-	sizes := []struct{ idle, active int }{{idle, active}, {10 * idle, active}, {idle, 10 * active}}
+	sizes := []struct{ idle, active int }{{idle, active}, {10 * idle, active}, {idle, 10 * active}, {idle, 100 * active}}
 	var tickers []*ticker
 	for _, size := range sizes {
 		t, err := newTicker(size.idle, size.active)
@@ -55,6 +55,8 @@ func (b *bench) tick() error {
 	}
 	b.atMost("A tick with ten times the idle keys (the same, within noise)", median(turns[1])/median(turns[0]), 1.1, "×")
 	b.atMost("A tick with ten times the active keys", median(turns[2])/median(turns[0]), 12, "×")
+	// The smallest set fits in a core's cache, and the other two do not.
+	b.atMost("A tick with ten times as many again", median(turns[3])/median(turns[2]), 12, "×")
 	return b.table(row{"Idle keys", "Active keys", "Syncs per tick", "µs per tick"}, rows)
 }
 
