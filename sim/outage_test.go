@@ -1,7 +1,9 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -38,6 +40,19 @@ func TestSharesFollowTheTrafficInAnOutage(t *testing.T) {
 			measure(t, "percent admitted", percent(got.Admitted, got.Offered), 97, 100)
 		})
 	}
+}
+
+// Shares that followed demand at once would always be elsewhere when a burst came.
+func TestABusyNodeKeepsItsShareBetweenBursts(t *testing.T) {
+	t.Parallel()
+	config := overloaded(t, 0, "redis-down@0s")
+	requests := steady(0, 3000, 10*ms, 2, 3, 4, 5, 6, 7, 8)
+	for at := time.Duration(0); at < 30*second; at += second {
+		requests = append(requests, steady(at, 3000, ms/30, 1)...)
+	}
+	slices.SortStableFunc(requests, func(a, b Request) int { return cmp.Compare(a.At, b.At) })
+	config.Traffic = Traffic{Requests: requests}
+	measure(t, "percent of the rate", percentOfRate(simulate(t, config), 5*second, 30*second), 90, 105)
 }
 
 func TestSharesAreEvenWithoutGossip(t *testing.T) {
