@@ -35,15 +35,6 @@ type binding struct {
 	err       error
 }
 
-func (b *binding) planFor(key string) *localbucket.Plan {
-	if b.overrides != nil {
-		if plan := b.overrides[key]; plan != nil {
-			return plan
-		}
-	}
-	return b.plan
-}
-
 func (l *Limiter) isCurrent(b *binding) bool { return b != nil && b.version == l.rule.version.Load() }
 
 func (l *Limiter) current() *binding {
@@ -126,7 +117,15 @@ func hashLimits(limits []policy.Limit) (hash uint64) {
 }
 
 // PlanFor returns the limits that apply to a key now.
-func (l *Limiter) PlanFor(key string) *localbucket.Plan { return l.current().planFor(key) }
+func (l *Limiter) PlanFor(key string) *localbucket.Plan {
+	b := l.current()
+	if b.overrides != nil {
+		if plan := b.overrides[key]; plan != nil {
+			return plan
+		}
+	}
+	return b.plan
+}
 
 // Presumed returns a key's limits if it has no override, or nil if finding them takes
 // work. That is enough for Bucket.Repeat, which refuses a plan that is not the key's.
@@ -140,11 +139,7 @@ func (l *Limiter) Presumed(key string) *localbucket.Plan {
 // Try decides a request from what the node has, and returns the limits that
 // applied. If it reports false, the request needs Engine.Advance.
 func (l *Limiter) Try(key string, cost allocation.Tokens, now allocation.Micros, out *localbucket.Outcome) (*localbucket.Plan, bool) {
-	b := l.binding.Load()
-	if !l.isCurrent(b) { // current is too large to be inlined
-		b = l.bind()
-	}
-	plan := b.planFor(key)
+	plan := l.PlanFor(key)
 	if plan.Screen(cost, out) {
 		return plan, true
 	}
