@@ -87,8 +87,9 @@ func (e *Engine) rebalance(now micros, work *Work) micros {
 	news := announcement{seq: b.seq}
 	if cutOff {
 		e.measure(now)
-		news.stakes, e.fleet.Shares = e.divide(scale, now)
+		firstTick := b.farewells < farewells
 		news.base, b.farewells = 1/fraction(e.fleet.Nodes), farewells
+		news.stakes, e.fleet.Shares = e.divide(scale, firstTick, now)
 	} else {
 		b.keys, e.fleet.Shares = nil, nil
 		b.farewells--
@@ -113,7 +114,7 @@ func (e *Engine) measure(now micros) {
 }
 
 // divide sets the node's share of each key that it has a stake in.
-func (e *Engine) divide(scale fraction, now micros) ([]stake, map[allocation.KeyID]localbucket.Share) {
+func (e *Engine) divide(scale fraction, firstTick bool, now micros) ([]stake, map[allocation.KeyID]localbucket.Share) {
 	markets := e.markets(scale, now)
 	room := maxStakes
 	for _, m := range markets {
@@ -135,7 +136,7 @@ func (e *Engine) divide(scale fraction, now micros) ([]stake, map[allocation.Key
 			continue
 		}
 		// In its first tick, a node that has seen no request may just not have had the time.
-		if m.own.staked && (m.own.demand > 0 || e.balance.farewells == farewells) {
+		if m.own.staked && (m.own.demand > 0 || !firstTick) {
 			m.own.share = m.nextShare(e.fleet.Share, wanted)
 		}
 		if !wanted && (!m.own.staked || m.own.share >= 0.99*e.fleet.Share) {
