@@ -35,7 +35,7 @@ bench:
 
 # Prints the simulated tables of docs/accuracy.md. FIGUREFLAGS=--help lists the choices.
 figures:
-	@go run ./internal/figures $(FIGUREFLAGS)
+	@go run ./internal/loadsim/figures $(FIGUREFLAGS)
 
 # Checks that the benchmarks run, and measure what they say.
 test-bench:

@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/weir/weir/internal/adminapi"
 	"github.com/weir/weir/internal/gateway"
+	"github.com/weir/weir/internal/gateway/adminapi"
 	"github.com/weir/weir/node"
 	"github.com/weir/weir/policy"
 )

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/trace"
+	"github.com/weir/weir/internal/loadsim/trace"
 	"github.com/weir/weir/policy"
 )
 

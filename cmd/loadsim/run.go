@@ -7,8 +7,8 @@ import (
 	"io"
 	"slices"
 
-	"github.com/weir/weir/internal/report"
-	"github.com/weir/weir/internal/tuning"
+	"github.com/weir/weir/internal/loadsim/report"
+	"github.com/weir/weir/internal/loadsim/tuning"
 	"github.com/weir/weir/policy"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/weir/weir/internal/live"
-	"github.com/weir/weir/internal/tuning"
+	"github.com/weir/weir/internal/loadsim/live"
+	"github.com/weir/weir/internal/loadsim/tuning"
 	"github.com/weir/weir/sim"
 )
 

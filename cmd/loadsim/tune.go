@@ -5,8 +5,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/weir/weir/internal/report"
-	"github.com/weir/weir/internal/tuning"
+	"github.com/weir/weir/internal/loadsim/report"
+	"github.com/weir/weir/internal/loadsim/tuning"
 )
 
 type tuneCmd struct {

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
-	"github.com/weir/weir/internal/adminapi"
+	"github.com/weir/weir/internal/gateway/adminapi"
 	"github.com/weir/weir/internal/testenv"
 )
 

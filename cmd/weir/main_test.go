@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/weir/weir/internal/adminapi"
+	"github.com/weir/weir/internal/gateway/adminapi"
 	"github.com/weir/weir/internal/testenv"
 	"github.com/weir/weir/node"
 )

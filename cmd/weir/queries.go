@@ -13,7 +13,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/weir/weir/internal/adminapi"
+	"github.com/weir/weir/internal/gateway/adminapi"
 	"github.com/weir/weir/node"
 	"github.com/weir/weir/policy"
 )

@@ -9,7 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/weir/weir/internal/server"
+	"github.com/weir/weir/cmd/weir/internal/server"
 )
 
 const ballastBytes = 32 << 20

@@ -11,7 +11,7 @@ import (
 	"gonum.org/v1/plot/plotter"
 	"gonum.org/v1/plot/vg/draw"
 
-	"github.com/weir/weir/internal/tuning"
+	"github.com/weir/weir/internal/loadsim/tuning"
 	"github.com/weir/weir/policy"
 )
 

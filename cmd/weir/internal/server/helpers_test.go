@@ -16,7 +16,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/weir/weir/internal/server"
+	"github.com/weir/weir/cmd/weir/internal/server"
 	"github.com/weir/weir/internal/testenv"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weir/weir/internal/tuning"
+	"github.com/weir/weir/internal/loadsim/tuning"
 	"github.com/weir/weir/policy"
 )
 

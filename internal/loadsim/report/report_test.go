@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/tuning"
+	"github.com/weir/weir/internal/loadsim/tuning"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )

@@ -11,7 +11,7 @@ import (
 	"strconv"
 
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/internal/tuning"
+	"github.com/weir/weir/internal/loadsim/tuning"
 	"github.com/weir/weir/policy"
 )
 

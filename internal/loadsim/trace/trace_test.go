@@ -344,7 +344,7 @@ func TestPublicTraces(t *testing.T) {
 		"mooncake-conversation.jsonl": {Options{Cost: "input_length+output_length", TimeUnit: "ms"}, 12_031, 1, 148_915_871},
 	} {
 		t.Run(file, func(t *testing.T) {
-			data, err := fs.ReadFile(os.DirFS("../../../shared/traces"), file)
+			data, err := fs.ReadFile(os.DirFS("../../../../shared/traces"), file)
 			if errors.Is(err, fs.ErrNotExist) {
 				t.Skip("the public traces are not beside the repository")
 			}

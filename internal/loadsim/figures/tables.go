@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/weir/weir/internal/trace"
+	"github.com/weir/weir/internal/loadsim/trace"
 	"github.com/weir/weir/sim"
 )
 

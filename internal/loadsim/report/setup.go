@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/internal/trace"
+	"github.com/weir/weir/internal/loadsim/trace"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )
