@@ -22,25 +22,59 @@ type traceFlags struct {
 	DateOrder string  `placeholder:"dmy|mdy" help:"How to read a date such as 04/03/2024."`
 	Decimal   string  `placeholder:"point|comma" help:"The decimal mark, in a number such as 1.000."`
 	Speed     float64 `default:"1" placeholder:"N" help:"Play the traffic this many times as fast, against the same limit."`
+
+	Client  string            `placeholder:"COLUMN" help:"The column of client addresses, where the format does not name it."`
+	Method  string            `placeholder:"COLUMN" help:"The column of methods, likewise."`
+	Host    string            `placeholder:"COLUMN" help:"The column of hosts."`
+	Path    string            `placeholder:"COLUMN" help:"The column of paths or URLs."`
+	Query   string            `placeholder:"COLUMN" help:"The column of query strings, if the paths are without them."`
+	Status  string            `placeholder:"COLUMN" help:"The column of response statuses."`
+	Latency string            `placeholder:"COLUMN" help:"The column that says how long each request lasted."`
+	Header  map[string]string `placeholder:"NAME=COLUMN" mapsep:"none" help:"The column of a request header. May be repeated."`
 }
 
-// load makes a file a Config's traffic, and tells the user how it was read.
-func (f *traceFlags) load(sh *shell, path string, c *sim.Config) (*report.Source, error) {
+func (f *traceFlags) options(want []trace.Field) trace.Options {
+	fields := map[trace.Field]string{
+		trace.Client: f.Client, trace.Method: f.Method, trace.Host: f.Host, trace.Path: f.Path,
+		trace.Query: f.Query, trace.Status: f.Status, trace.Latency: f.Latency,
+	}
+	for name, column := range f.Header {
+		fields[trace.Header(name)] = column
+	}
+	return trace.Options{
+		Time: f.Time, Key: f.Key, Cost: f.Cost, TimeUnit: f.TimeUnit, DateOrder: f.DateOrder, Decimal: f.Decimal,
+		Want: want, Fields: fields,
+	}
+}
+
+// open reads a file, with the wanted fields, and tells the user how it was read.
+func (f *traceFlags) open(sh *shell, path string, want ...trace.Field) (*report.Source, error) {
 	if err := within("speed", f.Speed, 0.001, 1e9); err != nil {
 		return nil, err
 	}
-	source, err := f.read(sh, path)
+	source, err := f.read(sh, path, want)
 	if err != nil {
 		return nil, err
 	}
 	source.WriteAccount(sh.log)
-
-	rows := source.Requests
-	span := rows[len(rows)-1].At
+	for _, warning := range source.Warnings {
+		fmt.Fprintln(sh.log, "Warning:", warning)
+	}
+	span := source.Requests[len(source.Requests)-1].At
 	if float64(span)/f.Speed >= float64(maxSpan) {
 		return nil, fmt.Errorf("%s spans %.0f days at --speed %v: want under ten years; look for a stray time, or check --time-unit",
 			source.Name, span.Hours()/24/f.Speed, f.Speed)
 	}
+	return source, nil
+}
+
+// load makes a file a Config's traffic.
+func (f *traceFlags) load(sh *shell, path string, c *sim.Config) (*report.Source, error) {
+	source, err := f.open(sh, path)
+	if err != nil {
+		return nil, err
+	}
+	rows := source.Requests
 	c.Traffic.Requests = make([]sim.Request, len(rows))
 	for i, row := range rows {
 		c.Traffic.Requests[i] = sim.Request{At: time.Duration(float64(row.At) / f.Speed), Key: source.Keys[row.Key], Cost: row.Cost}
@@ -52,7 +86,7 @@ func (f *traceFlags) load(sh *shell, path string, c *sim.Config) (*report.Source
 	return source, nil
 }
 
-func (f *traceFlags) read(sh *shell, path string) (*report.Source, error) {
+func (f *traceFlags) read(sh *shell, path string, want []trace.Field) (*report.Source, error) {
 	in, name := sh.in, "standard input"
 	if path != "-" && path != "" {
 		file, err := os.Open(path)
@@ -64,9 +98,7 @@ func (f *traceFlags) read(sh *shell, path string) (*report.Source, error) {
 	} else if isTerminal(in) {
 		return nil, errors.New("standard input is a terminal: name a trace's file, or pipe one in")
 	}
-	read, err := trace.Read(in, trace.Options{
-		Time: f.Time, Key: f.Key, Cost: f.Cost, TimeUnit: f.TimeUnit, DateOrder: f.DateOrder, Decimal: f.Decimal,
-	})
+	read, err := trace.Read(in, f.options(want))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}

@@ -9,7 +9,7 @@ import (
 var errNotAccessLine = errors.New("not an access log line: want client - user [time] and the request")
 
 func accessSource() lineFormat {
-	columns := []string{"client", "user", "time", "method", "path", "status", "bytes", "referer", "agent"}
+	columns := []string{"client", "user", "time", "method", "path", "status", "bytes", "referer", "agent", "query"}
 	return lineFormat{source{format: AccessLog, columns: columns, defaultKey: "client"}, splitAccessLine}
 }
 
@@ -40,8 +40,8 @@ func splitAccessLine(text string) ([]string, error) {
 	}
 	method, target, _ := strings.Cut(request, " ")
 	target, _, _ = strings.Cut(target, " ")
-	path, _, _ := strings.Cut(target, "?")
-	return []string{clientAmong(who[:len(who)-2]), who[len(who)-1], stamp, method, path, status, size, referer, agent}, nil
+	path, query, _ := strings.Cut(target, "?")
+	return []string{clientAmong(who[:len(who)-2]), who[len(who)-1], stamp, method, path, status, size, referer, agent, query}, nil
 }
 
 // cutAtStamp cuts at the bracket that opens the time. Lines copied from a web

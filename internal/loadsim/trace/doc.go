@@ -4,6 +4,26 @@
 // [Trace.Skipped], or is blank or a repeat of the header. A file that can be
 // read in two ways is refused with the cause and the flag that settles it.
 //
+// # Fields
+//
+// Every [Request] has a time, a key and a cost, in 24 bytes. [Trace.Start] is
+// the real time of the first. Anything else is a [Field], and is kept only if
+// [Options.Want] lists it, since each takes four more bytes a request:
+//
+//	apiKey := trace.Header("X-Api-Key")
+//	t, err := trace.Read(file, trace.Options{Want: []trace.Field{trace.Client, trace.Path, apiKey}})
+//	...
+//	if !t.Has(apiKey) {
+//		return fmt.Errorf("the log has no API keys: name their column with %s", apiKey.Flag())
+//	}
+//	paths := t.Values(trace.Path)
+//	for _, r := range t.Requests {
+//		fmt.Println(t.Start.Add(r.At), paths.Of(r), t.Latency(r))
+//	}
+//
+// To want a field that the file lacks is no error. The key is the column that
+// --key names, or else the client of a gateway's log, or else [SingleKey].
+//
 // # Formats
 //
 // The content decides the format. Any of them may be gzipped, have any line

@@ -36,6 +36,11 @@ type Options struct {
 	TimeUnit  string // --time-unit of numeric times: ns, us, ms, s, m, h or d
 	DateOrder string // --date-order of dates like 04/03/2024: dmy or mdy
 	Decimal   string // --decimal mark of numbers like 1.000: point or comma
+
+	// Want lists the fields to keep of each request, beside its time, key and cost.
+	Want []Field
+	// Fields gives the column of a field, from the flag that [Field.Flag] names.
+	Fields map[Field]string
 }
 
 // Format is a kind of file, named for people to read.
@@ -54,8 +59,10 @@ const (
 // Request is one row of a trace.
 type Request struct {
 	At   time.Duration // since the first request
-	Key  int           // index into Trace.Keys
 	Cost int64
+	Key  int32 // index into Trace.Keys
+
+	row uint32 // its place in the file, among the rows that were read
 }
 
 // Problem says why a row was skipped. Reason quotes any text from the file.
@@ -82,6 +89,11 @@ type Trace struct {
 
 	Skipped  int       // rows that could not be read
 	Problems []Problem // the first ten of them
+	// Warnings are guesses that could be wrong, each with the flag that settles it.
+	Warnings []string
+
+	values    map[Field]*Values
+	latencies []time.Duration // by Request.row
 }
 
 // ambiguityError refuses the whole file, where other errors skip one row.
@@ -125,6 +137,7 @@ type builder struct {
 	numbers         *numbers
 	clock           *clock
 	keyIndex        map[string]int
+	wanted          []wanted
 	shifts          []time.Duration // each request's instant.shift
 }
 
@@ -168,7 +181,7 @@ func (b *builder) choose(src *source, opts Options) (err error) {
 	b.numbers.learn(src.format, b.time.values(src.sample), b.cost.values(src.sample))
 	b.trace.Format = src.format
 	b.trace.Columns = Columns{Time: b.time.String(), Key: b.key.String(), Cost: b.cost.String()}
-	return nil
+	return b.chooseFields(src, opts)
 }
 
 func (b *builder) add(r row) error {
@@ -191,7 +204,10 @@ func (b *builder) add(r row) error {
 	if err != nil {
 		return err
 	}
-	b.trace.Requests = append(b.trace.Requests, Request{At: at.sinceEpoch, Key: b.intern(key), Cost: cost})
+	b.trace.Requests = append(b.trace.Requests, Request{At: at.sinceEpoch, Key: int32(b.intern(key)), Cost: cost, row: uint32(len(b.trace.Requests))})
+	for i := range b.wanted {
+		b.wanted[i].add(r)
+	}
 	b.shifts = append(b.shifts, at.shift)
 	return nil
 }
