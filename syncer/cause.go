@@ -39,7 +39,7 @@ func Classify(err error) Cause {
 		return WrongPassword
 	case redis.IsPermissionError(err) || says(err, "The user executing the script", "ACL failure"):
 		return MissingPermission
-	case redis.IsOOMError(err):
+	case redis.IsOOMError(err) || says(err, "-OOM "): // Redis 6.2 wraps the errors of a script
 		return OutOfMemory
 	case redis.IsReadOnlyError(err):
 		return ReadOnly

@@ -291,9 +291,11 @@ func TestPeersFormARingOfTheLiveNodesThatGossip(t *testing.T) {
 	if entries := client.ZCard(t.Context(), s.names.roster()).Val(); entries != 3*3+1 {
 		t.Errorf("three nodes take %d entries", entries)
 	}
-	second, err := client.Do(t.Context(), "EXPIRETIME", s.names.roster()).Int64()
-	if allocation.Micros(second)*allocation.Second != now+allocation.HeartbeatLife {
-		t.Errorf("the roster expires at %d (%v)", second, err)
+	// Redis 6.2 has no EXPIRETIME.
+	const expiry = `return redis.call('TIME')[1] + redis.call('TTL', KEYS[1])`
+	second, err := client.Eval(t.Context(), expiry, []string{s.names.roster()}).Int64()
+	if off := second - int64((now+allocation.HeartbeatLife)/allocation.Second); off < -1 || off > 0 { // TIME rounds down
+		t.Errorf("the roster expires %d s late (%v)", off, err)
 	}
 }
 

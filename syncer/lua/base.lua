@@ -1,7 +1,5 @@
-#!lua
 -- What every part of the script shares: the request, the clock, the reply,
--- exact arithmetic and the stored format. The first line makes Redis refuse the
--- script as a whole when it is out of memory or read-only.
+-- exact arithmetic and the stored format.
 --
 -- Instants and spans are in microseconds. request.go and reply.go give the
 -- layout of the two flat arrays.
