@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -68,6 +69,8 @@ type Event struct {
 	Key      string
 	Cost     int64
 	Decision Decision
+	// Context is the one that the caller passed, with its trace and its values.
+	Context context.Context
 }
 
 const (

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"math/bits"
 	"runtime"
 	"sync/atomic"
@@ -72,16 +73,16 @@ func (d *Decision) outcome() outcome {
 
 // record tells the metrics and the user of a decision that began at an instant
 // of the node's clock.
-func (s *ruleState) record(d *Decision, source localbucket.Source, key string, cost int64, began time.Duration) {
-	s.announce(d, source, key, cost, began, s.counts.add(source, d.outcome()))
+func (s *ruleState) record(ctx context.Context, d *Decision, source localbucket.Source, key string, cost int64, began time.Duration) {
+	s.announce(ctx, d, source, key, cost, began, s.counts.add(source, d.outcome()))
 }
 
 // announce is record for a decision that is already counted.
-func (s *ruleState) announce(d *Decision, source localbucket.Source, key string, cost int64, began time.Duration, sampled bool) {
+func (s *ruleState) announce(ctx context.Context, d *Decision, source localbucket.Source, key string, cost int64, began time.Duration, sampled bool) {
 	if sampled && began != unsampled {
 		s.node.metrics.checkSeconds[source].Observe((time.Since(s.node.epoch) - began).Seconds())
 	}
 	if s.node.onDecision != nil {
-		s.node.onDecision(Event{Key: key, Cost: cost, Decision: *d})
+		s.node.onDecision(Event{Key: key, Cost: cost, Decision: *d, Context: ctx})
 	}
 }

@@ -65,7 +65,7 @@ func (n *Node) AllowAll(ctx context.Context, checks ...Check) Decision {
 func (n *Node) ReserveAll(ctx context.Context, checks ...Check) Reservations {
 	began := time.Since(n.epoch)
 	all := n.attempt(ctx, checks, localbucket.Spend)
-	all.record(began)
+	all.record(ctx, began)
 	return all
 }
 
@@ -109,10 +109,10 @@ func (r *Reservation) take(plan *localbucket.Plan, out *localbucket.Outcome) {
 	r.pending.Store(out.Verdict == localbucket.Admitted || (out.Verdict == localbucket.Free && r.check.cost == 0))
 }
 
-func (all Reservations) record(began time.Duration) {
+func (all Reservations) record(ctx context.Context, began time.Duration) {
 	for _, r := range all {
 		if r.Decision.Reason != ReasonOtherRule {
-			r.check.rule.state.record(&r.Decision, r.source, r.check.key, r.check.cost, began)
+			r.check.rule.state.record(ctx, &r.Decision, r.source, r.check.key, r.check.cost, began)
 		}
 	}
 }

@@ -69,7 +69,7 @@ func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) 
 	}
 	r.explain(d, plan, &out)
 	if sampled := s.counts.add(out.Source, d.outcome()); sampled || s.node.onDecision != nil {
-		s.announce(d, out.Source, key, cost, began, sampled)
+		s.announce(ctx, d, out.Source, key, cost, began, sampled)
 	}
 }
 

@@ -51,9 +51,9 @@ func (w *waiter) run(ctx context.Context) Reservations {
 		}
 	}
 	if w.queued {
-		all.record(unsampled)
+		all.record(ctx, unsampled)
 	} else {
-		all.record(w.began.Sub(w.node.epoch))
+		all.record(ctx, w.began.Sub(w.node.epoch))
 	}
 	return all
 }
