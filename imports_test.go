@@ -23,17 +23,18 @@ const helpers = "internal"
 
 func layers() []layer {
 	return []layer{
-		{"policy", nil},
+		{"internal/keymap", nil},
+		{"policy", []string{"internal/keymap"}},
 		{"allocation", []string{"policy"}},
 		{"localbucket", []string{"allocation", "policy"}},
-		{"internal/engine", []string{"localbucket", "allocation", "policy"}},
+		{"internal/engine", []string{"localbucket", "allocation", "policy", "internal/keymap"}},
 		{"syncer", []string{"allocation", "policy"}},
 		{"gossip", nil},
-		{"node", []string{"gossip", "syncer", "internal/engine", "localbucket", "allocation", "policy", helpers}},
-		{"sim", []string{"internal/engine", "localbucket", "allocation", "policy"}},
-		{"httplimit", []string{"node", "policy", helpers}},
-		{"grpclimit", []string{"node", "policy", helpers}},
-		{"admin", []string{"node", "policy", helpers}},
+		{"node", []string{"gossip", "syncer", "internal/engine", "localbucket", "allocation", "policy", "internal/keymap", helpers}},
+		{"sim", []string{"internal/engine", "localbucket", "allocation", "policy", "internal/keymap"}},
+		{"httplimit", []string{"node", "policy", "internal/keymap", helpers}},
+		{"grpclimit", []string{"node", "policy", "internal/keymap", helpers}},
+		{"admin", []string{"node", "policy", "internal/keymap", helpers}},
 		{"internal/testenv", nil},
 	}
 }

@@ -120,7 +120,7 @@ func (tx *transaction) rewind() {
 func (tx *transaction) catchUp() {
 	for i := range tx.sync.Tiers {
 		if a := tx.accountOf(tx.sync.Tiers[i].ID()); a != nil {
-			a.named, a.Zone = true, tx.sync.Tiers[i].Zone
+			a.named, a.Zone, a.StartsOn = true, tx.sync.Tiers[i].Zone, tx.sync.Tiers[i].StartsOn
 		}
 	}
 	tx.accounts = slices.DeleteFunc(tx.accounts, func(a account) bool { return a.abandoned(tx.now) })

@@ -28,6 +28,8 @@ type Tier struct {
 	Period   Micros
 	// Zone is set for a fixed window that follows the calendar.
 	Zone *time.Location
+	// StartsOn is the day on which a calendar month begins. Zero means the first.
+	StartsOn int
 }
 
 // A TierID names a tier by algorithm and period, so that a changed policy
@@ -50,7 +52,7 @@ func NewTier(l policy.Limit) (Tier, error) {
 		if err != nil {
 			return Tier{}, fmt.Errorf("time zone %q: %w", l.Zone, err)
 		}
-		t.Zone = zone
+		t.Zone, t.StartsOn = zone, l.StartsOn
 	}
 	return t, nil
 }
@@ -88,14 +90,25 @@ func (t *Tier) Window(at Micros) (start, end Micros) {
 	}
 	local := time.UnixMicro(int64(at)).In(t.Zone)
 	year, month, day := local.Date()
-	months, days := 0, 1
 	switch t.Period.Duration() {
 	case policy.Week:
-		day, days = day-(int(local.Weekday())+6)%7, 7
+		monday := day - (int(local.Weekday())+6)%7
+		return t.dayStart(year, month, monday), t.dayStart(year, month, monday+7)
 	case policy.Month:
-		day, months, days = 1, 1, 0
+		edge := t.monthStart(year, month)
+		if at < edge {
+			return t.monthStart(year, month-1), edge
+		}
+		return edge, t.monthStart(year, month+1)
+	default:
+		return t.dayStart(year, month, day), t.dayStart(year, month, day+1)
 	}
-	return t.dayStart(year, month, day), t.dayStart(year, month+time.Month(months), day+days)
+}
+
+// monthStart returns the first instant of the window that begins in a month.
+func (t *Tier) monthStart(year int, month time.Month) Micros {
+	lastDay := time.Date(year, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
+	return t.dayStart(year, month, min(max(t.StartsOn, 1), lastDay))
 }
 
 // dayStart returns the first instant of a date. That is not always what

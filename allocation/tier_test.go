@@ -54,6 +54,33 @@ func TestCalendarEdges(t *testing.T) {
 	}
 }
 
+func TestMonthsThatStartOnABillingDay(t *testing.T) {
+	for _, c := range []struct {
+		day   int
+		zone  string
+		edges []string
+	}{
+		{17, "", []string{"2027-12-17T00:00Z", "2028-01-17T00:00Z", "2028-02-17T00:00Z"}},
+		{31, "", []string{"2027-01-31T00:00Z", "2027-02-28T00:00Z", "2027-03-31T00:00Z", "2027-04-30T00:00Z", "2027-05-31T00:00Z"}},
+		{30, "Asia/Kathmandu", []string{"2028-01-30T00:00+05:45", "2028-02-29T00:00+05:45", "2028-03-30T00:00+05:45"}},
+		{29, "Europe/Berlin", []string{"2027-01-29T00:00+01:00", "2027-02-28T00:00+01:00", "2027-03-29T00:00+02:00"}},
+		{8, "America/Santiago", []string{"2024-08-08T00:00-04:00", "2024-09-08T01:00-03:00", "2024-10-08T00:00-03:00"}},
+	} {
+		tier, err := NewTier(policy.Limit{Algorithm: policy.FixedWindow, Rate: policy.Rate{Count: 1, Per: policy.Month}, Zone: c.zone, StartsOn: c.day})
+		if err != nil {
+			t.Fatal(err)
+		}
+		for i, next := range c.edges[1:] {
+			wantStart, wantEnd := instant(t, c.edges[i]), instant(t, next)
+			for _, at := range []Micros{wantStart, (wantStart + wantEnd) / 2, wantEnd - 1} {
+				if start, end := tier.Window(at); start != wantStart || end != wantEnd {
+					t.Errorf("day %d: the window of %d is %d to %d, want %s to %s", c.day, at, start, end, c.edges[i], next)
+				}
+			}
+		}
+	}
+}
+
 func TestCalendarWindowsLeaveNoGapOrOverlap(t *testing.T) {
 	for _, zone := range []string{"America/Santiago", "America/Havana", "America/Asuncion", "Asia/Beirut", "Africa/Cairo", "Atlantic/Azores", "Australia/Lord_Howe"} {
 		for _, per := range []time.Duration{policy.Day, policy.Week, policy.Month} {
@@ -75,10 +102,10 @@ func TestNewTier(t *testing.T) {
 		limit policy.Limit
 		want  Tier
 	}{
-		{policy.Limit{Rate: rate}, Tier{TokenBucket, 20, 20, Second, nil}},
-		{policy.Limit{Rate: rate, Burst: 5, Algorithm: policy.LeakyBucket}, Tier{LeakyBucket, 20, 5, Second, nil}},
-		{policy.Limit{Rate: rate, Algorithm: policy.SlidingWindow}, Tier{SlidingWindow, 20, 20, Second, nil}},
-		{policy.Limit{Rate: rate, Algorithm: policy.SlidingLog}, Tier{SlidingLog, 20, 20, Second, nil}},
+		{policy.Limit{Rate: rate}, Tier{TokenBucket, 20, 20, Second, nil, 0}},
+		{policy.Limit{Rate: rate, Burst: 5, Algorithm: policy.LeakyBucket}, Tier{LeakyBucket, 20, 5, Second, nil, 0}},
+		{policy.Limit{Rate: rate, Algorithm: policy.SlidingWindow}, Tier{SlidingWindow, 20, 20, Second, nil, 0}},
+		{policy.Limit{Rate: rate, Algorithm: policy.SlidingLog}, Tier{SlidingLog, 20, 20, Second, nil, 0}},
 	} {
 		if got, err := NewTier(c.limit); got != c.want || err != nil {
 			t.Errorf("NewTier(%+v) = %+v, %v", c.limit, got, err)

@@ -59,7 +59,7 @@ func everyField() *Policy {
 		Limits: []Limit{
 			{Rate: Rate{20, time.Second}, Burst: 40},
 			{Rate: Rate{1000, time.Hour}, Algorithm: SlidingWindow},
-			{Rate: Rate{100_000, Month}, Algorithm: FixedWindow, Zone: "Europe/Berlin"},
+			{Rate: Rate{100_000, Month}, Algorithm: FixedWindow, Zone: "Europe/Berlin", StartsOn: 17},
 		},
 		Plans: map[string][]Limit{
 			"pro":    {{Rate: Rate{200, time.Second}, Burst: 400}},
@@ -174,6 +174,8 @@ func TestFaultsGiveLineAndFix(t *testing.T) {
 		{ruleWith("plans:", "  v1.pro:", "    - 1/s", "    - 2/s"), 6, "plans.v1.pro[1]"},
 		{ruleWith("plans:", "  pro: 1/s", "  a b: 2/s"), 5, "cannot be a name"},
 		{ruleWith("plans:", "  pro: 1/s", "  pro: 2/s"), 5, "already set on line 4"},
+		{ruleWith("overrides: {10.0.0.0/8: a, 10.0.0.1/8: b}", "plans: {a: 1/s, b: 0}"), 3, "the same network"},
+		{ruleWith("limits: {rate: 1/30d, algorithm: fixed-window, starts_on: 5}"), 3, "only a fixed-window of one month"},
 		{ruleWith("overrides:", "  a: pro", "  b: Pro", "plans: {pro: 1/s}"), 5, `did you mean "pro"`},
 		{ruleWith("plan: pro"), 3, "defines under plans"},
 		{ruleWith("plan_from: jwt:plan"), 3, "no plans"},

@@ -71,6 +71,9 @@ func (f *facts) addLimits(plan string, limits []Limit) {
 		}
 		l = l.canonical()
 		f.add("limit", plan, fmt.Sprint(l.Rate.Count, int64(l.Rate.Per), l.Burst), string(l.Algorithm), l.Zone)
+		if l.StartsOn != 0 {
+			f.add("starts_on", plan, fmt.Sprint(l.StartsOn))
+		}
 	}
 }
 

@@ -2,6 +2,10 @@ package policy
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
 	"time"
 )
 
@@ -62,6 +66,9 @@ type Limit struct {
 	Zone string
 	// Unlimited exempts from counting. No other field may be set with it.
 	Unlimited bool
+	// StartsOn is the day, from 1 to 31, on which a fixed window of a Month
+	// begins. In a month without that day, it begins on the last. Zero means 1.
+	StartsOn int
 }
 
 func (l Limit) isBucket() bool {
@@ -81,6 +88,9 @@ func (l Limit) canonical() Limit {
 	if l.Zone == "UTC" {
 		l.Zone = ""
 	}
+	if l.StartsOn == 1 {
+		l.StartsOn = 0
+	}
 	return l
 }
 
@@ -88,4 +98,30 @@ func (l Limit) canonical() Limit {
 func (l Limit) sameTier(m Limit) bool {
 	l, m = l.canonical(), m.canonical()
 	return l.Algorithm == m.Algorithm && l.Rate.Per == m.Rate.Per
+}
+
+const lastDay = 31
+
+var daySyntax = regexp.MustCompile(`^(\d\d?)(?i:st|nd|rd|th)?$`)
+
+// parseDay reads a day of the month, such as "17" or "17th".
+func parseDay(s string) (int, error) {
+	if parts := daySyntax.FindStringSubmatch(s); parts != nil {
+		if day, _ := strconv.Atoi(parts[1]); day >= 1 && day <= lastDay {
+			return day, nil
+		}
+	}
+	return 0, fmt.Errorf("%s is not a day of the month; write 1 to 31, where 31 is every month's last day", quote(s))
+}
+
+func (l Limit) validateStartsOn() error {
+	switch {
+	case l.StartsOn == 0:
+		return nil
+	case l.StartsOn < 0 || l.StartsOn > lastDay:
+		return fmt.Errorf("%d is not a day of the month; write 1 to 31", l.StartsOn)
+	case l.Algorithm != FixedWindow || l.Rate.Per != Month:
+		return errors.New("only a fixed-window of one month starts on a day; make it one, or remove starts_on")
+	}
+	return nil
 }

@@ -29,7 +29,9 @@ type Rule struct {
 	Limits []Limit
 	// Plans are named alternatives to Limits.
 	Plans map[string][]Limit
-	// Overrides gives the plan of particular keys.
+	// Overrides gives the plan of particular keys. Where the rule is
+	// KeyedByAddress, an entry may be a network, such as "10.0.0.0/8", and
+	// the longest one that holds a key wins.
 	Overrides map[string]string
 	// Tolerance is how far over its limits the fleet may go. Nil means
 	// DefaultTolerance; zero means never over.

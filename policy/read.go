@@ -69,6 +69,7 @@ func readLimit(v value) Limit {
 		"burst":     func(v value) { l.Burst = positive(v, parseCount, "write 1 for no bursts, or a rate of 0 to block") },
 		"algorithm": func(v value) { l.Algorithm = scalar(v, ParseAlgorithm) },
 		"zone":      func(v value) { l.Zone = v.text() },
+		"starts_on": func(v value) { l.StartsOn = scalar(v, parseDay) },
 	})
 	return l
 }

@@ -93,6 +93,7 @@ func TestSchemaAndParserAgreeOnValues(t *testing.T) {
 			"algorithm: fixed-window, zone: Asia/Tokyo; algorithm: leaky-bucket, burst: 2",
 			"zone: UTC; algorithm: sliding-log, burst: 2; algorithm: gcra; size: 1",
 		},
+		"limits: {rate: 1/month, algorithm: fixed-window, starts_on: %s}": {"1; 31; 17th", "0; 32; -1; 1.5; monday"},
 		"plans: %s":              {"{pro: 1/s}; {}; null", "{a b: 1/s}; {pro: 5}; [pro]"},
 		"tolerance: %s":          {"0; 5%; 2.5 %; 100%", "5; 0.05; 101%; -1%"},
 		"max_wait: %s":           {"0; 5ms; 500us; 1.5 s", "5; -1s; soon; ms"},

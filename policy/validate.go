@@ -45,6 +45,7 @@ func (r *Rule) validate() error {
 		within("name", validateName(r.Name)),
 		within("limits", validateLimits(r.Limits)),
 		r.validatePlans(),
+		within("overrides", r.validateNetworks()),
 		within("tolerance", validateTolerance(r.Tolerance)),
 		within("max_wait", validateMaxWait(r.MaxWait)),
 		within("on_breach", checkChoice(r.OnBreach, "action", breachActions())),
@@ -163,7 +164,7 @@ func (l Limit) validateBeside(earlier []Limit) error {
 func (l Limit) validate() error {
 	if l.Unlimited {
 		if l != (Limit{Unlimited: true}) {
-			return errors.New("unlimited takes no rate, burst, algorithm or zone; remove them")
+			return errors.New("unlimited takes no rate, burst, algorithm, zone or starts_on; remove them")
 		}
 		return nil
 	}
@@ -172,6 +173,7 @@ func (l Limit) validate() error {
 		within("algorithm", checkChoice(l.Algorithm, "algorithm", algorithms())),
 		within("burst", l.validateBurst()),
 		within("zone", l.validateZone()),
+		within("starts_on", l.validateStartsOn()),
 	)
 }
 

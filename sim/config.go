@@ -137,9 +137,6 @@ func (c *Config) patience() time.Duration {
 	return *c.Rule.MaxWait
 }
 
-// planOf returns the plan that applies to a key, or "" for the rule's own limits.
-func (c *Config) planOf(key string) string { return cmp.Or(c.Plan, c.Rule.Overrides[key]) }
-
 func (c *Config) limitsOf(plan string) []policy.Limit {
 	if plan == "" {
 		return c.Rule.Limits

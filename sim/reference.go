@@ -181,7 +181,12 @@ func (g *gauge) windowName(second int64) int {
 		year, week := local.ISOWeek()
 		return 1000*year + week
 	default:
-		return 1000*local.Year() + int(local.Month())
+		name := 12*local.Year() + int(local.Month())
+		tomorrow := time.Date(local.Year(), local.Month(), local.Day()+1, 0, 0, 0, 0, time.UTC)
+		if local.Day() < g.limit.StartsOn && tomorrow.Day() != 1 {
+			name-- // still in the window that began last month
+		}
+		return name
 	}
 }
 

@@ -1,11 +1,13 @@
 package sim
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/keymap"
 	"github.com/weir/weir/policy"
 )
 
@@ -16,6 +18,7 @@ type Scorer struct {
 	config      Config
 	start       int64 // in Unix microseconds
 	plans       map[string]*scales
+	overrides   *keymap.Map[string]
 	keys        map[string]*scoredKey
 	parts       map[keyOnNode]reference // the even split
 	timeline    Timeline
@@ -75,6 +78,7 @@ func newScorer(c Config) *Scorer {
 	return &Scorer{
 		config: c, start: c.Start.UnixMicro(), timeline: newTimeline(&c), audit: newAudit(&c),
 		plans: make(map[string]*scales), keys: make(map[string]*scoredKey), parts: make(map[keyOnNode]reference),
+		overrides: keymap.New(c.Rule.Overrides, c.Rule.KeyedByAddress()),
 	}
 }
 
@@ -99,11 +103,17 @@ func (s *Scorer) Offer(r Request) Ticket {
 func (s *Scorer) key(name string) *scoredKey {
 	key := s.keys[name]
 	if key == nil {
-		scales := s.scalesOf(s.config.planOf(name))
+		scales := s.scalesOf(s.planOf(name))
 		key = &scoredKey{scales: scales, exact: newReference(scales.exact)}
 		s.keys[name] = key
 	}
 	return key
+}
+
+// planOf returns the plan that applies to a key, or "" for the rule's own limits.
+func (s *Scorer) planOf(key string) string {
+	override, _ := s.overrides.Get(key)
+	return cmp.Or(s.config.Plan, override)
 }
 
 func (s *Scorer) scalesOf(plan string) *scales {

@@ -20,6 +20,11 @@ func TestReferencesDecideAsWorkedOutByHand(t *testing.T) {
 		l.Zone = zone
 		return []policy.Limit{l}
 	}
+	billed := func(day int, zone string) []policy.Limit {
+		limits := calendar("1/month", zone)
+		limits[0].StartsOn = day
+		return limits
+	}
 	one := func(rate string, burst int64, a policy.Algorithm) []policy.Limit {
 		return []policy.Limit{limitOf(t, rate, burst, a)}
 	}
@@ -42,6 +47,9 @@ func TestReferencesDecideAsWorkedOutByHand(t *testing.T) {
 			{100 * ms, 2, true}, {600 * ms, 1, true}, {1100*ms - us, 1, false}, {1100 * ms, 3, false}, {1100 * ms, 2, true}, {1600 * ms, 1, true},
 		}},
 		"leap February":    {calendar("1/month", ""), "2028-02-01T00:00:00Z", ends(29 * policy.Day)},
+		"billing day":      {billed(17, "Asia/Tokyo"), "2029-01-01T15:00:00Z", ends(15 * policy.Day)},
+		"to a last day":    {billed(31, ""), "2029-01-31T00:00:00Z", ends(28 * policy.Day)},
+		"from a last day":  {billed(30, ""), "2029-02-28T00:00:00Z", ends(30 * policy.Day)},
 		"week":             {calendar("1/week", ""), "2027-01-01T00:00:00Z", ends(3 * policy.Day)},
 		"day of 23 hours":  {calendar("1/day", "America/New_York"), "2029-03-11T05:00:00Z", ends(23 * hour)},
 		"day of 25 hours":  {calendar("1/day", "America/New_York"), "2029-11-04T04:00:00Z", ends(25 * hour)},

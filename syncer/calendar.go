@@ -15,9 +15,10 @@ type calendars struct {
 }
 
 type calendar struct {
-	zone   *time.Location
-	period allocation.Micros
-	edges  [4]allocation.Micros
+	zone     *time.Location
+	period   allocation.Micros
+	startsOn int
+	edges    [4]allocation.Micros
 }
 
 func followsCalendar(t *allocation.Tier) bool {
@@ -27,7 +28,7 @@ func followsCalendar(t *allocation.Tier) bool {
 // edges returns the bounds of the tier's previous, current and next windows.
 func (c *calendars) edges(t *allocation.Tier) [4]allocation.Micros {
 	for _, known := range c.known {
-		if known.zone == t.Zone && known.period == t.Period {
+		if known.zone == t.Zone && known.period == t.Period && known.startsOn == t.StartsOn {
 			return known.edges
 		}
 	}
@@ -35,7 +36,7 @@ func (c *calendars) edges(t *allocation.Tier) [4]allocation.Micros {
 	before, _ := t.Window(start - 1)
 	_, after := t.Window(end)
 	edges := [4]allocation.Micros{before, start, end, after}
-	c.known = append(c.known, calendar{t.Zone, t.Period, edges})
+	c.known = append(c.known, calendar{t.Zone, t.Period, t.StartsOn, edges})
 	return edges
 }
 

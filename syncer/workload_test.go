@@ -87,6 +87,9 @@ func (w *workload) tier(kind allocation.Kind) allocation.Tier {
 		t.Period = min(t.Period, 2*allocation.Second)
 	} else if kind == allocation.FixedWindow && w.oneIn(2) {
 		t.Period, t.Zone = allocation.ToMicros(pick(w, policy.Day, policy.Week, policy.Month)), pick(w, w.zones...)
+		if t.Period.Duration() == policy.Month {
+			t.StartsOn = int(t.Count % 32)
+		}
 	}
 	return t
 }

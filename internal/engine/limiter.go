@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/keymap"
 	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
@@ -31,7 +32,7 @@ type Limiter struct {
 type binding struct {
 	version   *version
 	plan      *localbucket.Plan
-	overrides map[string]*localbucket.Plan
+	overrides *keymap.Map[*localbucket.Plan]
 	err       error
 }
 
@@ -106,6 +107,7 @@ func hashLimits(limits []policy.Limit) (hash uint64) {
 		mix(uint64(l.Rate.Count))
 		mix(uint64(l.Rate.Per))
 		mix(uint64(l.Burst))
+		mix(uint64(l.StartsOn))
 		if n := len(l.Algorithm); n > 0 {
 			mix(uint64(n)<<8 | uint64(l.Algorithm[0]))
 		}
@@ -120,7 +122,7 @@ func hashLimits(limits []policy.Limit) (hash uint64) {
 func (l *Limiter) PlanFor(key string) *localbucket.Plan {
 	b := l.current()
 	if b.overrides != nil {
-		if plan := b.overrides[key]; plan != nil {
+		if plan, found := b.overrides.Get(key); found {
 			return plan
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/keymap"
 	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
@@ -30,7 +31,7 @@ type version struct {
 	standard  *localbucket.Plan
 	plans     map[string]*localbucket.Plan
 	limiters  map[string]*Limiter // by plan
-	overrides map[string]*localbucket.Plan
+	overrides *keymap.Map[*localbucket.Plan]
 	removed   bool
 }
 
@@ -114,12 +115,11 @@ func (r *rule) compile(from *policy.Rule, settings localbucket.Settings) (v *ver
 		}
 		v.limiters[name] = &Limiter{rule: r, planName: name}
 	}
-	if len(from.Overrides) > 0 {
-		v.overrides = make(map[string]*localbucket.Plan, len(from.Overrides))
-		for key, name := range from.Overrides {
-			v.overrides[key] = v.plans[name]
-		}
+	overrides := make(map[string]*localbucket.Plan, len(from.Overrides))
+	for key, name := range from.Overrides {
+		overrides[key] = v.plans[name]
 	}
+	v.overrides = keymap.New(overrides, from.KeyedByAddress())
 	return v, nil
 }
 

@@ -10,7 +10,7 @@ rules:
     limits:
       - {rate: 20/s, burst: 40}
       - {rate: 1000/hour, algorithm: sliding-window}
-      - {rate: 100000/month, algorithm: fixed-window, zone: Europe/Berlin}
+      - {rate: 100000/month, algorithm: fixed-window, zone: Europe/Berlin, starts_on: 17}
     plans:
       pro: [{rate: 200/s, burst: 400}]
       staff: unlimited

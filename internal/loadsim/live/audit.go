@@ -7,6 +7,7 @@ import (
 	"sort"
 	"time"
 
+	"github.com/weir/weir/internal/keymap"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )
@@ -42,10 +43,11 @@ func (a *audit) excess(start time.Time, doubt time.Duration) int64 {
 	for plan, limits := range rule.Plans {
 		tiers[plan] = newTiers(limits, widening)
 	}
-	deepest := 0.0
+	deepest, overrides := 0.0, keymap.New(rule.Overrides, rule.KeyedByAddress())
 	for key, admissions := range a.keys {
 		slices.SortFunc(admissions, func(a, b admission) int { return cmp.Compare(a.returned, b.returned) })
-		for _, t := range tiers[cmp.Or(a.config.Plan, rule.Overrides[key])] {
+		override, _ := overrides.Get(key)
+		for _, t := range tiers[cmp.Or(a.config.Plan, override)] {
 			h := history{tier: t}
 			for _, one := range admissions {
 				h.add(start.Add(one.called-doubt).UnixNano(), one.cost)
@@ -88,7 +90,11 @@ func (t *tier) windowStart(now int64) int64 {
 	case policy.Week:
 		day -= (int(local.Weekday()) + 6) % 7
 	case policy.Month:
-		day = 1
+		firstDay := func() int { return min(max(t.StartsOn, 1), time.Date(year, month+1, 0, 0, 0, 0, 0, time.UTC).Day()) }
+		if day < firstDay() {
+			month--
+		}
+		day = firstDay()
 	default:
 		return now - now%int64(t.Rate.Per)
 	}
