@@ -39,6 +39,9 @@ type Config struct {
 	// RTT is the round trip to Redis and between nodes, give or take a tenth.
 	// Zero means 1 ms.
 	RTT time.Duration
+	// NodeRTTs, if set, replaces RTT with round trips that the nodes take in turn,
+	// from node 1. Between two nodes the longer of theirs counts.
+	NodeRTTs []time.Duration
 	// NoGossip leaves each node with an even share in an outage.
 	NoGossip bool
 
@@ -57,6 +60,9 @@ type Config struct {
 func (c Config) complete() (Config, error) {
 	c.Rule.Name, c.Rule.OnBreach = cmp.Or(c.Rule.Name, "simulated"), policy.Reject
 	c.Nodes, c.RTT = cmp.Or(c.Nodes, 1), cmp.Or(c.RTT, time.Millisecond)
+	if len(c.NodeRTTs) > 0 {
+		c.RTT = slices.Max(c.NodeRTTs)
+	}
 	c.SyncInterval = cmp.Or(c.SyncInterval, engine.DefaultSyncInterval.Duration())
 	c.MaxWait = cmp.Or(c.MaxWait, engine.DefaultMaxWait.Duration())
 	if c.Start.IsZero() {
@@ -86,6 +92,7 @@ func (c *Config) checkFleet() error {
 		within("sync interval", c.SyncInterval, time.Millisecond, maxSetting),
 		within("max wait", c.MaxWait, time.Microsecond, maxSetting),
 		within("round trip", c.RTT, 2*time.Microsecond, maxSetting),
+		within("round trip", slices.Min(append([]time.Duration{c.RTT}, c.NodeRTTs...)), 2*time.Microsecond, maxSetting),
 		within("start year", c.Start.Year(), 1971, 2200),
 	)
 }
@@ -120,6 +127,14 @@ func (c *Config) fleetSize() int {
 		}
 	}
 	return size
+}
+
+// rtt returns the round trip between two nodes, or, given one node twice, between it and Redis.
+func (c *Config) rtt(a, b int) time.Duration {
+	if n := len(c.NodeRTTs); n > 0 {
+		return max(c.NodeRTTs[(a-1)%n], c.NodeRTTs[(b-1)%n])
+	}
+	return c.RTT
 }
 
 func (c *Config) tolerance() float64 {

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/weir/weir/internal/loadsim/timespan"
 )
 
 // A FaultKind is something that goes wrong. Its value is its name in ParseFault.
@@ -95,7 +97,7 @@ func parseFault(text string) (f Fault, err error) {
 func (f *Fault) parseAmount(text string) (err error) {
 	switch {
 	case f.Kind == RedisSlow:
-		if f.Latency, err = time.ParseDuration(text); err != nil {
+		if f.Latency, err = timespan.Parse(text); err != nil {
 			return fmt.Errorf("latency %.20q: want a duration, as in redis-slow=50ms", text)
 		}
 	case f.Kind == Lossy:
@@ -113,8 +115,8 @@ func (f *Fault) parseAmount(text string) (err error) {
 func (f *Fault) parseSpan(text string) error {
 	from, to, ends := strings.Cut(text, "-")
 	var fromErr, toErr error
-	if f.From, fromErr = time.ParseDuration(from); ends {
-		f.To, toErr = time.ParseDuration(to)
+	if f.From, fromErr = timespan.Parse(from); ends {
+		f.To, toErr = timespan.Parse(to)
 	}
 	if fromErr != nil || toErr != nil || (ends && f.To <= f.From) {
 		return fmt.Errorf("time %.40q: want an instant such as 10s, or a span such as 10s-1m30s", text)

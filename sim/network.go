@@ -11,7 +11,7 @@ const latenessDoublings = 12
 // carry delivers a message to or from some nodes after half a round trip and
 // an extra latency. On a lossy network it may do so late, twice or never.
 func (w *world) carry(a, b int, extra micros, deliver func()) {
-	half := allocation.ToMicros(w.config.RTT) / 2
+	half := allocation.ToMicros(w.config.rtt(a, b)) / 2
 	arrival := w.now + extra + w.between(half-half/10, half+half/10)
 	for _, f := range w.active {
 		if f.Kind != Lossy || (!f.affects(a) && !f.affects(b)) || w.random.Float64() >= f.Loss {

@@ -37,7 +37,7 @@ func configure(sh *shell, sections ...section) (c sim.Config, err error) {
 }
 
 type limitFlags struct {
-	Limit     rate           `default:"1000/s" placeholder:"RATE" help:"The limit of each key, such as 10/min (default: ${default})."`
+	Limit     []rate         `default:"1000/s" sep:"none" placeholder:"RATE" help:"The limit of each key, such as 10/min. Repeat it for several tiers (default: ${default})."`
 	Burst     *int64         `placeholder:"N" help:"A bucket's capacity (default: the limit's count)."`
 	Algorithm algorithm      `placeholder:"NAME" help:"token-bucket (the default), fixed-window, sliding-window, sliding-log or leaky-bucket."`
 	Policy    string         `placeholder:"FILE" help:"Take the rule from a policy file, in place of the three flags above."`
@@ -62,19 +62,24 @@ func (f *limitFlags) fromFlags(sh *shell, c *sim.Config) error {
 	if err := sh.refuse("needs --policy FILE", "rule", "plan"); err != nil {
 		return err
 	}
-	limit := policy.Limit{Rate: policy.Rate(f.Limit), Algorithm: policy.Algorithm(f.Algorithm)}
+	c.Rule = policy.Rule{Name: "api"}
+	var typed []string
+	for _, r := range f.Limit {
+		c.Rule.Limits = append(c.Rule.Limits, policy.Limit{Rate: policy.Rate(r), Algorithm: policy.Algorithm(f.Algorithm)})
+		typed = append(typed, fmt.Sprint("--limit ", policy.Rate(r)))
+	}
 	if f.Burst != nil {
+		if len(f.Limit) > 1 {
+			return errors.New("--burst could belong to any --limit: put the tiers in a file, and use --policy")
+		}
 		if err := within("burst", *f.Burst, 1, policy.MaxCount); err != nil {
 			return err
 		}
-		limit.Burst = *f.Burst
+		c.Rule.Limits[0].Burst = *f.Burst
+		typed = append(typed, fmt.Sprint("--burst ", *f.Burst))
 	}
-	c.Rule = policy.Rule{Name: "api", Limits: []policy.Limit{limit}}
 	if bad, found := errors.AsType[*policy.Error](policy.ValidateLimits(c.Rule.Limits)); found {
-		if f.Burst != nil {
-			return fmt.Errorf("--limit %v with --burst %d: %s", limit.Rate, limit.Burst, bad.Message)
-		}
-		return fmt.Errorf("--limit %v: %s", limit.Rate, bad.Message)
+		return fmt.Errorf("%s: %s", strings.Join(typed, " with "), bad.Message)
 	}
 	return nil
 }
@@ -133,42 +138,38 @@ func checkSyncInterval(d time.Duration) error {
 }
 
 type networkFlags struct {
-	Skew     part          `placeholder:"PART" help:"The part of the requests that goes to one node, such as 0.9 (default: spread evenly)."`
-	Move     time.Duration `placeholder:"TIME" help:"How often the next node becomes that one (default: never)."`
-	RTT      time.Duration `default:"1ms" placeholder:"TIME" help:"The round trip to Redis and between nodes (default: ${default})."`
-	Fault    []fault       `sep:"none" placeholder:"FAULT" help:"An incident, as KIND[=AMOUNT][:NODES]@FROM[-TO]: redis-down@10s-20s, crash:2,3@15s, redis-slow=50ms@5s-9s. May be repeated."`
-	NoGossip bool          `help:"Run without gossip, so that nodes have even shares in an outage."`
-	Seed     uint64        `default:"1" placeholder:"N" help:"One seed gives one run (default: ${default})."`
+	Skew     part            `placeholder:"PART" help:"The part of the requests that goes to one node, such as 0.9 (default: spread evenly)."`
+	Move     time.Duration   `placeholder:"TIME" help:"How often the next node becomes that one (default: never)."`
+	Sticky   int             `placeholder:"K" help:"Each key reaches only K nodes, as behind a balancer that hashes it (default: all)."`
+	RTT      []time.Duration `default:"1ms" placeholder:"TIME" help:"The round trip to Redis and between nodes. The nodes take a list in turn: 1ms,1ms,80ms puts every third far away (default: ${default})."`
+	Fault    []fault         `sep:"none" placeholder:"FAULT" help:"An incident, as KIND[=AMOUNT][:NODES]@FROM[-TO]: redis-down@10s-20s, crash:2,3@15s, redis-slow=50ms@5s-9s. May be repeated."`
+	NoGossip bool            `help:"Run without gossip, so that nodes have even shares in an outage."`
+	Seed     uint64          `default:"1" placeholder:"N" help:"One seed gives one run (default: ${default})."`
 }
 
-func (f *networkFlags) apply(_ *shell, c *sim.Config) error {
-	c.Traffic.Skew, c.Traffic.Move = float64(f.Skew), f.Move
-	c.RTT, c.NoGossip, c.Seed = f.RTT, f.NoGossip, f.Seed
+func (f *networkFlags) apply(sh *shell, c *sim.Config) error {
+	c.Traffic.Skew, c.Traffic.Move, c.Traffic.Sticky = float64(f.Skew), f.Move, f.Sticky
+	c.NoGossip, c.Seed = f.NoGossip, f.Seed
 	for _, incident := range f.Fault {
 		c.Faults = append(c.Faults, sim.Fault(incident))
 	}
 	if f.Move > 0 && f.Skew == 0 {
 		return fmt.Errorf("--move %v has no busy node to move: add --skew, such as --skew 0.9", f.Move)
 	}
-	return cmp.Or(within("move", f.Move, 0, maxDuration), within("rtt", f.RTT, 2*time.Microsecond, time.Minute))
-}
-
-type loadFlags struct {
-	Load     perSecond     `default:"3000" placeholder:"RATE" help:"Requests to the whole fleet, a second or as a rate (default: ${default})."`
-	Duration time.Duration `default:"30s" placeholder:"TIME" help:"How long the load lasts (default: ${default})."`
-	Keys     int           `default:"1" placeholder:"N" help:"How many keys share the load (default: ${default})."`
-	Zipf     float64       `placeholder:"EXPONENT" help:"How unequal the keys are, such as 1.1 (default: equal)."`
-}
-
-func (f *loadFlags) apply(_ *shell, c *sim.Config) error {
-	t := &c.Traffic
-	t.Load, t.Duration, t.Keys, t.Zipf, t.Cost = float64(f.Load), f.Duration, f.Keys, f.Zipf, c.Rule.Cost
-	if f.Zipf > 0 && f.Keys == 1 {
-		return fmt.Errorf("--zipf %v has one key to choose from: add --keys, such as --keys 10000", f.Zipf)
+	if sh.given["sticky"] {
+		if err := cmp.Or(within("sticky", f.Sticky, 1, maxNodes), sh.refuse("contradicts --sticky: use one of them", "skew")); err != nil {
+			return err
+		}
 	}
-	return cmp.Or(
-		within("duration", f.Duration, time.Millisecond, maxDuration),
-		within("keys", f.Keys, 1, maxKeys),
-		within("zipf", f.Zipf, 0, 10),
-	)
+	return cmp.Or(within("move", f.Move, 0, maxDuration), f.applyRTT(c))
+}
+
+func (f *networkFlags) applyRTT(c *sim.Config) error {
+	if len(f.RTT) == 0 {
+		return errors.New("--rtt is empty: want a time, such as 1ms")
+	}
+	if c.RTT = slices.Max(f.RTT); len(f.RTT) > 1 {
+		c.NodeRTTs = f.RTT
+	}
+	return cmp.Or(within("rtt", slices.Min(f.RTT), 2*time.Microsecond, time.Minute), within("rtt", c.RTT, 2*time.Microsecond, time.Minute))
 }

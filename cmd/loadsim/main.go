@@ -78,6 +78,7 @@ func dispatch(ctx context.Context, args []string, sh *shell) error {
 		kong.Vars{"version": "loadsim " + version()},
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.Bind(sh),
+		durations(),
 		kong.Writers(sh.out, sh.log),
 		kong.Exit(func(int) { answered = true }),
 		kong.WithHyphenPrefixedParameters(true), // so that -5 is refused as a value, not as a flag
@@ -90,11 +91,8 @@ func dispatch(ctx context.Context, args []string, sh *shell) error {
 	if err != nil {
 		return err
 	}
-	sh.given = make(map[string]bool)
-	for _, step := range command.Path {
-		if step.Flag != nil {
-			sh.given[step.Flag.Name] = true
-		}
+	if sh.given, err = givenFlags(command); err != nil {
+		return err
 	}
 	return command.Run()
 }

@@ -22,6 +22,9 @@ const (
 const maxGridRequests = 10 * maxRequests
 
 func requestsOf(c sim.Config) float64 {
+	if c.Traffic.Recording != nil {
+		return float64(c.Traffic.Recording.Len())
+	}
 	return c.Traffic.Load*c.Traffic.Duration.Seconds() + float64(len(c.Traffic.Requests))
 }
 
@@ -38,6 +41,8 @@ func checkRun(c sim.Config) error {
 		}
 	}
 	switch {
+	case len(c.NodeRTTs) > nodes:
+		return fmt.Errorf("--rtt has %d values for %d nodes: want at most one for each", len(c.NodeRTTs), nodes)
 	case requests > maxRequests:
 		return fmt.Errorf("--load %v for --duration %v makes %.3g requests: want at most %s",
 			c.Traffic.Load, c.Traffic.Duration, requests, humanize.Comma(maxRequests))

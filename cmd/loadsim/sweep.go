@@ -34,10 +34,10 @@ func (f *workloadFlags) setup(sh *shell, others ...section) (s report.Setup, err
 	sections := append([]section{&f.Limit, &f.Network}, others...)
 	if f.File == "" {
 		s.Config, err = configure(sh, append(sections, &f.Load)...)
-		return s, cmp.Or(sh.refuse("needs a trace: name its file", "time", "key", "cost", "time-unit", "date-order", "decimal", "speed"), err)
+		return s, cmp.Or(sh.refuse("needs a trace: name its file", traceFlagNames...), err)
 	}
 	s.Config, err = configure(sh, sections...)
-	if err := cmp.Or(sh.refuse("contradicts the trace, which gives the traffic: use one of them", "load", "duration", "keys", "zipf"), err); err != nil {
+	if err := cmp.Or(sh.refuse("contradicts the trace, which gives the traffic: use one of them", loadFlagNames...), err); err != nil {
 		return s, err
 	}
 	s.Source, err = f.Trace.load(sh, f.File, &s.Config)

@@ -33,6 +33,11 @@ type traceFlags struct {
 	Header  map[string]string `placeholder:"NAME=COLUMN" mapsep:"none" help:"The column of a request header. May be repeated."`
 }
 
+var traceFlagNames = []string{
+	"time", "key", "cost", "time-unit", "date-order", "decimal", "speed",
+	"client", "method", "host", "path", "query", "status", "latency", "header",
+}
+
 func (f *traceFlags) options(want []trace.Field) trace.Options {
 	fields := map[trace.Field]string{
 		trace.Client: f.Client, trace.Method: f.Method, trace.Host: f.Host, trace.Path: f.Path,
@@ -74,16 +79,28 @@ func (f *traceFlags) load(sh *shell, path string, c *sim.Config) (*report.Source
 	if err != nil {
 		return nil, err
 	}
-	rows := source.Requests
-	c.Traffic.Requests = make([]sim.Request, len(rows))
-	for i, row := range rows {
-		c.Traffic.Requests[i] = sim.Request{At: time.Duration(float64(row.At) / f.Speed), Key: source.Keys[row.Key], Cost: row.Cost}
-	}
-	c.Traffic.Duration = c.Traffic.Requests[len(rows)-1].At + time.Microsecond
+	played := recording{source.Trace, f.Speed}
+	c.Traffic.Recording, c.Traffic.Duration = played, played.Request(played.Len()-1).At+time.Microsecond
 	if year := source.Start.Year(); year > 1970 && year < 2200 {
 		c.Start = source.Start // so that windows fall where they did
 	}
 	return source, nil
+}
+
+// A recording plays a trace without making a copy of it.
+type recording struct {
+	trace *trace.Trace
+	speed float64
+}
+
+func (r recording) Len() int { return len(r.trace.Requests) }
+
+func (r recording) Request(i int) sim.Request {
+	row := r.trace.Requests[i]
+	return sim.Request{
+		At: time.Duration(float64(row.At) / r.speed), Key: r.trace.Keys[row.Key], Cost: row.Cost,
+		Duration: time.Duration(float64(r.trace.Latency(row)) / r.speed),
+	}
 }
 
 func (f *traceFlags) read(sh *shell, path string, want []trace.Field) (*report.Source, error) {

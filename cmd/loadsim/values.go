@@ -4,9 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"reflect"
 	"strconv"
 	"strings"
+	"time"
 
+	"github.com/alecthomas/kong"
+
+	"github.com/weir/weir/internal/loadsim/timespan"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )
@@ -41,6 +46,34 @@ func (f *fault) UnmarshalText(text []byte) error {
 	parsed, err := sim.ParseFault(string(text))
 	*f = fault(parsed)
 	return err
+}
+
+// durations lets every flag of time take days and weeks too.
+func durations() kong.Option {
+	return kong.TypeMapper(reflect.TypeFor[time.Duration](), kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
+		var text string
+		if err := ctx.Scan.PopValueInto("duration", &text); err != nil {
+			return err
+		}
+		d, err := timespan.Parse(text)
+		target.SetInt(int64(d))
+		return err
+	}))
+}
+
+// givenFlags returns the names of the flags that were typed. It refuses a second
+// value for a flag that holds one, which would silently replace the first.
+func givenFlags(command *kong.Context) (map[string]bool, error) {
+	given := make(map[string]bool)
+	for _, step := range command.Path {
+		if flag := step.Flag; flag != nil {
+			if given[flag.Name] && !flag.IsCumulative() && !flag.IsBool() {
+				return nil, fmt.Errorf("--%s is given twice, and takes one value: remove one of them", flag.Name)
+			}
+			given[flag.Name] = true
+		}
+	}
+	return given, nil
 }
 
 // perSecond is a frequency above zero, typed as a number or as a rate.

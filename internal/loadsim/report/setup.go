@@ -107,7 +107,7 @@ func (s *Setup) describeSettings() string {
 }
 
 func (s *Setup) describeNetwork() string {
-	store := "round trip " + span(cmp.Or(s.Config.RTT, time.Millisecond))
+	store := describeRTT(&s.Config)
 	if s.Live {
 		store = "real Redis"
 	}
@@ -145,7 +145,7 @@ func (s *Setup) describeTraffic() string {
 	t := &s.Config.Traffic
 	text, keys := amount(t.Load)+" requests a second for "+span(t.Duration), t.Keys
 	if s.Source != nil {
-		text, keys = plural(int64(len(t.Requests)), "recorded request")+" in "+span(t.Duration), len(s.Source.Keys)
+		text, keys = plural(int64(len(s.Source.Requests)), "recorded request")+" in "+span(t.Duration), len(s.Source.Keys)
 		if s.Source.Speed != 1 {
 			text += fmt.Sprintf(" (at %v× speed)", s.Source.Speed)
 		}
@@ -155,6 +155,10 @@ func (s *Setup) describeTraffic() string {
 	}
 	if t.Zipf > 0 {
 		text += fmt.Sprintf(" (Zipf %v)", t.Zipf)
+	}
+	text += describeVariety(t)
+	if t.Sticky > 0 {
+		return text + ", each key at " + plural(int64(t.Sticky), "node")
 	}
 	if t.Skew == 0 {
 		return text + ", spread evenly"
