@@ -87,6 +87,7 @@ func everyField() *Policy {
 		MaxWait:   new(time.Duration(0)),
 	}, {
 		Name:   "edge",
+		Mode:   Approximate,
 		Match:  Match{Domain: "edge", Descriptor: []DescriptorEntry{{"route", "search"}, {Key: "remote_address"}}},
 		Limits: []Limit{{Rate: Rate{10, time.Second}}},
 	}}}

@@ -51,7 +51,8 @@ func (f *facts) addLimiting(r *Rule) {
 	for key, plan := range r.Overrides {
 		f.add("override", key, plan)
 	}
-	if r.Tolerance != nil && *r.Tolerance != DefaultTolerance {
+	addUnlessDefault(f, "mode", r.Mode, Bounded)
+	if r.EffectiveTolerance() != r.Mode.defaultTolerance() {
 		f.add("tolerance", fmt.Sprint(float64(*r.Tolerance)))
 	}
 	if r.MaxWait != nil {

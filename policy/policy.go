@@ -25,6 +25,7 @@ func (p *Policy) Rule(name string) (Rule, bool) {
 // A Rule is a named set of limits, applied to each key separately.
 type Rule struct {
 	Name string
+	Mode Mode
 	// Limits are the tiers of a key that has no plan. A request must fit all.
 	Limits []Limit
 	// Plans are named alternatives to Limits.
@@ -33,8 +34,10 @@ type Rule struct {
 	// KeyedByAddress, an entry may be a network, such as "10.0.0.0/8", and
 	// the longest one that holds a key wins.
 	Overrides map[string]string
-	// Tolerance is how far over its limits the fleet may go. Nil means
-	// DefaultTolerance; zero means never over.
+	// Tolerance trades accuracy for less work in Redis. In Bounded mode it is how
+	// far over its limits the fleet may go, and zero means never. In Approximate
+	// mode it is how far a key may seem to be over before it is closed, as a part
+	// of its burst. See EffectiveTolerance for what nil means.
 	Tolerance *Tolerance
 	// MaxWait replaces the node's MaxWait. Nil keeps it; zero never waits.
 	MaxWait  *time.Duration
@@ -68,7 +71,7 @@ type Rule struct {
 // A Tolerance is a part of a limit, from 0 to 1: 0.05 is 5%.
 type Tolerance float64
 
-// DefaultTolerance applies to a rule that sets none.
+// DefaultTolerance applies to a bounded rule that sets none.
 const DefaultTolerance Tolerance = 0.05
 
 // ParseTolerance reads a percentage such as "5%", or "0". It refuses any other

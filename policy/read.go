@@ -22,6 +22,7 @@ func readRule(v value) Rule {
 	var overrides []entry
 	v.read("{name: api, limits: 100/s}", fields{
 		"name":           func(v value) { r.Name = v.text() },
+		"mode":           func(v value) { r.Mode = choice(v, "mode", modes()) },
 		"limits":         func(v value) { r.Limits = list(v, readLimit) },
 		"plans":          func(v value) { r.Plans = readPlans(v) },
 		"overrides":      func(v value) { overrides = v.table("{customer-42: pro}") },

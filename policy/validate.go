@@ -45,6 +45,7 @@ func (r *Rule) validate() error {
 		within("name", validateName(r.Name)),
 		within("limits", validateLimits(r.Limits)),
 		r.validatePlans(),
+		r.validateMode(),
 		within("overrides", r.validateNetworks()),
 		within("tolerance", validateTolerance(r.Tolerance)),
 		within("max_wait", validateMaxWait(r.MaxWait)),

@@ -34,6 +34,7 @@ rules:
     tolerance: 0
     max_wait: 0
   - name: edge
+    mode: approximate
     match:
       domain: edge
       descriptor: [{key: route, value: search}, remote_address]
