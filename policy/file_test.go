@@ -90,6 +90,13 @@ func everyField() *Policy {
 		Mode:   Approximate,
 		Match:  Match{Domain: "edge", Descriptor: []DescriptorEntry{{"route", "search"}, {Key: "remote_address"}}},
 		Limits: []Limit{{Rate: Rate{10, time.Second}}},
+	}, {
+		Name:      "files",
+		Match:     Match{Domain: "edge", Descriptor: []DescriptorEntry{{Key: "user"}, {"file", "*.pdf"}}, MostSpecific: true, SharedEntries: []int{1}},
+		Limits:    []Limit{{Rate: Rate{10, time.Second}}},
+		Charge:    ChargeAlways,
+		Replaces:  []string{"edge"},
+		QuotaMode: true,
 	}}}
 }
 

@@ -11,14 +11,15 @@ import (
 
 // Hash returns 12 hexadecimal digits that identify what p says. It does not
 // depend on the order of rules, tiers or alternatives, nor on whether defaults
-// are spelled out.
+// are spelled out. Only the order of Envoy wildcards counts, as it decides among them.
 func (p *Policy) Hash() string {
-	var all []string
+	all := p.wildcardOrder()
 	for i := range p.Rules {
 		f := facts{rule: p.Rules[i].Name}
 		f.addLimiting(&p.Rules[i])
 		f.addMatch(&p.Rules[i].Match)
 		f.addRequestFields(&p.Rules[i])
+		f.addEnvoyFields(&p.Rules[i])
 		all = append(all, f.lines...)
 	}
 	slices.Sort(all)
@@ -59,6 +60,7 @@ func (f *facts) addLimiting(r *Rule) {
 		f.add("max_wait", r.MaxWait.String())
 	}
 	addUnlessDefault(f, "on_breach", r.OnBreach, Reject)
+	addUnlessDefault(f, "charge", r.Charge, ChargeAdmitted)
 	addUnlessDefault(f, "on_outage", r.OnOutage, Share)
 	addUnlessDefault(f, "queue.wait", r.Queue.Wait, DefaultQueueWait)
 	addUnlessDefault(f, "queue.depth", r.Queue.Depth, DefaultQueueDepth)

@@ -45,6 +45,8 @@ type Rule struct {
 	OnOutage OutageAction
 	// Queue bounds the requests that wait for tokens.
 	Queue Queue
+	// Charge says whether a request that is denied still uses up the limits.
+	Charge Charging
 
 	// The remaining fields are for the HTTP and gRPC layers. A node ignores them.
 
@@ -66,6 +68,12 @@ type Rule struct {
 	CostFrom Source
 	// Count selects the responses whose requests stay charged.
 	Count StatusFilter
+	// Replaces names rules of the same Envoy domain. They do not apply to any
+	// descriptor of a request in which this rule applies to one.
+	Replaces []string
+	// QuotaMode has the rule deny an Envoy request only if all of the request's
+	// descriptors under such rules are over their limits.
+	QuotaMode bool
 }
 
 // A Tolerance is a part of a limit, from 0 to 1: 0.05 is 5%.

@@ -31,6 +31,7 @@ func readRule(v value) Rule {
 		"on_breach":      func(v value) { r.OnBreach = choice(v, "action", breachActions()) },
 		"on_outage":      func(v value) { r.OnOutage = choice(v, "action", outageActions()) },
 		"queue":          func(v value) { r.Queue = readQueue(v) },
+		"charge":         func(v value) { r.Charge = choice(v, "choice", chargings()) },
 		"match":          func(v value) { r.Match = readMatch(v) },
 		"key":            func(v value) { r.Key = list(v, readSource) },
 		"on_missing_key": func(v value) { r.OnMissingKey = choice(v, "action", missingKeyActions()) },
@@ -40,6 +41,8 @@ func readRule(v value) Rule {
 		"cost":           func(v value) { r.Cost = positive(v, parseCount, "to exempt requests, narrow the match") },
 		"cost_from":      func(v value) { r.CostFrom = readSource(v) },
 		"count":          func(v value) { r.Count = readStatusFilter(v) },
+		"replaces":       func(v value) { r.Replaces = list(v, value.text) },
+		"quota_mode":     func(v value) { r.QuotaMode = readSwitch(v) },
 	})
 	r.Overrides = readOverrides(overrides, &r)
 	return r
@@ -119,26 +122,15 @@ func readMatch(v value) Match {
 	upper := func(v value) string { return strings.ToUpper(v.text()) }
 	lower := func(v value) string { return strings.ToLower(v.text()) }
 	v.read("{path: /v1/}", fields{
-		"host":        func(v value) { m.Hosts = list(v, lower) },
-		"method":      func(v value) { m.Methods = list(v, upper) },
-		"path":        func(v value) { m.Paths = list(v, value.text) },
-		"grpc_method": func(v value) { m.GRPCMethods = list(v, value.text) },
-		"domain":      func(v value) { m.Domain = v.text() },
-		"descriptor":  func(v value) { m.Descriptor = list(v, readDescriptorEntry) },
+		"host":          func(v value) { m.Hosts = list(v, lower) },
+		"method":        func(v value) { m.Methods = list(v, upper) },
+		"path":          func(v value) { m.Paths = list(v, value.text) },
+		"grpc_method":   func(v value) { m.GRPCMethods = list(v, value.text) },
+		"domain":        func(v value) { m.Domain = v.text() },
+		"descriptor":    func(v value) { readDescriptor(v, &m) },
+		"most_specific": func(v value) { m.MostSpecific = readSwitch(v) },
 	})
 	return m
-}
-
-func readDescriptorEntry(v value) DescriptorEntry {
-	if !v.isMapping() {
-		return DescriptorEntry{Key: v.text()}
-	}
-	var e DescriptorEntry
-	v.read("{key: remote_address}", fields{
-		"key":   func(v value) { e.Key = v.text() },
-		"value": func(v value) { e.Value = v.text() },
-	})
-	return e
 }
 
 // readSource also takes "header: X-API-Key", which YAML sees as a mapping.

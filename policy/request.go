@@ -31,6 +31,14 @@ type Match struct {
 	// Descriptor lists all the entries of an Envoy descriptor, in order. It
 	// needs a Domain. Empty selects every descriptor of the domain.
 	Descriptor []DescriptorEntry
+	// MostSpecific makes the rule compete with the others of its Domain that say
+	// so, of which at most one applies to a descriptor. Entry by entry, the exact
+	// value wins, then the first wildcard, then the key alone. In such a rule a
+	// "*" in a value stands for any text. One with no Descriptor takes what is left.
+	MostSpecific bool
+	// SharedEntries are indexes into Descriptor of wildcards whose values are
+	// counted together.
+	SharedEntries []int
 }
 
 // A DescriptorEntry matches one entry of an Envoy descriptor.

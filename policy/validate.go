@@ -37,7 +37,7 @@ func (p *Policy) Validate() error {
 		}
 		seen[r.Name] = i
 	}
-	return nil
+	return p.validateEnvoyRules()
 }
 
 func (r *Rule) validate() error {
@@ -53,6 +53,8 @@ func (r *Rule) validate() error {
 		within("on_outage", checkChoice(r.OnOutage, "action", outageActions())),
 		within("queue", r.Queue.validate()),
 		r.validateRequestFields(),
+		within("charge", r.validateCharge()),
+		r.validateEnvoyFields(),
 	)
 }
 

@@ -39,3 +39,12 @@ rules:
       domain: edge
       descriptor: [{key: route, value: search}, remote_address]
     limits: [10/s]
+  - name: files
+    match:
+      domain: edge
+      descriptor: [user, {key: file, value: "*.pdf", share_threshold: true}]
+      most_specific: true
+    limits: [10/s]
+    charge: always
+    replaces: edge
+    quota_mode: true
