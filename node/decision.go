@@ -14,7 +14,8 @@ import (
 type Decision struct {
 	Allowed bool
 	// OverLimit is true for a request that the limit has no room for, also when
-	// degrade or shadow lets it through. Such a request is not charged.
+	// degrade or shadow lets it through. Such a request is not charged, unless
+	// the rule says charge: always.
 	OverLimit bool
 	// Shadow says that the rule only observes: callers should act on nothing else.
 	Shadow bool
@@ -70,7 +71,7 @@ const (
 	ReasonInvalidLimits
 	// ReasonQueueFull found the key's queue at its depth.
 	ReasonQueueFull
-	// ReasonOtherRule charged nothing because another check of the request failed.
+	// ReasonOtherRule was not admitted because another check of the request failed.
 	ReasonOtherRule
 )
 

@@ -56,7 +56,8 @@ func (r *Rule) Check(key string, cost int64) Check { return Check{*r, key, cost}
 type Reservations []*Reservation
 
 // AllowAll admits a request only if every check does, and otherwise charges
-// none. It returns the decision that binds: see Reservations.Decision.
+// only the rules with charge: always. It returns the decision that binds: see
+// Reservations.Decision.
 func (n *Node) AllowAll(ctx context.Context, checks ...Check) Decision {
 	return n.ReserveAll(ctx, checks...).Decision()
 }
@@ -65,6 +66,7 @@ func (n *Node) AllowAll(ctx context.Context, checks ...Check) Decision {
 func (n *Node) ReserveAll(ctx context.Context, checks ...Check) Reservations {
 	began := time.Since(n.epoch)
 	all := n.attempt(ctx, checks, localbucket.Spend)
+	all.chargeAnyway()
 	all.record(ctx, began)
 	return all
 }

@@ -68,6 +68,9 @@ func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) 
 		}
 	}
 	r.explain(d, plan, &out)
+	if out.Verdict != localbucket.Admitted && r.limiter.Terms().ChargeAlways {
+		r.chargeAnyway(d, key, cost)
+	}
 	if sampled := s.counts.add(out.Source, d.outcome()); sampled || s.node.onDecision != nil {
 		s.announce(ctx, d, out.Source, key, cost, began, sampled)
 	}

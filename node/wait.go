@@ -50,6 +50,7 @@ func (w *waiter) run(ctx context.Context) Reservations {
 			}
 		}
 	}
+	all.chargeAnyway()
 	if w.queued {
 		all.record(ctx, unsampled)
 	} else {

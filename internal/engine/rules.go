@@ -42,6 +42,8 @@ type Terms struct {
 	// Soft says that such a request goes ahead all the same.
 	Soft  bool
 	Queue policy.Queue
+	// ChargeAlways says that such a request is charged all the same.
+	ChargeAlways bool
 }
 
 // SetPolicy puts a valid policy in force, whole or not at all. Keys keep their use.
@@ -101,6 +103,7 @@ func (r *rule) compile(from *policy.Rule, settings localbucket.Settings) (v *ver
 				Wait:  cmp.Or(from.Queue.Wait, policy.DefaultQueueWait),
 				Depth: cmp.Or(from.Queue.Depth, policy.DefaultQueueDepth),
 			},
+			ChargeAlways: from.Charge == policy.ChargeAlways,
 		},
 		settings: settings,
 		plans:    make(map[string]*localbucket.Plan, len(from.Plans)),
