@@ -22,6 +22,8 @@ type Certs struct {
 
 	roots *x509.CertPool
 	pair  tls.Certificate
+	ca    *x509.Certificate
+	caKey *ecdsa.PrivateKey
 }
 
 // NewCerts generates certificates in a temporary directory.
@@ -33,25 +35,39 @@ func NewCerts(t testing.TB) *Certs {
 		BasicConstraintsValid: true,
 		KeyUsage:              x509.KeyUsageCertSign,
 	}, nil, nil)
-	leaf, key := issue(t, &x509.Certificate{
-		Subject:     pkix.Name{CommonName: "localhost"},
-		DNSNames:    []string{"localhost"},
-		IPAddresses: []net.IP{net.ParseIP(loopback)},
+	return (&Certs{ca: ca, caKey: caKey}).For(t, "localhost", loopback)
+}
+
+// For returns a certificate from the same authority for other names or addresses.
+func (c *Certs) For(t testing.TB, hosts ...string) *Certs {
+	t.Helper()
+	template := &x509.Certificate{
+		Subject:     pkix.Name{CommonName: hosts[0]},
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
-	}, ca, caKey)
+	}
+	for _, host := range hosts {
+		if ip := net.ParseIP(host); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		} else {
+			template.DNSNames = append(template.DNSNames, host)
+		}
+	}
+	leaf, key := issue(t, template, c.ca, c.caKey)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
 	check(t, err)
 
-	c := &Certs{
-		CAFile:   writePEM(t, "CERTIFICATE", ca.Raw),
+	issued := &Certs{
+		ca:       c.ca,
+		caKey:    c.caKey,
+		CAFile:   writePEM(t, "CERTIFICATE", c.ca.Raw),
 		CertFile: writePEM(t, "CERTIFICATE", leaf.Raw),
 		KeyFile:  writePEM(t, "PRIVATE KEY", keyDER),
 		roots:    x509.NewCertPool(),
 		pair:     tls.Certificate{Certificate: [][]byte{leaf.Raw}, PrivateKey: key},
 	}
-	c.roots.AddCert(ca)
-	return c
+	issued.roots.AddCert(c.ca)
+	return issued
 }
 
 // Config returns a configuration that trusts the authority and presents the certificate.

@@ -25,8 +25,7 @@ type Cluster struct {
 
 	t     testing.TB
 	ids   map[*Redis]string
-	buses map[*Redis]string // cluster bus ports
-	moved map[int]int       // slot to shard, after migrations
+	moved map[int]int // slot to shard, after migrations
 }
 
 // StartCluster starts three primaries and waits until they serve every slot.
@@ -44,10 +43,10 @@ func StartClusterWithReplicas(t testing.TB, extraArgs ...string) *Cluster {
 
 func startCluster(t testing.TB, replicas int, extraArgs []string) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t, ids: map[*Redis]string{}, buses: map[*Redis]string{}, moved: map[int]int{}}
+	c := &Cluster{t: t, ids: map[*Redis]string{}, moved: map[int]int{}}
 	for shard := range shardCount {
 		primary := c.startMember(extraArgs)
-		primary.do("CLUSTER", "ADDSLOTSRANGE", firstSlot(shard), firstSlot(shard+1)-1)
+		primary.do(append([]any{"CLUSTER", "ADDSLOTS"}, slots(firstSlot(shard), firstSlot(shard+1))...)...)
 		c.Primaries = append(c.Primaries, primary)
 	}
 	for range replicas {
@@ -61,21 +60,44 @@ func startCluster(t testing.TB, replicas int, extraArgs []string) *Cluster {
 	return c
 }
 
+// StartShardedService starts a stand-in for a sharded service behind one address: a
+// Cluster of one server, for a plain client. It refuses a command whose keys are
+// in several slots and, like most proxies, has no CLUSTER command.
+func StartShardedService(t testing.TB) *Redis {
+	t.Helper()
+	const hidden = "hidden-cluster"
+	r := startClusterServer(t, []string{"--rename-command", "CLUSTER", hidden})
+	r.do(append([]any{hidden, "ADDSLOTS"}, slots(0, slotCount)...)...)
+	Eventually(t, "the server to serve every slot", func() bool { return r.says("cluster_state:ok", hidden, "INFO") })
+	return r
+}
+
+// slots lists the slots from first up to end, since Redis 6.2 has no ADDSLOTSRANGE.
+func slots(first, end int) (list []any) {
+	for slot := first; slot < end; slot++ {
+		list = append(list, slot)
+	}
+	return list
+}
+
 func firstSlot(shard int) int { return (shard*slotCount + shardCount - 1) / shardCount }
 
-func (c *Cluster) startMember(extraArgs []string) *Redis {
-	c.t.Helper()
-	var bus string
-	member := startServer(c.t, nil, func(r *Redis) []string {
-		bus = portOf(FreeAddr(c.t))
+func startClusterServer(t testing.TB, extraArgs []string) *Redis {
+	t.Helper()
+	return startServer(t, nil, func(r *Redis) []string {
 		return slices.Concat(r.baseArgs(), []string{
-			"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", "1000",
+			"--cluster-enabled", "yes", "--cluster-node-timeout", "1000",
 			"--cluster-replica-validity-factor", "0", "--repl-ping-replica-period", "1",
 		}, extraArgs)
 	})
+}
+
+func (c *Cluster) startMember(extraArgs []string) *Redis {
+	c.t.Helper()
+	member := startClusterServer(c.t, extraArgs)
 	id, err := member.admin.ClusterMyID(c.t.Context()).Result()
 	check(c.t, err)
-	c.ids[member], c.buses[member] = id, bus
+	c.ids[member] = id
 	c.Addrs = append(c.Addrs, member.Addr)
 	member.do("CLUSTER", "SET-CONFIG-EPOCH", len(c.Addrs))
 	return member
@@ -89,7 +111,7 @@ func (c *Cluster) meet() {
 		for member := range c.ids {
 			for other, id := range c.ids {
 				if !member.says(id, "CLUSTER", "NODES") {
-					member.do("CLUSTER", "MEET", loopback, portOf(other.Addr), c.buses[other])
+					member.do("CLUSTER", "MEET", loopback, portOf(other.Addr))
 					met = false
 				}
 			}

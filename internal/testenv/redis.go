@@ -45,14 +45,26 @@ func StartRedis(t testing.TB, extraArgs ...string) *Redis {
 // client certificate unless given "--tls-auth-clients", "yes".
 func StartRedisTLS(t testing.TB, extraArgs ...string) *Redis {
 	t.Helper()
-	certs := NewCerts(t)
+	return StartRedisWithCerts(t, NewCerts(t), extraArgs...)
+}
+
+// StartRedisWithCerts is StartRedisTLS with a given certificate.
+func StartRedisWithCerts(t testing.TB, certs *Certs, extraArgs ...string) *Redis {
+	t.Helper()
 	return startServer(t, certs, func(r *Redis) []string {
-		return slices.Concat(r.baseArgs(), []string{
-			"--port", "0", "--tls-port", portOf(r.Addr), "--tls-auth-clients", "no",
-			"--tls-cert-file", certs.CertFile, "--tls-key-file", certs.KeyFile,
-			"--tls-ca-cert-file", certs.CAFile,
-		}, extraArgs)
+		return slices.Concat(r.baseArgs(), r.tlsArgs(), extraArgs)
 	})
+}
+
+func (r *Redis) tlsArgs() []string {
+	if r.Certs == nil {
+		return nil
+	}
+	return []string{
+		"--port", "0", "--tls-port", portOf(r.Addr), "--tls-auth-clients", "no", "--tls-replication", "yes",
+		"--tls-cert-file", r.Certs.CertFile, "--tls-key-file", r.Certs.KeyFile,
+		"--tls-ca-cert-file", r.Certs.CAFile,
+	}
 }
 
 // startServer tries other ports if some unrelated program wins the race for one.

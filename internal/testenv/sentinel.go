@@ -51,14 +51,21 @@ func StartSentinel(t testing.TB, extraArgs ...string) *Sentinel {
 	return s
 }
 
+// StartSentinelFor starts one sentinel, which names the primary by its IP address.
+// It speaks TLS unless certs is nil.
+func StartSentinelFor(t testing.TB, masterName string, primary *Redis, certs *Certs) *Redis {
+	t.Helper()
+	return startServer(t, certs, func(r *Redis) []string {
+		path := filepath.Join(r.dir, "sentinel.conf")
+		config := fmt.Appendf(nil, sentinelConfig, masterName, loopback, portOf(primary.Addr))
+		check(t, os.WriteFile(path, config, 0o600))
+		return append([]string{path, "--sentinel", "--bind", loopback, "--port", portOf(r.Addr), "--dir", r.dir}, r.tlsArgs()...)
+	})
+}
+
 func (s *Sentinel) startWatcher() {
 	s.t.Helper()
-	server := startServer(s.t, nil, func(r *Redis) []string {
-		path := filepath.Join(r.dir, "sentinel.conf")
-		config := fmt.Appendf(nil, sentinelConfig, s.MasterName, loopback, portOf(s.Primary.Addr))
-		check(s.t, os.WriteFile(path, config, 0o600))
-		return []string{path, "--sentinel", "--bind", loopback, "--port", portOf(r.Addr), "--dir", r.dir}
-	})
+	server := StartSentinelFor(s.t, s.MasterName, s.Primary, nil)
 	watcher := redis.NewSentinelClient(server.Options())
 	s.t.Cleanup(func() { _ = watcher.Close() })
 	s.Addrs = append(s.Addrs, server.Addr)

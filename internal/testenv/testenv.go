@@ -101,9 +101,10 @@ func Eventually(t testing.TB, what string, done func() bool) {
 // Ports come from below the kernel's ephemeral range, so that no outgoing
 // connection or ":0" listener takes one while its server is down. Each has a twin,
 // portCount higher, which its test holds as a lock that other processes can see.
+// The port 10,000 higher is left for a Cluster's bus, which Redis 6.2 cannot move.
 const (
 	firstPort = 10000
-	portCount = 11000
+	portCount = 5000
 )
 
 // FreeAddr returns a loopback host:port that is free for TCP and UDP. No other
