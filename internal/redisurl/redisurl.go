@@ -7,6 +7,8 @@
 //
 // Write rediss for TLS. The parameters ca_file, cert_file and key_file then name PEM
 // files: the authority to trust in place of the system's, and a client certificate.
+// Each server of a Sentinel or Cluster needs a certificate for its own name. One that
+// is known only by its IP address may have a certificate for the URL's host instead.
 // Other parameters are go-redis's. In a Sentinel URL, the user and password before
 // the host are the sentinels', and those in the parameters are the servers'.
 //
@@ -15,12 +17,10 @@ package redisurl
 
 import (
 	"cmp"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -33,7 +33,11 @@ const (
 	dialTimeout = time.Second
 	readTimeout = 3 * time.Second
 	dialTries   = 1
+	idleTime    = time.Minute // less than load balancers wait to drop a connection unannounced
 )
+
+// maxPoolSize is far beyond any use, and short of the sizes at which go-redis panics.
+const maxPoolSize = 1 << 16
 
 // Open returns a client for a URL. It does not wait for the server.
 func Open(rawURL string) (redis.UniversalClient, error) {
@@ -63,12 +67,29 @@ func open(rawURL string) (redis.UniversalClient, error) {
 	if err != nil {
 		return nil, errors.New("has malformed parameters: percent-encode their values")
 	}
+	if err := checkPoolSizes(query); err != nil {
+		return nil, err
+	}
 	files := tlsFiles{take(query, "ca_file"), take(query, "cert_file"), take(query, "key_file")}
 	if transport == "redis" && files != (tlsFiles{}) {
 		return nil, errors.New("names TLS files, so its scheme must start with rediss")
 	}
 	u.Scheme, u.RawQuery = transport, query.Encode()
 	return build(u.String(), files)
+}
+
+func checkPoolSizes(query url.Values) error {
+	for _, name := range []string{
+		"pool_size", "min_idle_conns", "max_idle_conns", "max_active_conns", "max_concurrent_dials",
+		"pipeline_pool_size", "pipeline_min_idle_conns",
+	} {
+		for _, value := range query[name] {
+			if n, err := strconv.Atoi(value); err == nil && (n < -1 || n > maxPoolSize) {
+				return fmt.Errorf("has %s out of range: the most is %d", name, maxPoolSize)
+			}
+		}
+	}
+	return nil
 }
 
 func take(query url.Values, name string) string {
@@ -93,6 +114,7 @@ func standalone(rawURL string, files tlsFiles) (redis.UniversalClient, error) {
 	}
 	o.ContextTimeoutEnabled, o.DialerRetries = true, dialTries
 	o.DialTimeout, o.ReadTimeout = cmp.Or(o.DialTimeout, dialTimeout), cmp.Or(o.ReadTimeout, readTimeout)
+	o.ConnMaxIdleTime = cmp.Or(o.ConnMaxIdleTime, idleTime)
 	return redis.NewClient(o), nil
 }
 
@@ -106,6 +128,8 @@ func cluster(rawURL string, files tlsFiles) (redis.UniversalClient, error) {
 	}
 	o.ContextTimeoutEnabled, o.DialerRetries = true, dialTries
 	o.DialTimeout, o.ReadTimeout = cmp.Or(o.DialTimeout, dialTimeout), cmp.Or(o.ReadTimeout, readTimeout)
+	o.ConnMaxIdleTime = cmp.Or(o.ConnMaxIdleTime, idleTime)
+	o.Dialer = dialerForManyHosts(o.TLSConfig)
 	return redis.NewClusterClient(o), nil
 }
 
@@ -117,34 +141,15 @@ func sentinel(rawURL string, files tlsFiles) (redis.UniversalClient, error) {
 	if o.MasterName == "" {
 		return nil, errors.New("needs ?master_name=NAME for Sentinel")
 	}
+	if o.RouteByLatency || o.RouteRandomly || o.ReplicaOnly {
+		return nil, errors.New("cannot have route_by_latency, route_randomly or replica_only: Weir uses only the primary")
+	}
 	if err := files.load(o.TLSConfig); err != nil {
 		return nil, err
 	}
 	o.ContextTimeoutEnabled, o.DialerRetries = true, dialTries
 	o.DialTimeout, o.ReadTimeout = cmp.Or(o.DialTimeout, dialTimeout), cmp.Or(o.ReadTimeout, readTimeout)
+	o.ConnMaxIdleTime = cmp.Or(o.ConnMaxIdleTime, idleTime)
+	o.Dialer = dialerForManyHosts(o.TLSConfig)
 	return redis.NewFailoverClient(o), nil
-}
-
-type tlsFiles struct{ ca, cert, key string }
-
-// load adds the files to config, which may be nil if there are none.
-func (f tlsFiles) load(config *tls.Config) error {
-	if f.ca != "" {
-		pem, err := os.ReadFile(f.ca)
-		if err != nil {
-			return fmt.Errorf("has a bad ca_file: %w", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return fmt.Errorf("has a bad ca_file: no PEM certificate in %s", f.ca)
-		}
-	}
-	if f.cert != "" || f.key != "" {
-		pair, err := tls.LoadX509KeyPair(f.cert, f.key)
-		if err != nil {
-			return fmt.Errorf("has a bad cert_file or key_file: %w", err)
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return nil
 }

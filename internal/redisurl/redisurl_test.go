@@ -40,19 +40,24 @@ func TestEveryModeReachesItsServer(t *testing.T) {
 
 func TestErrorsNameTheCauseAndNeverThePassword(t *testing.T) {
 	for url, want := range map[string]string{
-		"127.0.0.1:1":                                     "must start with",
-		"redis+ring://:hunter2@127.0.0.1:1":               "must start with",
-		"redis://:hunter2%@127.0.0.1:1":                   "percent-encode",
-		"redis://:1/hunter2@127.0.0.1:1":                  "percent-encode",
-		"redis://:1?hunter2@127.0.0.1:1":                  "percent-encode",
-		"redis://:1#hunter2@127.0.0.1:1":                  "percent-encode",
-		"redis+cluster://127.0.0.1:1,127.0.0.1:2":         "addr=",
-		"redis://:hunter2@127.0.0.1:1/zero":               "database number",
-		"redis+sentinel://127.0.0.1:1?password=a&hunter2": "unexpected option",
-		"redis+sentinel://:hunter2@127.0.0.1:1":           "master_name",
-		"redis://:hunter2@127.0.0.1:1?ca_file=ca.pem":     "rediss",
-		"rediss://:hunter2@127.0.0.1:1?ca_file=absent":    "no such file",
-		"rediss://127.0.0.1:1?ca_file=redisurl.go":        "no PEM certificate",
+		"127.0.0.1:1":                                                      "must start with",
+		"redis+ring://:hunter2@127.0.0.1:1":                                "must start with",
+		"redis://:hunter2%@127.0.0.1:1":                                    "percent-encode",
+		"redis://:1/hunter2@127.0.0.1:1":                                   "percent-encode",
+		"redis://:1?hunter2@127.0.0.1:1":                                   "percent-encode",
+		"redis://:1#hunter2@127.0.0.1:1":                                   "percent-encode",
+		"redis+cluster://127.0.0.1:1,127.0.0.1:2":                          "addr=",
+		"redis://:hunter2@127.0.0.1:1/zero":                                "database number",
+		"redis+sentinel://127.0.0.1:1?password=a&hunter2":                  "unexpected option",
+		"redis+sentinel://:hunter2@127.0.0.1:1":                            "master_name",
+		"redis://:hunter2@127.0.0.1:1?ca_file=ca.pem":                      "rediss",
+		"rediss://:hunter2@127.0.0.1:1?ca_file=absent":                     "no such file",
+		"redis+sentinel://127.0.0.1:1?master_name=m&route_by_latency=true": "only the primary",
+		"redis+sentinel://127.0.0.1:1?master_name=m&route_randomly=true":   "only the primary",
+		"redis+sentinel://127.0.0.1:1?master_name=m&replica_only=true":     "only the primary",
+		"redis://127.0.0.1:1?pool_size=9999999999":                         "pool_size out of range",
+		"redis+cluster://127.0.0.1:1?max_idle_conns=-9999999999":           "max_idle_conns out of range",
+		"rediss://127.0.0.1:1?ca_file=redisurl.go":                         "no PEM certificate",
 	} {
 		_, err := redisurl.Open(url)
 		if got := fmt.Sprint(err); !strings.Contains(got, want) || strings.Contains(got, "hunter2") {
