@@ -12,7 +12,7 @@ import (
 	"github.com/weir/weir/node"
 )
 
-// startPatientCluster starts a Cluster that takes no stall for a failure.
+// startPatientCluster starts a Cluster that does not mistake a stalled server for a dead one.
 func startPatientCluster(t *testing.T) *testenv.Cluster {
 	t.Helper()
 	cluster := testenv.StartCluster(t, "--cluster-require-full-coverage", "no")

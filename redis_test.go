@@ -5,26 +5,47 @@ import (
 	"net"
 	"os"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/weir/weir/internal/notices"
 	"github.com/weir/weir/internal/testenv"
 	"github.com/weir/weir/node"
+	"github.com/weir/weir/syncer"
 )
+
+// fromManual returns the words of the manual's text that match a pattern's group.
+func fromManual(t *testing.T, pattern string) (words []any) {
+	t.Helper()
+	manual, err := os.ReadFile("docs/operations.md")
+	must(t, err)
+	match := regexp.MustCompile(pattern).FindSubmatch(manual)
+	if match == nil {
+		t.Fatalf("the manual has nothing like %s", pattern)
+	}
+	for word := range strings.FieldsSeq(strings.ReplaceAll(string(match[1]), `\|`, "|")) {
+		words = append(words, word)
+	}
+	return words
+}
+
+// permissionsFor returns the rules in a row of the manual's table of permissions.
+func permissionsFor(t *testing.T, row string) []any {
+	t.Helper()
+	return fromManual(t, `\| `+row+"[^|]*\\| `(\\+.*)`")
+}
 
 // createUser runs the manual's own ACL command, with more rules after it.
 func createUser(t *testing.T, server *testenv.Redis, password string, more ...any) {
 	t.Helper()
-	manual, err := os.ReadFile("docs/operations.md")
-	must(t, err)
-	var command []any
-	for word := range strings.FieldsSeq(regexp.MustCompile(`ACL SETUSER .*`).FindString(string(manual))) {
-		command = append(command, strings.Replace(word, "PASSWORD", password, 1))
-	}
+	command := fromManual(t, `(ACL SETUSER .*)`)
+	command[slices.Index(command, ">PASSWORD")] = ">" + password
 	must(t, server.Client().Do(t.Context(), append(command, more...)...).Err())
 }
 
@@ -32,6 +53,7 @@ func dialAsUser(server *testenv.Redis, password string) dialer {
 	return func() redis.UniversalClient {
 		options := server.Options()
 		options.Username, options.Password = "weir", password
+		options.ClientName = "gateway"
 		return redis.NewClient(options)
 	}
 }
@@ -48,6 +70,119 @@ func TestFleetRunsOverTLSWithTheDocumentedACL(t *testing.T) {
 	if !f.all(func(s node.Status) bool { return s.StoreError == "" }) {
 		t.Error("Redis refused something")
 	}
+}
+
+// wantNotice checks that a notice makes the trip through Redis.
+func wantNotice(t *testing.T, dial dialer) {
+	t.Helper()
+	client := dial()
+	defer client.Close()
+	channel := notices.Open(client, "weir", func([]byte) {})
+	defer channel.Close()
+	testenv.Eventually(t, "a notice to return", func() bool {
+		channel.Publish([]byte("hint"))
+		return channel.Stats().Received > 0
+	})
+}
+
+// wantNoRefusals checks a server's ACL log. When it connects, go-redis tries some
+// subcommands of CLIENT, and does without them.
+func wantNoRefusals(t *testing.T, server *testenv.Redis) {
+	t.Helper()
+	refusals, err := server.Client().ACLLog(t.Context(), 100).Result()
+	must(t, err)
+	for _, refusal := range refusals {
+		if !strings.HasPrefix(refusal.Object, "client") || refusal.Object == "client|setname" {
+			t.Errorf("Redis refused %s", refusal.Object)
+		}
+	}
+}
+
+func TestDocumentedACLCoversAnotherDatabaseAndNotices(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	createUser(t, server, "secret", slices.Concat(permissionsFor(t, "A database"), permissionsFor(t, "The memory metrics"))...)
+	dial := func() redis.UniversalClient {
+		return redis.NewClient(&redis.Options{Addr: server.Addr, Username: "weir", Password: "secret", ClientName: "gateway", DB: 3})
+	}
+	startFleet(t, 1, quotaConfig(t, 3), dial).sendToEach(numberedKeys(10), 5).want(t, 30)
+	wantNotice(t, dial)
+
+	client := dial()
+	defer client.Close()
+	must(t, client.Ping(t.Context()).Err()) // as a quiet subscription does
+	s, err := syncer.New(client, "weir")
+	must(t, err)
+	_, err = s.Memory(t.Context())
+	must(t, err)
+	wantNoRefusals(t, server)
+}
+
+func TestDocumentedACLCoversACluster(t *testing.T) {
+	t.Parallel()
+	cluster := startPatientCluster(t)
+	for _, primary := range cluster.Primaries {
+		createUser(t, primary, "secret", permissionsFor(t, "Cluster")...)
+	}
+	dial := func() redis.UniversalClient {
+		return redis.NewClusterClient(&redis.ClusterOptions{
+			Addrs: cluster.Addrs, Username: "weir", Password: "secret", ClientName: "gateway", RouteByLatency: true,
+		})
+	}
+	startFleet(t, 1, quotaConfig(t, 3), dial).sendToEach(numberedKeys(30), 5).want(t, 90)
+	wantNotice(t, dial)
+	for _, primary := range cluster.Primaries {
+		wantNoRefusals(t, primary)
+	}
+}
+
+func TestFleetSharesItsLimitsOnAShardedServiceBehindOneAddress(t *testing.T) {
+	t.Parallel()
+	dial := dialAddr(testenv.StartShardedService(t).Addr)
+	f := startFleet(t, 2, quotaConfig(t, 3), dial)
+	f.sendToEach(numberedKeys(300), 5).want(t, 900)
+	if !f.all(func(s node.Status) bool { return s.StoreError == "" }) {
+		t.Error("a sync failed")
+	}
+	wantNotice(t, dial)
+}
+
+func TestIdleTLSConnectionsThatRedisClosedCauseNoFallback(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		t.Skip("closed TLS connections are detected only on Linux")
+	}
+	server := testenv.StartRedisTLS(t, "--timeout", "1")
+	client := server.Client()
+	f := startFleet(t, 1, quotaConfig(t, 2), func() redis.UniversalClient { return client })
+	var busy sync.WaitGroup
+	for range 8 { // fills the pool, as a burst does
+		busy.Go(func() { client.Do(t.Context(), "blpop", "jobs", 0.3) })
+	}
+	busy.Wait()
+	admin := server.Client()
+	testenv.Eventually(t, "Redis to close the idle connections", func() bool {
+		return strings.Count(admin.ClientList(t.Context()).Val(), "cmd=blpop") == 0
+	})
+	f.sendToEach(numberedKeys(500), 3).want(t, 1000)
+	if s := f.nodes[0].Status(); s.StoreError != "" {
+		t.Errorf("a sync failed: %s", s.StoreError)
+	}
+}
+
+func TestPoolExhaustedByTheApplicationIsNamed(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	client := redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: 1, PipelinePoolSize: -1})
+	config := quotaConfig(t, 10)
+	config.MaxWait = 0
+	m := startMember(t, config, func() redis.UniversalClient { return client })
+	var application sync.WaitGroup
+	application.Go(func() { client.BLPop(t.Context(), 0, "jobs") })
+	m.awaitCause("connection pool exhausted")
+	must(t, server.Client().RPush(t.Context(), "jobs", "one").Err())
+	application.Wait()
+	testenv.Eventually(t, "the node to sync", func() bool { return m.Status().Mode == node.ModeConnected })
 }
 
 func TestRefusedLoginIsNamedAndHealsWithoutARestart(t *testing.T) {

@@ -23,6 +23,7 @@ const (
 	ReadOnly          Cause = "read-only"
 	NotReady          Cause = "not ready" // loading, busy, failing over, or unable to save
 	WrongClient       Cause = "client and server disagree on Cluster mode"
+	PoolExhausted     Cause = "connection pool exhausted" // the client's, so Redis may be well
 	TLSFailure        Cause = "TLS failure"
 	Unreachable       Cause = "unreachable"
 	Timeout           Cause = "timeout"
@@ -45,8 +46,10 @@ func Classify(err error) Cause {
 		return ReadOnly
 	case says(err, "LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "NOREPLICAS", "MISCONF", "max number of clients"):
 		return NotReady
-	case says(err, "CROSSSLOT", "MOVED", "cluster support disabled"):
+	case says(err, "CROSSSLOT", "MOVED", "cluster support disabled", "unknown command 'cluster'", "unknown command `cluster`"):
 		return WrongClient
+	case errors.Is(err, errPoolExhausted) || poolRefused(err):
+		return PoolExhausted
 	}
 	return networkCause(err)
 }
@@ -59,7 +62,7 @@ func networkCause(err error) Cause {
 		return TLSFailure
 	case errors.Is(err, context.Canceled):
 		return Canceled
-	case isNetwork && network.Timeout(), errors.Is(err, errSilent), errors.Is(err, redis.ErrPoolTimeout):
+	case isNetwork && network.Timeout(), errors.Is(err, errSilent):
 		return Timeout
 	case isNetwork, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, redis.ErrClosed),
 		says(err, "sentinels", "cluster has no nodes"):

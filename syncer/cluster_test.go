@@ -17,7 +17,7 @@ func mustShards(t *testing.T, s *Syncer) [allocation.Tags]int {
 	return shards
 }
 
-// startPatientCluster starts a Cluster that takes no pause for a failure.
+// startPatientCluster starts a Cluster that does not mistake a paused server for a dead one.
 func startPatientCluster(t *testing.T) *testenv.Cluster {
 	cluster := testenv.StartCluster(t)
 	for _, primary := range cluster.Primaries {
@@ -63,7 +63,7 @@ func TestClusterSpreadsKeysEvenly(t *testing.T) {
 	if m, err := s.Memory(t.Context()); err != nil || m.Max != 1e9 {
 		t.Errorf("Memory() = %+v, %v", m, err)
 	}
-	_, err := newSyncer(t, cluster.Primaries[0].Client()).Exchange(t.Context(), b)
+	_, err := newSyncer(t, cluster.Primaries[0].Client()).Exchange(t.Context(), asking(keyIn(0, 0), keyIn(64, 0)))
 	wantCause(t, err, WrongClient)
 }
 
@@ -73,7 +73,7 @@ func TestSlotMigrationLosesAndRepeatsNothingUnderTheDocumentedACL(t *testing.T) 
 	for _, primary := range cluster.Primaries {
 		check(t, primary.Client().Do(t.Context(), documentedACL(t, true)...).Err())
 	}
-	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs, Username: "weir", Password: "secret"})
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs, Username: "weir", Password: "secret", ReadOnly: true})
 	defer client.Close()
 	s, b := newSyncer(t, client), asking(keyIn(0, 1), keyIn(0, 2), keyIn(0, 3), keyIn(0, 4), keyIn(1, 5))
 	b.Heartbeat = &allocation.Heartbeat{}

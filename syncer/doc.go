@@ -1,22 +1,26 @@
 // Package syncer carries syncs to the ledger in Redis, where a Lua script gives
-// the same answers as [allocation.Ledger]. It needs a 64-bit Redis 7.0 or later,
-// or Valkey: one server, Sentinel or Cluster.
+// the same answers as [allocation.Ledger]. It needs a 64-bit Redis 6.2 or later,
+// or Valkey: one server, Sentinel, Cluster, or a sharded service behind one address.
 //
-// Each key's sync is atomic, and timed by Redis's clock. A script call that may
-// have run is never sent again; one that Redis refused unrun (an unknown script,
-// a migrating slot) is. Every call ends with its context. The package does not
-// batch, schedule or back off, and cannot restore what Redis itself has lost.
+// Each key's sync is atomic, and timed by Redis's clock. A script call is sent again
+// only if it cannot have run: no byte of it was written, or Redis refused it for an
+// unknown script, a migrating slot or keys in several slots. Every call ends with
+// its context. The package does not batch, schedule or back off. It has no circuit
+// breaker, and cannot restore what Redis has lost.
 //
 // Programs that only limit requests need package node, not this one.
 //
 // # Permissions
 //
-// With the prefix "weir", this user can do all that is needed:
+// With the prefix "weir", this user can do all that this package needs. A node
+// needs a little more, which docs/operations.md lists.
 //
 //	ACL SETUSER weir on >PASSWORD ~weir:* +evalsha +eval +time +mget +set +type +del +expireat +zadd +zrem +zrange
 //
-// On Cluster, add +cluster|shards +cluster|slots +asking. For a database other
-// than 0, add +select. [Syncer.Memory] alone needs +info.
+// On Cluster, add +cluster|shards +cluster|slots +asking +readonly. For a client
+// with a name, add +client|setname, and for a database other than 0, +select.
+// [Syncer.Memory] alone needs +info. After a lost connection, the idle ones are
+// tested with PING, for which a refusal serves as well as an answer.
 //
 // # Stored format, version 1
 //

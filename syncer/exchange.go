@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -26,7 +27,7 @@ type call struct {
 	heartbeat bool
 
 	withSource bool // the server did not know the script
-	redated    bool // the server's clock was outside the calendars
+	redated    bool // the request's calendars did not cover the server's date
 }
 
 // Exchange applies a batch to the ledger in Redis. It returns as soon as ctx
@@ -46,21 +47,30 @@ func (s *Syncer) Exchange(ctx context.Context, b *allocation.Batch) (allocation.
 	for calls := s.divide(b); len(calls) > 0; {
 		var err error
 		if calls, err = s.round(ctx, x, calls); err != nil {
-			s.doubtTopology(ctx)
+			s.refreshTopology(ctx)
 			return allocation.Reply{}, err
 		}
 	}
 	return x.reply, nil
 }
 
-// divide gives a batch one call, or on Cluster one for each tag.
+// divide gives a batch one call, or on a sharded Redis one for each tag.
 func (s *Syncer) divide(b *allocation.Batch) []call {
-	syncs, heartbeat := make([]int, len(b.Syncs)), b.Heartbeat != nil
-	for i := range syncs {
-		syncs[i] = i
+	whole := call{syncs: make([]int, len(b.Syncs)), heartbeat: b.Heartbeat != nil}
+	for i := range whole.syncs {
+		whole.syncs[i] = i
 	}
-	if s.cluster == nil || len(syncs) == 0 {
-		return []call{{syncs: syncs, heartbeat: heartbeat}}
+	if !s.byTag.Load() {
+		return []call{whole}
+	}
+	return whole.tagByTag(b)
+}
+
+// tagByTag splits a call into one for each tag. The heartbeat is in the first tag.
+func (c call) tagByTag(b *allocation.Batch) []call {
+	syncs, heartbeat := c.syncs, c.heartbeat
+	if len(syncs) == 0 {
+		return []call{c}
 	}
 	tag := func(i int) int { return b.Syncs[i].Key.Tag() }
 	slices.SortFunc(syncs, func(i, j int) int { return tag(i) - tag(j) })
@@ -83,16 +93,23 @@ func (s *Syncer) divide(b *allocation.Batch) []call {
 func (s *Syncer) round(ctx context.Context, x *exchange, calls []call) ([]call, error) {
 	x.calendars = calendars{around: wallClock() + allocation.Micros(s.clockOffset.Load())}
 	commands := make([]command, len(calls))
+	var written atomic.Bool
 	for i := range calls {
-		commands[i] = s.command(ctx, x, &calls[i])
+		commands[i] = s.command(ctx, x, &calls[i], &written)
 	}
-	if err := s.gateFor(x.batch).run(ctx, func() error { return s.send(ctx, commands) }); err != nil {
+	send := func() error {
+		if err := s.send(ctx, commands); !written.Load() || !hasRemedy(err) {
+			return err
+		}
+		return nil // each command holds its own error
+	}
+	if err := s.serverFor(x.batch).call(ctx, &written, send); err != nil {
 		return nil, err
 	}
 	var next []call
 	for i, c := range calls {
 		if err := s.receive(x, &c, commands[i]); err != nil {
-			again := c.retries(err)
+			again := s.retries(x.batch, c, err)
 			if again == nil {
 				return nil, err
 			}
@@ -102,30 +119,31 @@ func (s *Syncer) round(ctx context.Context, x *exchange, calls []call) ([]call, 
 	return next, nil
 }
 
-// send leaves the refusals that have a remedy in the commands.
+// send returns the error of the first command that failed.
 func (s *Syncer) send(ctx context.Context, commands []command) error {
-	var err error
 	if s.cluster == nil && len(commands) == 1 {
-		err = s.client.Process(ctx, commands[0])
-	} else {
-		pipeline := s.client.Pipeline()
-		for _, c := range commands {
-			_ = pipeline.Process(ctx, c) // only queues it
-		}
-		_, err = pipeline.Exec(ctx)
+		return s.client.Process(ctx, commands[0])
 	}
-	if redis.HasErrorPrefix(err, "NOSCRIPT") || redis.IsTryAgainError(err) {
-		return nil
+	pipeline := s.client.Pipeline()
+	for _, c := range commands {
+		_ = pipeline.Process(ctx, c) // only queues it
 	}
+	_, err := pipeline.Exec(ctx)
 	return err
 }
 
+// hasRemedy reports whether a command's error is one that retries knows.
+func hasRemedy(err error) bool {
+	return redis.HasErrorPrefix(err, "NOSCRIPT") || redis.HasErrorPrefix(err, "CROSSSLOT") ||
+		redis.IsTryAgainError(err) || errors.Is(err, errClosedWhileIdle)
+}
+
 func (s *Syncer) receive(x *exchange, c *call, answered command) error {
-	payload, err := answered.Result()
+	reply, err := answered.Result()
 	if err != nil {
 		return err
 	}
-	now, err := x.decode(c, payload)
+	now, err := x.decode(c, reply)
 	if now != 0 {
 		s.clockOffset.Store(int64(now - wallClock()))
 	}
@@ -133,9 +151,12 @@ func (s *Syncer) receive(x *exchange, c *call, answered command) error {
 }
 
 // retries returns the calls to make in place of one that failed: none, unless
-// the error proves that it changed nothing. Each remedy is tried once.
-func (c call) retries(err error) []call {
+// the error proves that it changed nothing. The retries end, since each remedy is
+// tried once, or uses up one of the pool's closed connections.
+func (s *Syncer) retries(b *allocation.Batch, c call, err error) []call {
 	switch {
+	case errors.Is(err, errClosedWhileIdle):
+		return []call{c}
 	case redis.HasErrorPrefix(err, "NOSCRIPT") && !c.withSource:
 		c.withSource = true
 		return []call{c}
@@ -144,6 +165,11 @@ func (c call) retries(err error) []call {
 		return []call{c}
 	case redis.IsTryAgainError(err):
 		return c.keyByKey()
+	case redis.HasErrorPrefix(err, "CROSSSLOT"):
+		s.byTag.Store(true)
+		if calls := c.tagByTag(b); len(calls) > 1 {
+			return calls
+		}
 	}
 	return nil
 }

@@ -86,7 +86,7 @@ func TestSilentServerHoldsUpNoCallerAndFewConnections(t *testing.T) {
 	for range 100 {
 		wantCause(t, exchangeWithin(t, s, 10*time.Millisecond, asking(keyOf(1))), Timeout)
 	}
-	if conns, most := int(s.PoolStats().TotalConns), silenceAfter+1+int(time.Since(start)/probeInterval); conns > most {
+	if conns, most := int(s.PoolStats().TotalConns), maxStranded*(1+int(time.Since(start)/strandedFor)); conns > most {
 		t.Errorf("%d connections, want at most %d", conns, most)
 	}
 	server.Resume()
@@ -125,29 +125,30 @@ func TestSyncingFollowsASentinelFailover(t *testing.T) {
 	wantUsed(t, mustExchange(t, s, asking(keyOf(1))), 2)
 }
 
-func TestGateProbesASilentServerAndReopensOnAnAnswer(t *testing.T) {
+func TestRunnerBoundsStrandedCalls(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var g gate
+		var r runner
 		hang := make(chan struct{})
 		defer close(hang)
 		try := func(work func() error, want error) {
 			t.Helper()
 			ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 			defer cancel()
-			if err := g.run(ctx, work); !errors.Is(err, want) {
+			if err := r.run(ctx, work, nil); !errors.Is(err, want) {
 				t.Fatalf("got %v, want %v", err, want)
 			}
 		}
 		silent, answering := func() error { <-hang; return nil }, func() error { return nil }
-		for range silenceAfter {
+		for range maxStranded {
+			try(answering, nil)
 			try(silent, context.DeadlineExceeded)
 		}
 		try(answering, errSilent)
-		time.Sleep(probeInterval)
+		hang <- struct{}{}
+		synctest.Wait()
 		try(silent, context.DeadlineExceeded)
 		try(answering, errSilent)
-		time.Sleep(probeInterval)
-		try(answering, nil)
+		time.Sleep(strandedFor)
 		try(answering, nil)
 	})
 }

@@ -31,12 +31,12 @@ func (s *Syncer) Memory(ctx context.Context) (Memory, error) {
 		}
 		return err
 	}
-	err := s.memoryGate.run(ctx, func() error {
+	err := s.memoryRunner.run(ctx, func() error {
 		if s.cluster == nil {
 			return measure(s.client)
 		}
 		return s.cluster.ForEachMaster(ctx, func(_ context.Context, primary *redis.Client) error { return measure(primary) })
-	})
+	}, nil)
 	if err != nil {
 		return Memory{}, err
 	}

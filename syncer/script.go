@@ -5,6 +5,7 @@ import (
 	"embed"
 	"io/fs"
 	"strings"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -45,7 +46,22 @@ type command struct{ *redis.StringCmd }
 // NoRetry is how go-redis asks.
 func (command) NoRetry() bool { return true }
 
-func (s *Syncer) command(ctx context.Context, x *exchange, c *call) command {
+// A payload is the script's argument. The client marshals it only once it has a
+// connection to write to, so until written is set the call cannot have run.
+type payload struct {
+	request []byte
+	written *atomic.Bool
+}
+
+func (p payload) MarshalBinary() ([]byte, error) {
+	p.written.Store(true)
+	return p.request, nil
+}
+
+// String is what a tracing hook shows.
+func (payload) String() string { return "(batch)" }
+
+func (s *Syncer) command(ctx context.Context, x *exchange, c *call, written *atomic.Bool) command {
 	keys := len(c.syncs)
 	if c.heartbeat {
 		keys++
@@ -65,5 +81,5 @@ func (s *Syncer) command(ctx context.Context, x *exchange, c *call) command {
 	if c.heartbeat {
 		args = append(args, s.names.roster())
 	}
-	return command{redis.NewStringCmd(ctx, append(args, x.encode(c))...)}
+	return command{redis.NewStringCmd(ctx, append(args, payload{x.encode(c), written})...)}
 }

@@ -5,10 +5,12 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/weir/weir/allocation"
 )
 
-// A topology numbers a Cluster's primaries.
+// A topology gives each primary of a Cluster a small, stable number: its shard.
 type topology struct {
 	mu        sync.Mutex
 	primaries [allocation.Tags]string // addresses, by shard; empty for a free number
@@ -25,21 +27,28 @@ func (s *Syncer) Shards(ctx context.Context) ([allocation.Tags]int, error) {
 	if s.cluster == nil {
 		return [allocation.Tags]int{}, nil
 	}
-	var owners [allocation.Tags]string
-	err := s.topologyGate.run(ctx, func() error {
+	var (
+		owners  [allocation.Tags]string
+		clients [allocation.Tags]*redis.Client
+	)
+	err := s.topologyRunner.run(ctx, func() error {
 		for tag := range owners {
 			primary, err := s.cluster.MasterForKey(ctx, string(s.names.appendTag(nil, tag)))
 			if err != nil {
 				return err
 			}
-			owners[tag] = primary.Options().Addr
+			owners[tag], clients[tag] = primary.Options().Addr, primary
 		}
 		return nil
-	})
+	}, nil)
 	if err != nil {
 		return [allocation.Tags]int{}, err
 	}
-	return s.topology.update(&owners), nil
+	shards := s.topology.update(&owners)
+	for tag, shard := range shards {
+		s.servers[shard].use(clients[tag])
+	}
+	return shards, nil
 }
 
 func (t *topology) update(owners *[allocation.Tags]string) [allocation.Tags]int {
@@ -60,20 +69,20 @@ func (t *topology) update(owners *[allocation.Tags]string) [allocation.Tags]int 
 	return t.shards
 }
 
-// gateFor returns the gate of the shard to which a batch goes.
-func (s *Syncer) gateFor(b *allocation.Batch) *gate {
+// serverFor returns the primary to which a batch goes.
+func (s *Syncer) serverFor(b *allocation.Batch) *server {
 	tag := 0
 	if len(b.Syncs) > 0 {
 		tag = b.Syncs[0].Key.Tag()
 	}
 	s.topology.mu.Lock()
 	defer s.topology.mu.Unlock()
-	return &s.shardGates[s.topology.shards[tag]]
+	return &s.servers[s.topology.shards[tag]]
 }
 
-// doubtTopology has the client refresh its map in the background. Left alone, it
+// refreshTopology has the client reload its map in the background. Left alone, it
 // can go on calling a silent primary for a minute after a failover.
-func (s *Syncer) doubtTopology(ctx context.Context) {
+func (s *Syncer) refreshTopology(ctx context.Context) {
 	if s.cluster != nil {
 		s.cluster.ReloadState(ctx)
 	}

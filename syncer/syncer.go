@@ -20,9 +20,14 @@ type Syncer struct {
 	names   namespace
 	script  script
 
-	topology                 topology
-	shardGates               [allocation.Tags]gate
-	topologyGate, memoryGate gate
+	// byTag is whether a script call may touch only one hash tag. It is set from the
+	// start on Cluster, and else by the first CROSSSLOT: that is the only sign that
+	// a service behind one address is sharded.
+	byTag atomic.Bool
+
+	topology                     topology
+	servers                      [allocation.Tags]server // by shard
+	topologyRunner, memoryRunner runner
 
 	// clockOffset is how far Redis's clock was ahead of ours at the last reply.
 	clockOffset atomic.Int64
@@ -34,11 +39,13 @@ type Syncer struct {
 type clusterClient interface {
 	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
 	ForEachMaster(ctx context.Context, visit func(context.Context, *redis.Client) error) error
+	OnNewNode(do func(*redis.Client))
 	ReloadState(ctx context.Context)
 }
 
 // New returns a Syncer whose keys begin with prefix and a colon. It does no I/O.
-// The client is for one server, Sentinel or Cluster, and stays the caller's to close.
+// The client is for one address, Sentinel or Cluster, and stays the caller's to close.
+// New adds a dial hook to it, which detects TLS connections that Redis has closed.
 func New(client redis.UniversalClient, prefix string) (*Syncer, error) {
 	if v := reflect.ValueOf(client); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil, errors.New("the Redis client is nil")
@@ -51,7 +58,10 @@ func New(client redis.UniversalClient, prefix string) (*Syncer, error) {
 	switch client := client.(type) {
 	case clusterClient:
 		s.cluster = client
-	case interface{ Options() *redis.Options }:
+		s.byTag.Store(true)
+		client.OnNewNode(func(server *redis.Client) { checkTLSConnections(server) })
+	case pooledClient:
+		s.servers[0].use(client)
 	case *redis.Ring:
 		return nil, errors.New("a redis.Ring cannot hold a limit, since nodes may disagree on where a key lives; use a redis.ClusterClient")
 	default:
@@ -60,5 +70,6 @@ func New(client redis.UniversalClient, prefix string) (*Syncer, error) {
 	return s, nil
 }
 
-// PoolStats returns the counters of the client's connection pools. It does no I/O.
+// PoolStats returns the counters of the client's connection pools. It does no I/O,
+// unless a Cluster's client has yet to load its map.
 func (s *Syncer) PoolStats() redis.PoolStats { return *s.client.PoolStats() }
