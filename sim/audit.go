@@ -5,16 +5,15 @@ import (
 	"time"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/loadsim/exact"
 )
 
-// An audit replays admissions through the widened limits, in order of time.
+// An audit replays admissions in order of time, to find each rule's peak and excess.
 // They are recorded out of order, but none is timed before its request, so
 // all that precede the oldest undecided request can be replayed and forgotten.
 type audit struct {
-	start     int64 // in Unix microseconds
-	admitted  queue[admission]
-	deepest   float64
-	deepestAt micros
+	start    int64 // in Unix microseconds
+	admitted queue[admission]
 
 	// open is the requests from the oldest undecided one, whose number is first.
 	open   []openRequest
@@ -26,13 +25,13 @@ type audit struct {
 	// that it forgot have run out, which takes aftermath.
 	losses    []micros
 	aftermath micros
-	era       int
+	era       int32
 	blindTill micros
 }
 
 type admission struct {
-	key  *scoredKey
-	cost int64
+	charge
+	fallback bool
 }
 
 type openRequest struct {
@@ -57,9 +56,7 @@ func (a *audit) expect(at time.Duration) int {
 	return a.first + len(a.open) - 1
 }
 
-func (a *audit) admit(key *scoredKey, cost int64, at time.Duration) {
-	a.admitted.push(allocation.ToMicros(at), admission{key, cost})
-}
+func (a *audit) admit(one admission, at time.Duration) { a.admitted.push(allocation.ToMicros(at), one) }
 
 // resolve notes that a request has been decided.
 func (a *audit) resolve(number int) {
@@ -80,15 +77,17 @@ func (a *audit) replay(upTo micros) {
 		for ; len(a.losses) > 0 && a.losses[0] <= at; a.losses = a.losses[1:] {
 			a.era, a.blindTill = a.era+1, a.losses[0]+a.aftermath
 		}
-		if at < a.blindTill {
+		rule, key, now := next.rule, next.key, a.start+int64(at)
+		_, bursts := key.spent.Force(next.whole, next.cost, now)
+		rule.peak = max(rule.peak, bursts)
+		if !rule.bounded || next.fallback || at < a.blindTill {
 			continue
 		}
-		key := next.key
 		if key.era != a.era {
-			key.era, key.audited = a.era, newReference(key.scales.widened)
+			key.era, key.audited = a.era, exact.Use{}
 		}
-		if overdraft := key.audited.force(next.cost, a.start+int64(at)); overdraft > a.deepest {
-			a.deepest, a.deepestAt = overdraft, at
+		if overdraft, _ := key.audited.Force(next.widened, next.cost, now); overdraft > rule.deepest {
+			rule.deepest, rule.deepestAt = overdraft, at
 		}
 	}
 }

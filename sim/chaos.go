@@ -42,10 +42,8 @@ func (s *scenario) try(ctx context.Context, tamper func(*world)) (trial *Trial, 
 	if s.Config, err = s.complete(); err != nil {
 		return nil, fmt.Errorf("seed %d drew an invalid scenario: %w", s.Seed, err)
 	}
-	w := newWorld(s.Config)
-	if w.maxDrift, w.maxSkew = s.drift, s.skew; s.second != nil {
-		w.addRule(*s.second, "")
-	}
+	w := newWorld(s.withSecondRule())
+	w.maxDrift, w.maxSkew = s.drift, s.skew
 	tamper(w)
 	trial.Result, err = w.run(ctx)
 	switch {
@@ -59,6 +57,19 @@ func (s *scenario) try(ctx context.Context, tamper func(*world)) (trial *Trial, 
 		s.checkRecovery(trial)
 	}
 	return trial, nil
+}
+
+// withSecondRule has every request pass the second rule too, if there is one.
+func (s *scenario) withSecondRule() Config {
+	c := s.Config
+	if s.second == nil {
+		return c
+	}
+	c.MoreRules = []policy.Rule{*s.second}
+	c.Match = func(checks []Check, _ int, r Request) []Check {
+		return append(checks, s.checkOf(r), Check{Rule: 1, Key: "all", Cost: r.Cost})
+	}
+	return c
 }
 
 func (t *Trial) violate(format string, values ...any) {

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -23,13 +24,21 @@ const (
 
 // Config describes a run. Rule and Traffic are required.
 type Config struct {
-	// Rule is applied to every request. It needs no name. A request over the
-	// limit counts as denied, whatever the rule's OnBreach.
+	// Rule needs no name. Without Match, it applies to every request, and one
+	// over the limit counts as denied, whatever the rule's OnBreach.
 	Rule policy.Rule
 	// Plan, if set, names the plan of Rule that applies to every key.
 	Plan    string
 	Traffic Traffic
 	Faults  []Fault
+
+	// Match, if set, does a gateway's part: it appends to checks one for each rule
+	// that applies to a request, which it gets with its index in the traffic. Plan
+	// is then not used, and a rule that shadows or degrades denies nothing. Several
+	// runs may call it at once.
+	Match func(checks []Check, index int, r Request) []Check
+	// MoreRules stand beside Rule, for Match to name.
+	MoreRules []policy.Rule
 
 	// Nodes is the fleet's size. Zero means 1. Nodes are numbered from 1.
 	Nodes int
@@ -58,7 +67,9 @@ type Config struct {
 
 // complete returns c with its defaults filled in, or its first fault.
 func (c Config) complete() (Config, error) {
-	c.Rule.Name, c.Rule.OnBreach = cmp.Or(c.Rule.Name, "simulated"), policy.Reject
+	if c.Rule.Name = cmp.Or(c.Rule.Name, "simulated"); c.Match == nil {
+		c.Rule.OnBreach = policy.Reject
+	}
 	c.Nodes, c.RTT = cmp.Or(c.Nodes, 1), cmp.Or(c.RTT, time.Millisecond)
 	if len(c.NodeRTTs) > 0 {
 		c.RTT = slices.Max(c.NodeRTTs)
@@ -83,7 +94,10 @@ func (c *Config) checkRule() error {
 	if _, found := c.Rule.Plans[c.Plan]; c.Plan != "" && !found {
 		return fmt.Errorf("rule %q has no plan %q", c.Rule.Name, c.Plan)
 	}
-	return (&policy.Policy{Rules: []policy.Rule{c.Rule}}).Validate()
+	if c.Match == nil && len(c.MoreRules) > 0 {
+		return errors.New("there are more rules, but no Match to apply them")
+	}
+	return (&policy.Policy{Rules: c.Rules()}).Validate()
 }
 
 func (c *Config) checkFleet() error {
@@ -137,24 +151,17 @@ func (c *Config) rtt(a, b int) time.Duration {
 	return c.RTT
 }
 
-func (c *Config) tolerance() float64 {
-	if c.Rule.Tolerance == nil {
-		return float64(policy.DefaultTolerance)
-	}
-	return float64(*c.Rule.Tolerance)
-}
+func (c *Config) tolerance() float64 { return float64(c.Rule.EffectiveTolerance()) }
+
+// Rules returns Rule, and then MoreRules.
+func (c *Config) Rules() []policy.Rule { return append([]policy.Rule{c.Rule}, c.MoreRules...) }
 
 // patience is the longest that a request may wait.
-func (c *Config) patience() time.Duration {
-	if c.Rule.MaxWait == nil {
-		return c.MaxWait
+func (c *Config) patience() (longest time.Duration) {
+	for _, rule := range c.Rules() {
+		longest = max(longest, *cmp.Or(rule.MaxWait, &c.MaxWait))
 	}
-	return *c.Rule.MaxWait
+	return longest
 }
 
-func (c *Config) limitsOf(plan string) []policy.Limit {
-	if plan == "" {
-		return c.Rule.Limits
-	}
-	return c.Rule.Plans[plan]
-}
+func burstOf(l policy.Limit) int64 { return cmp.Or(l.Burst, l.Rate.Count) }

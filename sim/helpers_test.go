@@ -83,7 +83,7 @@ func play(t testing.TB, w *world) *Result {
 		t.Fatal(err)
 	}
 	if r.Excess != 0 {
-		t.Errorf("excess of %d tokens at %v", r.Excess, w.scorers[0].audit.deepestAt.Duration())
+		t.Errorf("excess of %d tokens at %v", r.Excess, w.scorer.rules[0].deepestAt.Duration())
 	}
 	if r.LongestWait > w.config.patience() {
 		t.Errorf("a request waited %v, past %v", r.LongestWait, w.config.patience())

@@ -17,7 +17,7 @@ type process struct {
 	node     int
 	name     string
 	engine   *engine.Engine
-	limiters []*engine.Limiter // one for each of world.scorers
+	limiters []*engine.Limiter // one for each rule
 	links    map[*process]*link
 
 	born  micros
@@ -54,8 +54,8 @@ func (w *world) boot(node int) *process {
 		p.ended = true
 		return p
 	}
-	for _, s := range w.scorers {
-		p.limiters = append(p.limiters, p.engine.Limiter(s.config.Rule.Name).Plan(s.config.Plan))
+	for i := range w.policy.Rules {
+		p.limiters = append(p.limiters, p.engine.Limiter(w.policy.Rules[i].Name))
 	}
 	w.nodes[node-1], w.running = p, append(w.running, p)
 	w.mesh.add(p)

@@ -31,9 +31,9 @@ const (
 )
 
 func (s *scenario) checkGuarantees(t *Trial, w *world) {
-	for _, scorer := range w.scorers {
-		if excess := scorer.Result().Excess; excess > 0 {
-			t.violate("rule %q has an excess of %d tokens at %v", scorer.config.Rule.Name, excess, scorer.audit.deepestAt.Duration())
+	for i, rule := range t.Result.Rules {
+		if rule.Excess > 0 {
+			t.violate("rule %q has an excess of %d tokens at %v", rule.Name, rule.Excess, w.scorer.rules[i].deepestAt.Duration())
 		}
 	}
 	if t.Result.LongestWait > s.patience() {
@@ -236,7 +236,7 @@ func (s *scenario) checkRecovery(t *Trial) {
 		t.violate("from %v, with every fault healed, %d requests fell back", p.from, got.Fallbacks)
 	}
 	if s.secondBinds {
-		return // the exact limiter knows of one rule
+		return // the floor allows for one rule's burst
 	}
 	margin := bucketError
 	if slices.ContainsFunc(s.Rule.Limits, func(l policy.Limit) bool { return !isBucket(l) }) {

@@ -6,8 +6,11 @@ import "time"
 type Result struct {
 	// Duration is how long the load lasted.
 	Duration time.Duration
-	// Requests and Keys count the arrivals and their distinct keys.
+	// Requests and Keys count the arrivals and their distinct keys, of all rules.
 	Requests, Keys int64
+	// Denied and ExactDenied count the requests that the fleet denied, and that one
+	// exact central limiter denies.
+	Denied, ExactDenied int64
 
 	// Offered and Admitted are the tokens that the fleet was asked for and let through.
 	Offered, Admitted int64
@@ -19,9 +22,13 @@ type Result struct {
 	// Error is Admitted / Exact − 1, or zero if both are.
 	Error float64
 	// Excess is the audit's deepest overdraft, in tokens rounded up. Weir
-	// guarantees zero. The audit leaves out fallbacks, and starts afresh some
-	// seconds after Redis loses data.
+	// guarantees zero. The audit leaves out approximate rules and fallbacks, and
+	// starts afresh some seconds after Redis loses data.
 	Excess int64
+	// Fairness is that of all rules. A request counts under each that it matches.
+	Fairness
+	// Rules has Config.Rule, and then Config.MoreRules.
+	Rules []RuleResult
 
 	// Waited counts the requests that waited for Redis; Fallbacks, those that
 	// were decided without it.
@@ -32,8 +39,53 @@ type Result struct {
 	// heartbeats, and Batches the round trips that carried both. A Scorer leaves
 	// them to its caller.
 	StoreOps, Heartbeats, Batches int64
+	// Notices counts the notices that closed a key of an approximate rule, each
+	// once, however many nodes heard it. A Scorer leaves it to its caller.
+	Notices int64
 
 	Timeline Timeline
+}
+
+// Fairness is how single keys fared, beside the exact limiter.
+type Fairness struct {
+	// WithinLimit counts the requests of the keys that the exact limiter never
+	// denied, and WronglyDenied those of them that the fleet denied.
+	WithinLimit, WronglyDenied int64
+	// LimitedKeys counts the keys that the exact limiter did deny. KeyErrorMin and
+	// KeyErrorMax are the least and greatest Error among them, or zero without any.
+	LimitedKeys              int64
+	KeyErrorMin, KeyErrorMax float64
+	// PeakBursts is the most that any key got ahead of its refill, fallbacks
+	// included, as a multiple of its tier's capacity. An exact limiter reaches 1.
+	PeakBursts float64
+}
+
+func (f *Fairness) add(other Fairness) {
+	if f.LimitedKeys == 0 {
+		f.KeyErrorMin, f.KeyErrorMax = other.KeyErrorMin, other.KeyErrorMax
+	} else if other.LimitedKeys > 0 {
+		f.KeyErrorMin, f.KeyErrorMax = min(f.KeyErrorMin, other.KeyErrorMin), max(f.KeyErrorMax, other.KeyErrorMax)
+	}
+	f.WithinLimit += other.WithinLimit
+	f.WronglyDenied += other.WronglyDenied
+	f.LimitedKeys += other.LimitedKeys
+	f.PeakBursts = max(f.PeakBursts, other.PeakBursts)
+}
+
+// A RuleResult is one rule's part in a Result.
+type RuleResult struct {
+	Name string
+	Keys int64
+	// Denied counts the requests that the fleet found over this rule's limit. If
+	// the rule shadows or degrades, they went ahead.
+	Denied int64
+	Excess int64
+	Fairness
+}
+
+func (r *Result) addRule(rule RuleResult) {
+	r.Rules, r.Keys, r.Excess = append(r.Rules, rule), r.Keys+rule.Keys, max(r.Excess, rule.Excess)
+	r.add(rule.Fairness)
 }
 
 // A Timeline is a run, cut into equal slots.
@@ -49,13 +101,48 @@ type Timeline struct {
 type Slot struct {
 	Offered, Admitted, Exact, EvenSplit int64
 	Requests, Waited, Fallbacks         int64
+	Denied, ExactDenied                 int64
 	// Released is the tokens that went ahead in this stretch, after any wait and
 	// any Delay.
 	Released int64
 	// Nodes divides Admitted among the nodes, from node 1. Past 64 nodes, its
 	// last element stands for all the rest.
 	Nodes []int64
+	// NodesOffered divides Offered likewise.
+	NodesOffered []int64
 }
+
+// offer counts a request, which is denied until a decision says otherwise.
+func (s *Slot) offer(cost int64, node int, exact, evenSplit bool) {
+	s.Requests++
+	s.Denied++
+	s.Offered += cost
+	s.NodesOffered[s.indexOf(node)] += cost
+	if exact {
+		s.Exact += cost
+	} else {
+		s.ExactDenied++
+	}
+	if evenSplit {
+		s.EvenSplit += cost
+	}
+}
+
+func (s *Slot) record(cost int64, node int, d *Decision) {
+	if d.Waited {
+		s.Waited++
+	}
+	if d.Fallback {
+		s.Fallbacks++
+	}
+	if d.Allowed {
+		s.Denied--
+		s.Admitted += cost
+		s.Nodes[s.indexOf(node)] += cost
+	}
+}
+
+func (s *Slot) indexOf(node int) int { return min(max(node, 1), len(s.Nodes)) - 1 }
 
 const (
 	chartSlots = 300
@@ -77,8 +164,9 @@ func slotFor(run time.Duration) time.Duration {
 
 func newTimeline(c *Config) Timeline {
 	t := Timeline{Slot: c.Slot, Slots: make([]Slot, (c.Traffic.Duration+c.Slot-1)/c.Slot), Faults: c.Faults}
+	nodes := min(c.fleetSize(), chartNodes)
 	for i := range t.Slots {
-		t.Slots[i].Nodes = make([]int64, min(c.fleetSize(), chartNodes))
+		t.Slots[i].Nodes, t.Slots[i].NodesOffered = make([]int64, nodes), make([]int64, nodes)
 	}
 	return t
 }
@@ -108,10 +196,17 @@ func (s *Slot) add(other *Slot) {
 	s.Waited += other.Waited
 	s.Fallbacks += other.Fallbacks
 	s.Released += other.Released
-	if s.Nodes == nil {
-		s.Nodes = make([]int64, len(other.Nodes))
+	s.Denied += other.Denied
+	s.ExactDenied += other.ExactDenied
+	s.Nodes, s.NodesOffered = addEach(s.Nodes, other.Nodes), addEach(s.NodesOffered, other.NodesOffered)
+}
+
+func addEach(sums, more []int64) []int64 {
+	if sums == nil {
+		sums = make([]int64, len(more))
 	}
-	for i, tokens := range other.Nodes {
-		s.Nodes[i] += tokens
+	for i, n := range more {
+		sums[i] += n
 	}
+	return sums
 }

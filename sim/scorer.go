@@ -1,14 +1,12 @@
 package sim
 
 import (
-	"cmp"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/internal/keymap"
-	"github.com/weir/weir/policy"
+	"github.com/weir/weir/internal/loadsim/exact"
 )
 
 // A Scorer compares a fleet's decisions with exact limiters. Each request is
@@ -17,38 +15,34 @@ import (
 type Scorer struct {
 	config      Config
 	start       int64 // in Unix microseconds
-	plans       map[string]*scales
-	overrides   *keymap.Map[string]
-	keys        map[string]*scoredKey
-	parts       map[keyOnNode]reference // the even split
+	rules       []*scoredRule
 	timeline    Timeline
 	longestWait time.Duration
 	audit       audit
-}
 
-// scales is one plan, as each of the three references has it.
-type scales struct{ exact, part, widened []gauge }
-
-type scoredKey struct {
-	scales  *scales
-	exact   reference
-	audited reference
-	era     int // of the audit, in which audited began
-}
-
-type keyOnNode struct {
-	key  *scoredKey
-	node int
+	central, even []exact.Claim // of the latest request
+	spare         []*offer      // recorded, and free to use again
 }
 
 // A Ticket stands for a request between its offer and its decision.
-type Ticket struct {
-	number int
-	key    *scoredKey
-	slot   *Slot
-	at     time.Duration
-	cost   int64
-	node   int
+type Ticket struct{ offer *offer }
+
+type offer struct {
+	number  int // in the audit
+	slot    *Slot
+	at      time.Duration
+	cost    int64
+	node    int
+	charges []charge // one for each check
+}
+
+// A charge is what a check spends if the fleet admits it.
+type charge struct {
+	rule           *scoredRule
+	key            *scoredKey
+	whole, widened *exact.Limits
+	cost           int64
+	refund         bool
 }
 
 // A Decision is what a node did with a request.
@@ -62,9 +56,12 @@ type Decision struct {
 	At time.Duration
 	// Delay is how long a leaky bucket holds the request after its wait.
 	Delay time.Duration
+	// Refused is for RecordCall. It marks a check that denied the call, or that
+	// would have if its rule did not shadow or degrade.
+	Refused bool
 }
 
-// NewScorer returns a Scorer for a Config's rule, fleet and traffic. For windows
+// NewScorer returns a Scorer for a Config's rules, fleet and traffic. For windows
 // to fall where the fleet's do, Config.Start must be Redis's time when the load starts.
 func NewScorer(config Config) (*Scorer, error) {
 	config, err := config.complete()
@@ -75,102 +72,103 @@ func NewScorer(config Config) (*Scorer, error) {
 }
 
 func newScorer(c Config) *Scorer {
-	return &Scorer{
-		config: c, start: c.Start.UnixMicro(), timeline: newTimeline(&c), audit: newAudit(&c),
-		plans: make(map[string]*scales), keys: make(map[string]*scoredKey), parts: make(map[keyOnNode]reference),
-		overrides: keymap.New(c.Rule.Overrides, c.Rule.KeyedByAddress()),
+	s := &Scorer{config: c, start: c.Start.UnixMicro(), timeline: newTimeline(&c), audit: newAudit(&c)}
+	for _, rule := range c.Rules() {
+		s.rules = append(s.rules, newScoredRule(&rule, c.fleetSize()))
 	}
+	return s
 }
 
 // Offer plays a request through the exact limiters. It must have a Node. One
 // that comes earlier than the last is taken to come with it.
 func (s *Scorer) Offer(r Request) Ticket {
-	r.At = max(r.At, s.audit.latest)
-	key, slot, now := s.key(r.Key), s.timeline.slotAt(r.At), s.start+r.At.Microseconds()
-	slot.Requests++
-	slot.Offered += r.Cost
-	if r.Cost > 0 && (r.Cost <= policy.MaxCount || len(key.exact.meters) == 0) {
-		if key.exact.allow(r.Cost, now) {
-			slot.Exact += r.Cost
-		}
-		if s.part(key, r.Node).allow(r.Cost, now) {
-			slot.EvenSplit += r.Cost
-		}
-	}
-	return Ticket{number: s.audit.expect(r.At), key: key, slot: slot, at: r.At, cost: r.Cost, node: r.Node}
+	return s.OfferCall(Call{r, []Check{s.config.checkOf(r)}})
 }
 
-func (s *Scorer) key(name string) *scoredKey {
-	key := s.keys[name]
-	if key == nil {
-		scales := s.scalesOf(s.planOf(name))
-		key = &scoredKey{scales: scales, exact: newReference(scales.exact)}
-		s.keys[name] = key
+// OfferCall is Offer for a request with any number of checks.
+func (s *Scorer) OfferCall(call Call) Ticket {
+	o := s.newOffer(call.Request)
+	now := s.start + o.at.Microseconds()
+	s.central, s.even = s.central[:0], s.even[:0]
+	for i := range call.Checks {
+		c := &call.Checks[i]
+		rule := s.rules[c.Rule]
+		key := rule.key(c.Key)
+		s.central = append(s.central, rule.whole.Claim(c, &key.central))
+		s.even = append(s.even, rule.part.Claim(c, key.split.at(o.node, now)))
+		o.charges = append(o.charges, charge{rule, key, rule.whole.Limits(c), rule.widened.Limits(c), c.Cost, c.Refund})
 	}
-	return key
+	allowed := exact.Decide(s.central, now)
+	for i, c := range o.charges {
+		c.key.offer(c.cost, allowed, s.central[i].Over)
+	}
+	o.slot.offer(o.cost, o.node, allowed, exact.Decide(s.even, now))
+	return Ticket{o}
 }
 
-// planOf returns the plan that applies to a key, or "" for the rule's own limits.
-func (s *Scorer) planOf(key string) string {
-	override, _ := s.overrides.Get(key)
-	return cmp.Or(s.config.Plan, override)
-}
-
-func (s *Scorer) scalesOf(plan string) *scales {
-	if s.plans[plan] == nil {
-		limits := s.config.limitsOf(plan)
-		s.plans[plan] = &scales{
-			exact:   newGauges(limits, scale{1, 1}),
-			part:    newGauges(limits, scale{1, int64(s.config.fleetSize())}),
-			widened: newGauges(limits, widenedBy(s.config.tolerance())),
-		}
+func (s *Scorer) newOffer(r Request) (o *offer) {
+	if last := len(s.spare) - 1; last >= 0 {
+		o, s.spare = s.spare[last], s.spare[:last]
+	} else {
+		o = new(offer)
 	}
-	return s.plans[plan]
-}
-
-func (s *Scorer) part(key *scoredKey, node int) reference {
-	part, found := s.parts[keyOnNode{key, node}]
-	if !found {
-		part = newReference(key.scales.part)
-		s.parts[keyOnNode{key, node}] = part
-	}
-	return part
+	at := max(r.At, s.audit.latest)
+	*o = offer{number: s.audit.expect(at), slot: s.timeline.slotAt(at), at: at, cost: r.Cost, node: r.Node, charges: o.charges[:0]}
+	return o
 }
 
 // Record takes in the decision of an offered request, once. Admissions are kept
 // until every earlier request has been recorded.
 func (s *Scorer) Record(t Ticket, d Decision) {
-	s.longestWait = max(s.longestWait, d.Wait)
-	if d.Waited {
-		t.slot.Waited++
-	}
-	if d.Fallback {
-		t.slot.Fallbacks++
-	}
-	if d.Allowed && t.cost > 0 {
-		t.slot.Admitted += t.cost
-		t.slot.Nodes[min(max(t.node, 1), len(t.slot.Nodes))-1] += t.cost
-		if released := t.at + d.Wait + d.Delay; released < s.config.Traffic.Duration {
-			s.timeline.slotAt(released).Released += t.cost
-		}
-		if !d.Fallback {
-			s.audit.admit(t.key, t.cost, max(d.At, t.at))
-		}
-	}
-	s.audit.resolve(t.number)
+	d.Refused = !d.Allowed
+	s.RecordCall(t, []Decision{d})
 }
 
-// Result ends the scoring. Requests without a decision count as denied.
+// RecordCall is Record with a Decision for each check, in their order. Allowed,
+// Waited and Wait are the call's, and so the same in all. A call without checks
+// has no decisions, and is admitted.
+func (s *Scorer) RecordCall(t Ticket, decisions []Decision) {
+	o, whole := t.offer, Decision{Allowed: true}
+	for i, d := range decisions {
+		d.Fallback, d.Delay = d.Fallback || whole.Fallback, max(d.Delay, whole.Delay)
+		whole = d
+		s.recordCheck(&o.charges[i], &decisions[i], o.at)
+	}
+	s.longestWait = max(s.longestWait, whole.Wait)
+	o.slot.record(o.cost, o.node, &whole)
+	if released := o.at + whole.Wait + whole.Delay; whole.Allowed && released < s.config.Traffic.Duration {
+		s.timeline.slotAt(released).Released += o.cost
+	}
+	s.audit.resolve(o.number)
+	s.spare = append(s.spare, o)
+}
+
+func (s *Scorer) recordCheck(c *charge, d *Decision, offered time.Duration) {
+	switch {
+	case d.Refused:
+		c.key.denied++
+	case d.Allowed:
+		c.key.admitted += c.cost
+		if c.cost > 0 && !c.refund {
+			s.audit.admit(admission{*c, d.Fallback}, max(d.At, offered))
+		}
+	}
+}
+
+// Result ends the scoring. Requests without a decision count as denied in the totals.
 func (s *Scorer) Result() *Result {
 	s.audit.replay(allocation.Never)
 	sum := s.timeline.Sum(0, math.MaxInt64)
 	r := &Result{
-		Duration: s.config.Traffic.Duration, Requests: sum.Requests, Keys: int64(len(s.keys)),
-		Offered: sum.Offered, Admitted: sum.Admitted, Exact: sum.Exact, EvenSplit: sum.EvenSplit,
-		Excess: int64(math.Ceil(s.audit.deepest)),
+		Duration: s.config.Traffic.Duration, Requests: sum.Requests, Denied: sum.Denied, ExactDenied: sum.ExactDenied,
+		Offered: sum.Offered, Admitted: sum.Admitted, Exact: sum.Exact, EvenSplit: sum.EvenSplit, Error: errorOf(sum.Admitted, sum.Exact),
 		Waited: sum.Waited, Fallbacks: sum.Fallbacks, LongestWait: s.longestWait, Timeline: s.timeline,
 	}
 	r.Timeline.Faults = slices.Clone(r.Timeline.Faults)
-	r.Error = float64(r.Admitted-r.Exact) / float64(max(r.Exact, 1))
+	for _, rule := range s.rules {
+		r.addRule(rule.result())
+	}
 	return r
 }
+
+func errorOf(admitted, exact int64) float64 { return float64(admitted-exact) / float64(max(exact, 1)) }

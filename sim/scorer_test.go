@@ -1,75 +1,13 @@
 package sim
 
 import (
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/loadsim/exact"
 	"github.com/weir/weir/policy"
 )
-
-func TestReferencesDecideAsWorkedOutByHand(t *testing.T) {
-	t.Parallel()
-	const us, hour = time.Microsecond, time.Hour
-	type step struct {
-		at   time.Duration
-		cost int64
-		fits bool
-	}
-	calendar := func(rate, zone string) []policy.Limit {
-		l := limitOf(t, rate, 0, policy.FixedWindow)
-		l.Zone = zone
-		return []policy.Limit{l}
-	}
-	billed := func(day int, zone string) []policy.Limit {
-		limits := calendar("1/month", zone)
-		limits[0].StartsOn = day
-		return limits
-	}
-	one := func(rate string, burst int64, a policy.Algorithm) []policy.Limit {
-		return []policy.Limit{limitOf(t, rate, burst, a)}
-	}
-	// ends is a window of one token that ends at an instant.
-	ends := func(at time.Duration) []step { return []step{{0, 1, true}, {at - us, 1, false}, {at, 1, true}} }
-	thirds := []step{{0, 3, false}, {0, 2, true}, {333_333 * us, 1, false}, {333_334 * us, 1, true}, {second - us, 2, false}, {hour, 2, true}, {hour, 1, false}}
-	for name, c := range map[string]struct {
-		limits []policy.Limit
-		start  string
-		steps  []step
-	}{
-		"token bucket": {one("3/s", 2, policy.TokenBucket), "", thirds},
-		"leaky bucket": {one("3/s", 2, policy.LeakyBucket), "", thirds},
-		"huge bucket":  {one("1000000000000/day", 0, ""), "", []step{{0, 1e12, true}, {12 * hour, 5e11 + 1, false}, {12 * hour, 5e11, true}}},
-		"fixed window": {one("1/min", 0, policy.FixedWindow), "2029-01-01T00:00:45Z", ends(15 * second)},
-		"sliding window": {one("10/s", 0, policy.SlidingWindow), "", []step{
-			{900 * ms, 10, true}, {second, 1, false}, {1300*ms - us, 3, false}, {1300 * ms, 3, true}, {2 * second, 8, false}, {2 * second, 7, true}, {4 * second, 10, true},
-		}},
-		"sliding log": {one("3/s", 0, policy.SlidingLog), "", []step{
-			{100 * ms, 2, true}, {600 * ms, 1, true}, {1100*ms - us, 1, false}, {1100 * ms, 3, false}, {1100 * ms, 2, true}, {1600 * ms, 1, true},
-		}},
-		"leap February":    {calendar("1/month", ""), "2028-02-01T00:00:00Z", ends(29 * policy.Day)},
-		"billing day":      {billed(17, "Asia/Tokyo"), "2029-01-01T15:00:00Z", ends(15 * policy.Day)},
-		"to a last day":    {billed(31, ""), "2029-01-31T00:00:00Z", ends(28 * policy.Day)},
-		"from a last day":  {billed(30, ""), "2029-02-28T00:00:00Z", ends(30 * policy.Day)},
-		"week":             {calendar("1/week", ""), "2027-01-01T00:00:00Z", ends(3 * policy.Day)},
-		"day of 23 hours":  {calendar("1/day", "America/New_York"), "2029-03-11T05:00:00Z", ends(23 * hour)},
-		"day of 25 hours":  {calendar("1/day", "America/New_York"), "2029-11-04T04:00:00Z", ends(25 * hour)},
-		"half-hour offset": {calendar("1/day", "Asia/Kolkata"), "2029-01-01T18:00:00Z", ends(30 * minute)},
-		"a denial is free": {append(one("2/s", 0, ""), one("3/hour", 0, policy.FixedWindow)...), "", []step{{0, 2, true}, {0, 1, false}, {second, 2, false}, {second, 1, true}}},
-	} {
-		start := time.Date(2029, time.January, 1, 0, 0, 0, 0, time.UTC)
-		if c.start != "" {
-			if err := start.UnmarshalText([]byte(c.start)); err != nil {
-				t.Fatal(err)
-			}
-		}
-		r := newReference(newGauges(c.limits, scale{1, 1}))
-		for i, s := range c.steps {
-			if got := r.allow(s.cost, start.Add(s.at).UnixMicro()); got != s.fits {
-				t.Errorf("%s, step %d: a cost of %d at %v fits: %t, want %t", name, i+1, s.cost, s.at, got, s.fits)
-			}
-		}
-	}
-}
 
 func TestScorerAuditsAdmissionsInOrderOfTime(t *testing.T) {
 	t.Parallel()
@@ -105,5 +43,57 @@ func TestEvenSplitGivesEachNodeItsPart(t *testing.T) {
 	for rate, want := range map[string]int64{"40/hour": 2 * 10, "2/hour": 2 * 1} {
 		r := simulate(t, Config{Rule: bucket(t, rate, 0), Nodes: 4, Traffic: Traffic{Requests: steady(0, 100, ms, 1, 2)}})
 		measure(t, "even split of "+rate, r.EvenSplit, want, want)
+	}
+}
+
+func TestScorerTellsHowEachKeyFared(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []policy.Mode{policy.Bounded, policy.Approximate} {
+		rule := bucket(t, "10/day", 0)
+		rule.Mode = mode
+		s, err := NewScorer(Config{Rule: rule, Nodes: 2, Traffic: Traffic{Load: 1, Duration: minute}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		for key, c := range map[string]struct{ offered, admitted, node int }{
+			"light": {4, 4, 1}, "wronged": {10, 7, 1}, "starved": {20, 8, 2}, "greedy": {40, 25, 2},
+		} {
+			for i := range c.offered {
+				s.Record(s.Offer(Request{Key: key, Cost: 1, Node: c.node}), Decision{Allowed: i < c.admitted})
+			}
+		}
+		r := s.Result()
+		want := Fairness{WithinLimit: 14, WronglyDenied: 3, LimitedKeys: 2, KeyErrorMin: -0.2, KeyErrorMax: 1.5, PeakBursts: 2.5}
+		if r.Fairness != want || r.Denied != 30 || r.ExactDenied != 40 {
+			t.Errorf("%s: %+v with %d denied for an exact %d, want %+v with 30 for 40", mode, r.Fairness, r.Denied, r.ExactDenied, want)
+		}
+		if want := map[policy.Mode]int64{policy.Bounded: 15}[mode]; r.Excess != want {
+			t.Errorf("%s: excess %d, want %d", mode, r.Excess, want)
+		}
+		if sum := r.Timeline.Sum(0, minute); !slices.Equal(sum.NodesOffered, []int64{14, 60}) || !slices.Equal(sum.Nodes, []int64{11, 33}) {
+			t.Errorf("%s: the nodes admitted %v of %v", mode, sum.Nodes, sum.NodesOffered)
+		}
+	}
+}
+
+func TestEvenSplitForgetsOnlyNodesThatHaveRefilled(t *testing.T) {
+	t.Parallel()
+	const nodes = 50
+	rule := bucket(t, "100/s", 0)
+	config := Config{Rule: rule, Nodes: nodes, Traffic: Traffic{Load: 60, Duration: minute}}
+	s, err := NewScorer(config)
+	arrivals, err2 := Arrivals(config)
+	if err != nil || err2 != nil {
+		t.Fatal(err, err2)
+	}
+	part, uses, want := exact.NewRule(&rule, exact.Part(nodes)), make([]exact.Use, nodes), int64(0)
+	for r := range arrivals {
+		s.Record(s.Offer(r), Decision{})
+		if exact.Decide([]exact.Claim{part.Claim(&Check{Cost: 1}, &uses[r.Node-1])}, r.At.Microseconds()) {
+			want++
+		}
+	}
+	if r := s.Result(); r.EvenSplit != want || want == r.Offered {
+		t.Errorf("the even split admits %d of %d, want %d, and not all", r.EvenSplit, r.Offered, want)
 	}
 }

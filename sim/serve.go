@@ -1,39 +1,38 @@
 package sim
 
 import (
+	"slices"
+
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/localbucket"
+	"github.com/weir/weir/policy"
 )
-
-// sharedKey is every request's key under a second rule.
-const sharedKey = "all"
 
 // A waiter is a request that the node could not decide at a glance.
 type waiter struct {
 	engine.Request
-	tickets  []Ticket // one for each check
-	began    micros   // by process.awake
-	deadline micros   // the last one for which there is an event
-	index    int      // in process.waiting, or -1 once it is done
+	ticket   Ticket
+	began    micros // by process.awake
+	deadline micros // the last one for which there is an event
+	index    int    // in process.waiting, or -1 once it is done
 }
 
 // serve has a node decide a request that arrives now.
-func (w *world) serve(r Request) {
-	p := w.route(r.Node)
+func (w *world) serve(call Call) {
+	p := w.route(call.Node)
 	if p == nil {
-		w.scorers[0].Record(w.scorers[0].Offer(r), Decision{})
+		w.scorer.RecordCall(w.scorer.OfferCall(call), slices.Repeat([]Decision{{Refused: true}}, len(call.Checks)))
 		return
 	}
-	r.Node = p.node
-	ticket := w.scorers[0].Offer(r)
-	if len(w.scorers) == 1 {
-		if _, decided := p.limiters[0].Try(r.Key, allocation.Tokens(r.Cost), p.clock(), &w.outcome); decided {
-			w.scorers[0].Record(ticket, w.decision(&w.outcome))
-			return
-		}
+	call.Node = p.node
+	ticket := w.scorer.OfferCall(call)
+	switch {
+	case len(call.Checks) == 0:
+		w.scorer.RecordCall(ticket, nil)
+	case len(call.Checks) > 1 || !p.try(&call.Checks[0], ticket):
+		p.pursue(call.Checks, ticket)
 	}
-	p.pursue(r, ticket)
 }
 
 // route stands for a load balancer that knows which nodes are healthy.
@@ -49,20 +48,49 @@ func (w *world) route(node int) *process {
 	return p
 }
 
-func (w *world) decision(out *localbucket.Outcome) Decision {
+func (p *process) checkOf(c *Check) engine.Check {
+	limiter := p.limiters[c.Rule]
+	if c.Rate != (policy.Rate{}) {
+		limiter = limiter.WithLimits([]policy.Limit{{Rate: c.Rate}})
+	} else if c.Plan != "" {
+		limiter = limiter.Plan(c.Plan)
+	}
+	return engine.Check{Limiter: limiter, Key: c.Key, Cost: allocation.Tokens(c.Cost)}
+}
+
+// try decides a lone check from what the node has, if it can.
+func (p *process) try(check *Check, ticket Ticket) (decided bool) {
+	w, c := p.world, p.checkOf(check)
+	if _, decided = c.Limiter.Try(c.Key, c.Cost, p.clock(), &w.outcome); decided {
+		d := w.decision(&w.outcome, w.outcome.Verdict.Allows() || c.Limiter.Terms().Soft)
+		if check.Refund {
+			p.refund(&c, &w.outcome)
+		}
+		w.scorer.RecordCall(ticket, []Decision{d})
+	}
+	return decided
+}
+
+// decision tells what became of one check, in a request that was allowed or not.
+func (w *world) decision(out *localbucket.Outcome, allowed bool) Decision {
 	return Decision{
-		Allowed: out.Verdict.Allows(), Fallback: out.Source == localbucket.FromFallback,
-		At: w.now.Duration(), Delay: out.Delay.Duration(),
+		Allowed: allowed, Refused: !out.Verdict.Allows() && out.Verdict != localbucket.Undecided,
+		Fallback: out.Source == localbucket.FromFallback, At: w.now.Duration(), Delay: out.Delay.Duration(),
 	}
 }
 
-func (p *process) pursue(r Request, ticket Ticket) {
-	q := &waiter{tickets: []Ticket{ticket}, began: p.awake(), deadline: allocation.Never, index: len(p.waiting)}
-	q.Checks = []engine.Check{{Limiter: p.limiters[0], Key: r.Key, Cost: allocation.Tokens(r.Cost)}}
-	for i, s := range p.world.scorers[1:] {
-		r.Key = sharedKey
-		q.tickets = append(q.tickets, s.Offer(r))
-		q.Checks = append(q.Checks, engine.Check{Limiter: p.limiters[i+1], Key: r.Key, Cost: allocation.Tokens(r.Cost)})
+// refund gives back what a check of an allowed request was charged.
+func (p *process) refund(c *engine.Check, out *localbucket.Outcome) {
+	if out.Verdict == localbucket.Admitted {
+		c.Limiter.Settle(c.Key, -c.Cost, out.At, p.clock())
+	}
+}
+
+func (p *process) pursue(checks []Check, ticket Ticket) {
+	q := &waiter{ticket: ticket, began: p.awake(), deadline: allocation.Never, index: len(p.waiting)}
+	q.Checks = make([]engine.Check, len(checks))
+	for i := range checks {
+		q.Checks[i] = p.checkOf(&checks[i])
 	}
 	q.Wake = func() { p.after(0, func() { p.advance(q) }) }
 	p.waiting = append(p.waiting, q)
@@ -91,16 +119,22 @@ func (p *process) conclude(q *waiter) {
 	if !p.paused && p.clock()-1 == q.deadline && p.when(q.deadline) == w.now {
 		wait-- // a fast clock skipped the very microsecond of the deadline
 	}
-	for i, ticket := range q.tickets {
-		out := &q.Checks[i].Claim.Outcome
-		d := w.decision(out)
-		d.Allowed, d.Waited, d.Wait = q.Allowed, q.Waited, wait.Duration()
+	w.decisions = w.decisions[:0]
+	for i := range q.Checks {
+		c := &q.Checks[i]
+		out := &c.Claim.Outcome
+		d := w.decision(out, q.Allowed)
+		d.Waited, d.Wait, d.Refused = q.Waited, wait.Duration(), d.Refused && (q.Allowed || !c.Soft)
 		// Several checks hold their tokens, and spend them here and now.
-		if out.Source == localbucket.FromAsk && len(q.tickets) == 1 {
+		if out.Source == localbucket.FromAsk && len(q.Checks) == 1 {
 			d.At = min(out.At-w.redis.epoch, w.now).Duration()
 		}
-		w.scorers[i].Record(ticket, d)
+		if q.Allowed && q.ticket.offer.charges[i].refund {
+			p.refund(c, out)
+		}
+		w.decisions = append(w.decisions, d)
 	}
+	w.scorer.RecordCall(q.ticket, w.decisions)
 }
 
 // abandonRequests counts those that are still waiting as denied.

@@ -38,10 +38,10 @@ func Run(ctx context.Context, config Config) (*Result, error) {
 
 // A world is one run. Its time is true time, counted from the start of the load.
 type world struct {
-	config  Config
-	policy  *policy.Policy
-	scorers []*Scorer // one for each rule; a request must pass all
-	random  *rand.Rand
+	config Config
+	policy *policy.Policy
+	scorer *Scorer
+	random *rand.Rand
 	// maxDrift bounds the error of a node's monotonic clock, in parts per
 	// million; maxSkew, that of its wall clock.
 	maxDrift, maxSkew micros
@@ -60,16 +60,19 @@ type world struct {
 	spare   int  // the node that last stood in for another
 	faulty  bool // any fault is scripted
 	active  []*Fault
-	outcome localbucket.Outcome
+
+	// These are scratch space for the request that is being decided.
+	outcome   localbucket.Outcome
+	decisions []Decision
 }
 
 // newWorld takes a completed Config.
 func newWorld(c Config) *world {
 	w := &world{
-		config: c, policy: new(policy.Policy), random: newRand(c.Seed, worldStream), nodes: make([]*process, c.fleetSize()),
+		config: c, policy: &policy.Policy{Rules: c.Rules()}, scorer: newScorer(c),
+		random: newRand(c.Seed, worldStream), nodes: make([]*process, c.fleetSize()),
 		redis: redis{ledger: new(allocation.Ledger), epoch: micros(c.Start.UnixMicro())},
 	}
-	w.addRule(c.Rule, c.Plan)
 	if !c.NoGossip && (len(c.Faults) > 0 || c.Nodes <= idleMeshNodes) {
 		w.mesh = &mesh{world: w, byName: make(map[string]*process)}
 	}
@@ -84,20 +87,14 @@ func newWorld(c Config) *world {
 	return w
 }
 
-func (w *world) addRule(rule policy.Rule, plan string) {
-	config := w.config
-	config.Rule, config.Plan = rule, plan
-	w.policy.Rules, w.scorers = append(w.policy.Rules, rule), append(w.scorers, newScorer(config))
-}
-
 // warmUp returns for how long the fleet runs before it gets traffic.
 func (w *world) warmUp() micros {
 	c := &w.config
 	var fill float64
-	for _, limits := range append(slices.Collect(maps.Values(c.Rule.Plans)), c.Rule.Limits) {
-		for _, l := range limits {
+	for _, rule := range c.Rules() {
+		for _, l := range slices.Concat(append(slices.Collect(maps.Values(rule.Plans)), rule.Limits)...) {
 			burst := float64(burstOf(l))
-			if l.Rate.Count > 0 && burst*c.tolerance() >= float64(c.Nodes) { // or there is no allowance
+			if l.Rate.Count > 0 && burst*float64(rule.EffectiveTolerance()) >= float64(c.Nodes) { // or there is no allowance
 				fill = max(fill, 1.01*burst/float64(l.Rate.Count)*float64(l.Rate.Per.Microseconds()))
 			}
 		}
@@ -123,15 +120,18 @@ func (w *world) fail(err error) { w.err = cmp.Or(w.err, err) }
 func (w *world) run(ctx context.Context) (*Result, error) {
 	warmUp := w.warmUp()
 	w.runUntil(ctx, 0)
-	for r := range w.config.arrivals {
-		at := allocation.ToMicros(r.At)
+	for call := range w.config.calls {
+		if err := w.config.checkCall(&call); err != nil {
+			return nil, err
+		}
+		at := allocation.ToMicros(call.At)
 		if at-w.now > windDown+warmUp {
 			w.sleepUntil(ctx, at-warmUp)
 		}
 		if w.runUntil(ctx, at); w.err != nil {
 			return nil, w.err
 		}
-		w.serve(r)
+		w.serve(call)
 	}
 	w.finish(ctx)
 	if w.fail(ctx.Err()); w.err != nil {
@@ -140,7 +140,7 @@ func (w *world) run(ctx context.Context) (*Result, error) {
 	if w.config.Progress != nil {
 		w.config.Progress(1)
 	}
-	result := w.scorers[0].Result()
+	result := w.scorer.Result()
 	result.StoreOps, result.Heartbeats, result.Batches = w.redis.ops, w.redis.heartbeats, w.redis.batches
 	return result, nil
 }

@@ -7,7 +7,7 @@ import (
 	"sort"
 	"time"
 
-	"github.com/weir/weir/internal/keymap"
+	"github.com/weir/weir/internal/loadsim/exact"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )
@@ -20,8 +20,17 @@ import (
 // timed at its call, give a use that the true use cannot be under. The audit takes
 // that use at every return, and what it has over the widened limit is a real excess.
 type audit struct {
-	config *sim.Config
-	keys   map[string][]admission
+	rules  []policy.Rule
+	limits []*exact.Rule // which tell the tiers of a check
+	keys   map[account][]admission
+}
+
+// An account is a key under one set of limits. A key that changes its plan has
+// several, and so an excess across them goes unseen.
+type account struct {
+	rule   int
+	key    string
+	limits *exact.Limits
 }
 
 // An admission's times count from the start of the load.
@@ -30,32 +39,41 @@ type admission struct {
 	cost             int64
 }
 
-func newAudit(c *sim.Config) *audit { return &audit{config: c, keys: make(map[string][]admission)} }
-
-func (a *audit) admit(key string, one admission) { a.keys[key] = append(a.keys[key], one) }
-
-// excess returns the deepest overdraft that is certain, in tokens rounded up. The
-// load began at start on Redis's clock, give or take doubt.
-func (a *audit) excess(start time.Time, doubt time.Duration) int64 {
-	rule := &a.config.Rule
-	widening := 1 + float64(*cmp.Or(rule.Tolerance, new(policy.DefaultTolerance)))
-	tiers := map[string][]tier{"": newTiers(rule.Limits, widening)}
-	for plan, limits := range rule.Plans {
-		tiers[plan] = newTiers(limits, widening)
+func newAudit(c *sim.Config) *audit {
+	a := &audit{rules: c.Rules(), keys: make(map[account][]admission)}
+	for i := range a.rules {
+		a.limits = append(a.limits, exact.NewRule(&a.rules[i], exact.Whole()))
 	}
-	deepest, overrides := 0.0, keymap.New(rule.Overrides, rule.KeyedByAddress())
-	for key, admissions := range a.keys {
+	return a
+}
+
+// admit leaves out what has no bound: an approximate rule, and a cost that is given back.
+func (a *audit) admit(c *sim.Check, called, returned time.Duration) {
+	if a.rules[c.Rule].Mode != policy.Approximate && !c.Refund {
+		id := account{c.Rule, c.Key, a.limits[c.Rule].Limits(c)}
+		a.keys[id] = append(a.keys[id], admission{called, returned, c.Cost})
+	}
+}
+
+// excess returns each rule's deepest overdraft that is certain, in tokens rounded
+// up. The load began at start on Redis's clock, give or take doubt.
+func (a *audit) excess(start time.Time, doubt time.Duration) []int64 {
+	deepest, tiers := make([]int64, len(a.rules)), map[*exact.Limits][]tier{}
+	for id, admissions := range a.keys {
+		if tiers[id.limits] == nil {
+			tiers[id.limits] = newTiers(id.limits.Tiers, 1+float64(a.rules[id.rule].EffectiveTolerance()))
+		}
 		slices.SortFunc(admissions, func(a, b admission) int { return cmp.Compare(a.returned, b.returned) })
-		override, _ := overrides.Get(key)
-		for _, t := range tiers[cmp.Or(a.config.Plan, override)] {
+		for _, t := range tiers[id.limits] {
 			h := history{tier: t}
 			for _, one := range admissions {
 				h.add(start.Add(one.called-doubt).UnixNano(), one.cost)
-				deepest = max(deepest, h.used(start.Add(one.returned+doubt).UnixNano())-t.capacity)
+				overdraft := h.used(start.Add(one.returned+doubt).UnixNano()) - t.capacity
+				deepest[id.rule] = max(deepest[id.rule], int64(math.Ceil(overdraft)))
 			}
 		}
 	}
-	return int64(math.Ceil(deepest))
+	return deepest
 }
 
 // A tier is a widened limit. Its instants are Unix nanoseconds.

@@ -51,9 +51,9 @@ func blurred(config sim.Config, admitted []sim.Request, blur time.Duration) int6
 	a, random := newAudit(&config), rand.New(rand.NewPCG(config.Seed, 0))
 	stray := func() time.Duration { return time.Duration(random.Float64() * float64(blur)) }
 	for _, r := range admitted {
-		a.admit(r.Key, admission{called: r.At - stray(), returned: r.At + stray(), cost: r.Cost})
+		a.admit(&sim.Check{Key: r.Key, Cost: r.Cost}, r.At-stray(), r.At+stray())
 	}
-	return a.excess(config.Start, 0)
+	return a.excess(config.Start, 0)[0]
 }
 
 func TestAuditIsExactOnKnownInstantsAndNeverOverstates(t *testing.T) {
@@ -119,9 +119,9 @@ func TestAuditOfParticularAdmissions(t *testing.T) {
 	} {
 		a := newAudit(&sim.Config{Rule: c.rule})
 		for _, one := range c.admissions {
-			a.admit("k", one)
+			a.admit(&sim.Check{Key: "k", Cost: one.cost}, one.called, one.returned)
 		}
-		if got := a.excess(monday(), c.doubt); got != c.want {
+		if got := a.excess(monday(), c.doubt)[0]; got != c.want {
 			t.Errorf("%s: excess %d, want %d", name, got, c.want)
 		}
 	}

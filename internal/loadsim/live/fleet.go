@@ -31,14 +31,14 @@ const (
 type fleet struct {
 	clients []redis.UniversalClient
 	nodes   []*node.Node
-	rules   []*node.Rule
+	rules   [][]*node.Rule
 	metrics []*prometheus.Registry
 }
 
 // startFleet returns once the nodes agree on their fractions and see each other.
 func startFleet(ctx context.Context, redisURL string, c *sim.Config, logger *slog.Logger) (f *fleet, err error) {
 	config := node.Config{
-		Policy: &policy.Policy{Rules: []policy.Rule{c.Rule}}, Prefix: "loadsim-" + strings.ToLower(rand.Text()[:12]),
+		Policy: &policy.Policy{Rules: c.Rules()}, Prefix: "loadsim-" + strings.ToLower(rand.Text()[:12]),
 		SyncInterval: c.SyncInterval, MaxWait: c.MaxWait, ExpectedNodes: c.Nodes, Logger: logger,
 	}
 	if !c.NoGossip {
@@ -46,7 +46,7 @@ func startFleet(ctx context.Context, redisURL string, c *sim.Config, logger *slo
 	}
 	f = new(fleet)
 	for i := 0; i < max(c.Nodes, 1) && err == nil; i++ {
-		err = f.add(ctx, redisURL, config, c.Plan)
+		err = f.add(ctx, redisURL, config)
 	}
 	if err == nil {
 		err = f.settle(ctx, !c.NoGossip)
@@ -58,7 +58,7 @@ func startFleet(ctx context.Context, redisURL string, c *sim.Config, logger *slo
 	return f, nil
 }
 
-func (f *fleet) add(ctx context.Context, redisURL string, config node.Config, plan string) (err error) {
+func (f *fleet) add(ctx context.Context, redisURL string, config node.Config) (err error) {
 	if config.Redis, err = redisurl.Open(redisURL); err != nil {
 		return err
 	}
@@ -73,16 +73,26 @@ func (f *fleet) add(ctx context.Context, redisURL string, config node.Config, pl
 		return err
 	}
 	f.nodes = append(f.nodes, n)
-	rule, err := n.Rule(config.Policy.Rules[0].Name)
-	if err != nil {
-		return err
-	}
-	if plan != "" {
-		rule = rule.Plan(plan)
+	rules := make([]*node.Rule, len(config.Policy.Rules))
+	for i := range rules {
+		if rules[i], err = n.Rule(config.Policy.Rules[i].Name); err != nil {
+			return err
+		}
 	}
 	registry := prometheus.NewRegistry()
-	f.rules, f.metrics = append(f.rules, rule), append(f.metrics, registry)
+	f.rules, f.metrics = append(f.rules, rules), append(f.metrics, registry)
 	return registry.Register(n.Collector())
+}
+
+// checkAt returns a check as a node takes it. Nodes count from 1.
+func (f *fleet) checkAt(number int, c *sim.Check) node.Check {
+	rule := f.rules[number-1][c.Rule]
+	if c.Rate != (policy.Rate{}) {
+		rule = rule.WithLimits(policy.Limit{Rate: c.Rate})
+	} else if c.Plan != "" {
+		rule = rule.Plan(c.Plan)
+	}
+	return rule.Check(c.Key, c.Cost)
 }
 
 func (f *fleet) settle(ctx context.Context, gossips bool) error {
@@ -110,7 +120,7 @@ func (f *fleet) settle(ctx context.Context, gossips bool) error {
 }
 
 // A storeLoad is the work that a fleet has sent to Redis.
-type storeLoad struct{ ops, batches int64 }
+type storeLoad struct{ ops, batches, notices int64 }
 
 func (f *fleet) storeLoad() (load storeLoad, err error) {
 	for _, registry := range f.metrics {
@@ -124,6 +134,10 @@ func (f *fleet) storeLoad() (load storeLoad, err error) {
 				load.ops += int64(histogram.GetSampleSum())
 			case "weir_sync_duration_seconds":
 				load.batches += int64(histogram.GetSampleCount())
+			case "weir_notices_sent_total":
+				for _, metric := range family.GetMetric() {
+					load.notices += int64(metric.GetCounter().GetValue())
+				}
 			}
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"iter"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/policy"
@@ -28,20 +29,22 @@ func Run(ctx context.Context, redisURL string, config sim.Config, logger *slog.L
 	if len(config.Faults) > 0 {
 		return nil, errors.New("a live run cannot play faults")
 	}
-	arrivals, err := sim.Arrivals(config)
+	calls, err := sim.Calls(config)
 	if err != nil {
 		return nil, err
 	}
-	config.Rule.Name, config.Rule.OnBreach = cmp.Or(config.Rule.Name, "simulated"), policy.Reject
+	if config.Rule.Name = cmp.Or(config.Rule.Name, "simulated"); config.Match == nil {
+		config.Rule.OnBreach = policy.Reject
+	}
 	f, err := startFleet(ctx, redisURL, &config, logger)
 	if err != nil {
 		return nil, err
 	}
 	defer f.close()
-	return f.score(ctx, config, arrivals)
+	return f.score(ctx, config, calls)
 }
 
-func (f *fleet) score(ctx context.Context, config sim.Config, arrivals iter.Seq[sim.Request]) (*sim.Result, error) {
+func (f *fleet) score(ctx context.Context, config sim.Config, calls iter.Seq[sim.Call]) (*sim.Result, error) {
 	before, err := f.storeLoad()
 	if err != nil {
 		return nil, err
@@ -50,12 +53,12 @@ func (f *fleet) score(ctx context.Context, config sim.Config, arrivals iter.Seq[
 	if err != nil {
 		return nil, err
 	}
-	p := &player{rules: f.rules, began: time.Now(), duration: config.Traffic.Duration, progress: config.Progress, audit: newAudit(&config)}
+	p := &player{fleet: f, began: time.Now(), duration: config.Traffic.Duration, progress: config.Progress, audit: newAudit(&config)}
 	config.Start = first.at(p.began)
 	if p.scorer, err = sim.NewScorer(config); err != nil {
 		return nil, err
 	}
-	if err := p.play(ctx, arrivals); err != nil {
+	if err := p.play(ctx, calls); err != nil {
 		return nil, err
 	}
 	took := time.Since(p.began)
@@ -70,7 +73,11 @@ func (f *fleet) score(ctx context.Context, config sim.Config, arrivals iter.Seq[
 
 	result := p.scorer.Result()
 	result.Duration = max(result.Duration, p.lastCall)
-	result.Excess = p.audit.excess(config.Start, doubt)
-	result.StoreOps, result.Batches = after.ops-before.ops, after.batches-before.batches
+	excesses := p.audit.excess(config.Start, doubt)
+	for i, excess := range excesses {
+		result.Rules[i].Excess = excess
+	}
+	result.Excess = slices.Max(excesses)
+	result.StoreOps, result.Batches, result.Notices = after.ops-before.ops, after.batches-before.batches, after.notices-before.notices
 	return result, nil
 }

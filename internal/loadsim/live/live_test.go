@@ -131,11 +131,11 @@ func TestAFleetThatAdmitsTooMuchIsCaught(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer f.close()
-	arrivals, err := sim.Arrivals(audited)
+	calls, err := sim.Calls(audited)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := f.score(t.Context(), audited, arrivals); err != nil || got.Excess != 3 {
+	if got, err := f.score(t.Context(), audited, calls); err != nil || got.Excess != 3 {
 		t.Errorf("got %+v, %v; want an excess of 3", got, err)
 	}
 }

@@ -3,6 +3,7 @@ package live
 import (
 	"context"
 	"iter"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,12 +19,12 @@ const maxWaiting = 20_000
 // Most calls return at once, so one goroutine leads, and makes them in turn. When a
 // call is about to wait, that goroutine stays with it and a new one takes the lead.
 type player struct {
-	rules    []*node.Rule // by node
+	fleet    *fleet
 	began    time.Time
 	duration time.Duration
 	progress func(done float64)
 
-	next    func() (sim.Request, bool) // for the leader alone
+	next    func() (sim.Call, bool) // for the leader alone
 	running sync.WaitGroup
 	room    chan struct{} // has an element for each goroutine
 
@@ -33,8 +34,8 @@ type player struct {
 	lastCall time.Duration
 }
 
-func (p *player) play(ctx context.Context, arrivals iter.Seq[sim.Request]) error {
-	next, stop := iter.Pull(arrivals)
+func (p *player) play(ctx context.Context, calls iter.Seq[sim.Call]) error {
+	next, stop := iter.Pull(calls)
 	defer stop()
 	p.next, p.room = next, make(chan struct{}, maxWaiting)
 	p.passLead(ctx)
@@ -63,26 +64,43 @@ func (p *player) lead(ctx *watchedContext) {
 	}
 }
 
-func (p *player) call(ctx *watchedContext, r sim.Request) {
+func (p *player) call(ctx *watchedContext, r sim.Call) {
+	r.Checks = slices.Clone(r.Checks) // the next leader may draw another call meanwhile
+	checks := make([]node.Check, len(r.Checks))
+	for i := range checks {
+		checks[i] = p.fleet.checkAt(r.Node, &r.Checks[i])
+	}
 	p.mu.Lock()
 	r.At = time.Since(p.began)
 	p.lastCall = r.At
-	ticket := p.scorer.Offer(r)
+	ticket := p.scorer.OfferCall(r)
 	p.mu.Unlock()
 
-	d := p.rules[r.Node-1].AllowN(ctx, r.Key, r.Cost)
+	answers := p.fleet.nodes[r.Node-1].ReserveAll(ctx, checks...)
 	returned := time.Since(p.began)
 
-	decision := sim.Decision{Allowed: d.Allowed, Fallback: d.Fallback, Waited: ctx.waited, At: r.At, Delay: d.Delay}
-	if ctx.waited {
-		decision.Wait = returned - r.At
+	decisions := make([]sim.Decision, len(answers))
+	for i, answer := range answers {
+		if decisions[i] = decisionOf(&answer.Decision, r.At); ctx.waited {
+			decisions[i].Waited, decisions[i].Wait = true, returned-r.At
+		}
+		if r.Checks[i].Refund {
+			answer.Cancel()
+		}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.scorer.Record(ticket, decision)
-	if d.Allowed && !d.Fallback {
-		p.audit.admit(r.Key, admission{called: r.At, returned: returned, cost: r.Cost})
+	p.scorer.RecordCall(ticket, decisions)
+	for i, d := range decisions {
+		if d.Allowed && !d.Refused && !d.Fallback {
+			p.audit.admit(&r.Checks[i], r.At, returned)
+		}
 	}
+}
+
+func decisionOf(d *node.Decision, at time.Duration) sim.Decision {
+	refused := d.OverLimit || !d.Allowed && d.Reason != node.ReasonOtherRule
+	return sim.Decision{Allowed: d.Allowed, Refused: refused, Fallback: d.Fallback, At: at, Delay: d.Delay}
 }
 
 // A watchedContext tells when a call starts to wait: only a call that blocks has to

@@ -118,9 +118,13 @@ func (t *table) String() string {
 type fact struct{ Name, Value string }
 
 func listFacts(facts []fact) string {
+	width := 10
+	for _, f := range facts {
+		width = max(width, len(f.Name)+1)
+	}
 	var text strings.Builder
 	for _, f := range facts {
-		fmt.Fprintf(&text, "  %-10s %s\n", f.Name, f.Value)
+		fmt.Fprintf(&text, "  %-*s %s\n", width, f.Name, f.Value)
 	}
 	return text.String()
 }

@@ -5,18 +5,22 @@ import (
 	"io"
 	"time"
 
+	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )
 
 // A score is the settings and figures of one run.
 type score struct {
-	Nodes          int     `json:"nodes"`
-	SyncIntervalMS float64 `json:"sync_interval_ms"`
-	Tolerance      float64 `json:"tolerance"`
-	DurationMS     float64 `json:"duration_ms"`
+	Nodes          int         `json:"nodes"`
+	Mode           policy.Mode `json:"mode,omitempty"` // if the rule names one
+	SyncIntervalMS float64     `json:"sync_interval_ms"`
+	Tolerance      float64     `json:"tolerance"`
+	DurationMS     float64     `json:"duration_ms"`
 
 	Requests          int64   `json:"requests"`
 	Keys              int64   `json:"keys"`
+	Denied            int64   `json:"denied"`
+	ExactDenied       int64   `json:"exact_denied"`
 	Offered           int64   `json:"offered"`
 	Admitted          int64   `json:"admitted"`
 	Exact             int64   `json:"exact"`
@@ -30,6 +34,17 @@ type score struct {
 	StoreOpsPerSecond float64 `json:"store_ops_per_second"`
 	Heartbeats        *int64  `json:"heartbeats"` // a live run does not count them
 	Batches           int64   `json:"batches"`
+	Notices           int64   `json:"notices"`
+	fairnessJSON
+}
+
+type fairnessJSON struct {
+	WithinLimit   int64   `json:"within_limit"`
+	WronglyDenied int64   `json:"wrongly_denied"`
+	LimitedKeys   int64   `json:"limited_keys"`
+	KeyErrorMin   float64 `json:"key_error_min"`
+	KeyErrorMax   float64 `json:"key_error_max"`
+	PeakBursts    float64 `json:"peak_bursts"`
 }
 
 type setupJSON struct {
@@ -71,6 +86,10 @@ type slotJSON struct {
 	Fallbacks int64   `json:"fallbacks"`
 	Released  int64   `json:"released"`
 	Nodes     []int64 `json:"nodes"`
+
+	NodesOffered []int64 `json:"nodes_offered"`
+	Denied       int64   `json:"denied"`
+	ExactDenied  int64   `json:"exact_denied"`
 }
 
 // WriteJSON writes one object, on one line.
@@ -96,6 +115,7 @@ func (r *Run) score() score {
 		Offered: s.Offered, Admitted: s.Admitted, Exact: s.Exact, EvenSplit: s.EvenSplit, Excess: s.Excess, Error: s.Error,
 		Waited: s.Waited, LongestWaitMS: milliseconds(s.LongestWait), Fallbacks: s.Fallbacks,
 		StoreOps: s.StoreOps, StoreOpsPerSecond: perSecond(s.StoreOps, s.Duration), Heartbeats: heartbeats, Batches: s.Batches,
+		Mode: r.Config.Rule.Mode, Denied: s.Denied, ExactDenied: s.ExactDenied, Notices: s.Notices, fairnessJSON: fairnessJSON(s.Fairness),
 	}
 }
 
@@ -122,6 +142,7 @@ func timelineOf(t *sim.Timeline) timelineJSON {
 		out.Slots = append(out.Slots, slotJSON{
 			Requests: s.Requests, Offered: s.Offered, Admitted: s.Admitted, Exact: s.Exact, EvenSplit: s.EvenSplit,
 			Waited: s.Waited, Fallbacks: s.Fallbacks, Released: s.Released, Nodes: s.Nodes,
+			NodesOffered: s.NodesOffered, Denied: s.Denied, ExactDenied: s.ExactDenied,
 		})
 	}
 	return out

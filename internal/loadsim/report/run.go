@@ -2,13 +2,13 @@ package report
 
 import (
 	"cmp"
-	"fmt"
 	"io"
 	"math"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )
 
@@ -22,7 +22,10 @@ type Run struct {
 
 // WriteText sets the fleet beside a central limiter and an even split.
 func (r *Run) WriteText(w io.Writer) error {
-	parts := []string{listFacts(r.facts()), r.comparison().String(), listFacts(r.findings())}
+	parts := []string{listFacts(r.facts()), r.comparison().String(), listFacts(slices.Concat(r.totals(), r.fairness(), r.costs()))}
+	if r.has(policy.Approximate) { // its promise is about single keys
+		parts = []string{parts[0], listFacts(r.fairness()), parts[1], listFacts(append(r.totals(), r.costs()...))}
+	}
 	if len(r.Config.Faults) > 0 {
 		parts = append(parts, r.Phases())
 	}
@@ -45,36 +48,6 @@ func (r *Run) comparison() *table {
 	add("Even split", s.EvenSplit, 0, 0)
 	add("Weir", s.Admitted, s.Waited, s.StoreOps)
 	return t
-}
-
-func (r *Run) findings() []fact {
-	s := r.Result
-	offered := plural(s.Requests, "request")
-	if s.Offered != s.Requests {
-		offered = plural(s.Offered, "token") + " in " + offered
-	}
-	waits := "none"
-	if s.Waited > 0 {
-		waits = plural(s.Waited, "request") + ", for at most " + span(s.LongestWait)
-	}
-	fallbacks, bound := "none", "the limit"
-	if r.tolerance() > 0 {
-		bound += " plus " + r.tolerance().String()
-	}
-	excess := "none: never found over " + bound
-	if s.Fallbacks > 0 {
-		fallbacks, excess = plural(s.Fallbacks, "request")+" decided without Redis", excess+", fallbacks aside"
-	}
-	if s.Excess > 0 {
-		excess = fmt.Sprintf("%s OVER %s", plural(s.Excess, "token"), bound)
-	}
-	return []fact{
-		{"Offered", offered + " for " + plural(s.Keys, "key")},
-		{"Waited", waits},
-		{"Redis", fmt.Sprintf("%s, or %s a request", plural(s.StoreOps, "key operation"), amount(ratio(s.StoreOps, s.Requests)))},
-		{"Fallbacks", fallbacks},
-		{"Excess", excess},
-	}
 }
 
 // Phases is a table of the run, cut wherever a fault begins or ends.

@@ -77,9 +77,9 @@ func (s *Setup) limits() []policy.Limit {
 	return s.Config.Rule.Limits
 }
 
-func (s *Setup) tolerance() policy.Tolerance {
-	return *cmp.Or(s.Config.Rule.Tolerance, new(policy.DefaultTolerance))
-}
+func (s *Setup) tolerance() policy.Tolerance { return s.Config.Rule.EffectiveTolerance() }
+
+func (s *Setup) mode() policy.Mode { return cmp.Or(s.Config.Rule.Mode, policy.Bounded) }
 
 func (s *Setup) syncInterval() time.Duration {
 	return cmp.Or(s.Config.SyncInterval, engine.DefaultSyncInterval.Duration())
@@ -103,7 +103,11 @@ func (s *Setup) facts() []fact {
 }
 
 func (s *Setup) describeSettings() string {
-	return fmt.Sprintf("%s, sync %s, tolerance %v", plural(int64(s.Config.Nodes), "node"), span(s.syncInterval()), s.tolerance())
+	text := plural(int64(s.Config.Nodes), "node")
+	if s.mode() == policy.Approximate {
+		text += ", approximate"
+	}
+	return fmt.Sprintf("%s, sync %s, tolerance %v", text, span(s.syncInterval()), s.tolerance())
 }
 
 func (s *Setup) describeNetwork() string {

@@ -1,57 +1,11 @@
-package sim
+package exact
 
 import (
-	"cmp"
-	"math"
 	"sort"
 	"time"
 
 	"github.com/weir/weir/policy"
 )
-
-// A scale multiplies a limit by num/den.
-type scale struct{ num, den int64 }
-
-func widenedBy(tolerance float64) scale {
-	const million = 1_000_000
-	return scale{million + int64(math.Ceil(tolerance*million-1e-6)), million}
-}
-
-// A gauge is a scaled limit in grains, of which a token has den × period. Every
-// amount that an algorithm deals in is then a whole number. Instants and
-// periods are in microseconds, from the Unix epoch.
-type gauge struct {
-	limit    policy.Limit
-	period   int64
-	den      int64
-	token    wide
-	capacity wide
-	rate     wide           // in each microsecond
-	zone     *time.Location // of a calendar window
-}
-
-// newGauges scales valid limits. A part of a limit holds at least one token.
-func newGauges(limits []policy.Limit, by scale) []gauge {
-	var gauges []gauge
-	for _, l := range limits {
-		if l.Unlimited {
-			continue
-		}
-		g := gauge{limit: l, period: max(l.Rate.Per.Microseconds(), 1), den: by.den, rate: product(l.Rate.Count, by.num)}
-		g.token = product(g.den, g.period)
-		if l.Rate.Count > 0 {
-			g.capacity = product(burstOf(l), by.num).times(g.period)
-			g.capacity = g.capacity.plus(g.token.over(g.capacity))
-		}
-		if per := l.Rate.Per; l.Algorithm == policy.FixedWindow && (per == policy.Day || per == policy.Week || per == policy.Month) {
-			g.zone, _ = time.LoadLocation(l.Zone) // validation has loaded it
-		}
-		gauges = append(gauges, g)
-	}
-	return gauges
-}
-
-func burstOf(l policy.Limit) int64 { return cmp.Or(l.Burst, l.Rate.Count) }
 
 // A meter is one algorithm's memory of one key. Time never goes back.
 type meter interface {
@@ -69,61 +23,13 @@ func newMeter(a policy.Algorithm) meter {
 		return new(slidingWindow)
 	case policy.SlidingLog:
 		return new(slidingLog)
-	case policy.LeakyBucket:
-		return new(leakyBucket)
 	default:
 		return new(tokenBucket)
 	}
 }
 
-// A reference is an exact limiter for one key: a request must fit every tier.
-type reference struct {
-	gauges []gauge
-	meters []meter
-}
-
-func newReference(gauges []gauge) reference {
-	r := reference{gauges: gauges, meters: make([]meter, len(gauges))}
-	for i := range gauges {
-		r.meters[i] = newMeter(gauges[i].limit.Algorithm)
-	}
-	return r
-}
-
-// overdraft returns the tokens by which a cost would overdraw the tightest tier.
-func (r reference) overdraft(cost, now int64) (tokens float64) {
-	for i, m := range r.meters {
-		g := &r.gauges[i]
-		if over := m.used(g, now).plus(g.token.times(cost)).over(g.capacity); over != (wide{}) {
-			tokens = max(tokens, over.float()/g.token.float())
-		}
-	}
-	return tokens
-}
-
-func (r reference) add(cost, now int64) {
-	for i, m := range r.meters {
-		m.add(&r.gauges[i], cost, now)
-	}
-}
-
-// allow charges a cost if it fits, and reports whether it did.
-func (r reference) allow(cost, now int64) bool {
-	fits := r.overdraft(cost, now) == 0
-	if fits {
-		r.add(cost, now)
-	}
-	return fits
-}
-
-// force charges a cost whether or not it fits, and returns the overdraft.
-func (r reference) force(cost, now int64) float64 {
-	overdraft := r.overdraft(cost, now)
-	r.add(cost, now)
-	return overdraft
-}
-
-// A tokenBucket starts full and refills continuously.
+// A tokenBucket starts full and refills continuously. It is a leaky bucket too:
+// what it is missing is the length of the queue.
 type tokenBucket struct {
 	missing wide
 	at      int64
@@ -136,16 +42,6 @@ func (b *tokenBucket) used(g *gauge, now int64) wide {
 
 func (b *tokenBucket) add(g *gauge, tokens, _ int64) {
 	b.missing = b.missing.plus(g.token.times(tokens))
-}
-
-// A leakyBucket is a queue in front of an outlet that has run at the limit's
-// rate since the epoch. tail is the outlet's count when the queue will be empty.
-type leakyBucket struct{ tail wide }
-
-func (b *leakyBucket) used(g *gauge, now int64) wide { return b.tail.over(g.rate.times(now)) }
-
-func (b *leakyBucket) add(g *gauge, tokens, now int64) {
-	b.tail = g.rate.times(now).plus(b.used(g, now)).plus(g.token.times(tokens))
 }
 
 // A fixedWindow counts from zero in each period.

@@ -1,0 +1,106 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/weir/weir/policy"
+)
+
+// has reports whether any rule is in a mode.
+func (s *Setup) has(mode policy.Mode) bool {
+	return slices.ContainsFunc(s.Config.Rules(), func(r policy.Rule) bool {
+		return (r.Mode == policy.Approximate) == (mode == policy.Approximate)
+	})
+}
+
+func (r *Run) totals() []fact {
+	s := r.Result
+	offered := plural(s.Requests, "request")
+	if s.Offered != s.Requests {
+		offered = plural(s.Offered, "token") + " in " + offered
+	}
+	facts := []fact{
+		{"Offered", offered + " for " + plural(s.Keys, "key")},
+		{"Denied", plural(s.Denied, "request") + ", where an exact limiter denies " + count(s.ExactDenied)},
+	}
+	if sum := s.Timeline.Sum(0, math.MaxInt64); len(sum.Nodes) > 1 {
+		nodes := len(sum.Nodes)
+		if nodes < r.Config.Nodes {
+			nodes-- // the last stands for all the rest
+		}
+		facts = append(facts, fact{"Each node", fmt.Sprintf("was offered %s tokens, and admitted %s",
+			spread(sum.NodesOffered[:nodes]), spread(sum.Nodes[:nodes]))})
+	}
+	return facts
+}
+
+func spread(counts []int64) string {
+	least, most := slices.Min(counts), slices.Max(counts)
+	if least == most {
+		return count(least)
+	}
+	return count(least) + " to " + count(most)
+}
+
+// fairness tells how single keys fared.
+func (r *Run) fairness() []fact {
+	s := r.Result
+	wrongly, limited := "none: no key kept within its limit", "none"
+	if s.WithinLimit > 0 {
+		wrongly = fmt.Sprintf("%s (%s) of the %s of keys within their limit",
+			count(s.WronglyDenied), percent(ratio(s.WronglyDenied, s.WithinLimit)), plural(s.WithinLimit, "request"))
+	}
+	if s.LimitedKeys == 1 {
+		limited = "1, with an error of " + signedPercent(s.KeyErrorMin)
+	} else if s.LimitedKeys > 1 {
+		limited = fmt.Sprintf("%s, each with an error from %s to %s", count(s.LimitedKeys), signedPercent(s.KeyErrorMin), signedPercent(s.KeyErrorMax))
+	}
+	return []fact{
+		{"Wrongly denied", wrongly},
+		{"Limited keys", limited},
+		{"Peak", fmt.Sprintf("a key got %.2f bursts ahead of its refill; an exact limiter allows 1", s.PeakBursts)},
+	}
+}
+
+// costs tells what the decisions took, and whether they kept to the bound.
+func (r *Run) costs() []fact {
+	s := r.Result
+	waits, fallbacks := "none", "none"
+	if s.Waited > 0 {
+		waits = plural(s.Waited, "request") + ", for at most " + span(s.LongestWait)
+	}
+	if s.Fallbacks > 0 {
+		fallbacks = plural(s.Fallbacks, "request") + " decided without Redis"
+	}
+	facts := []fact{
+		{"Waited", waits},
+		{"Redis", fmt.Sprintf("%s, or %s a request", plural(s.StoreOps, "key operation"), amount(ratio(s.StoreOps, s.Requests)))},
+		{"Fallbacks", fallbacks},
+	}
+	if r.has(policy.Approximate) {
+		facts = append(facts, fact{"Notices", plural(s.Notices, "notice") + " closed a key"})
+	}
+	if r.has(policy.Bounded) {
+		facts = append(facts, fact{"Excess", r.describeExcess()})
+	}
+	return facts
+}
+
+func (r *Run) describeExcess() string {
+	bound := "the limit"
+	if len(r.Config.MoreRules) > 0 {
+		bound = "a bounded rule's limit plus its tolerance"
+	} else if r.tolerance() > 0 {
+		bound += " plus " + r.tolerance().String()
+	}
+	switch s := r.Result; {
+	case s.Excess > 0:
+		return fmt.Sprintf("%s OVER %s", plural(s.Excess, "token"), bound)
+	case s.Fallbacks > 0:
+		return "none: never found over " + bound + ", fallbacks aside"
+	default:
+		return "none: never found over " + bound
+	}
+}
