@@ -39,6 +39,9 @@ func (r *Reservation) Settle(actual int64) {
 	}
 }
 
+// Estimate returns the cost that was asked for.
+func (r *Reservation) Estimate() int64 { return r.check.cost }
+
 // Cancel settles at a cost of zero.
 func (r *Reservation) Cancel() { r.Settle(0) }
 

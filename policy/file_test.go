@@ -72,6 +72,7 @@ func everyField() *Policy {
 		LimitsFrom: Source{FromFunc, "contract"},
 		Cost:       2,
 		CostFrom:   Source{FromHeader, "X-Cost"},
+		SettleFrom: []CostTerm{{From: Source{FromResponseHeader, "X-Cost"}}, {Source{FromResponse, "usage.output_tokens"}, 2.5}},
 		Count:      StatusFilter{Except: []StatusRange{{304, 304}, {500, 599}}},
 		Tolerance:  new(Tolerance(0.025)),
 		MaxWait:    new(5 * time.Millisecond),

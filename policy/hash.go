@@ -111,6 +111,7 @@ func (f *facts) addRequestFields(r *Rule) {
 	addUnlessDefault(f, "limits_from", r.LimitsFrom.canonical(), Source{})
 	addUnlessDefault(f, "cost", r.Cost, 1)
 	addUnlessDefault(f, "cost_from", r.CostFrom.canonical(), Source{})
+	f.addSettleFrom(r.SettleFrom)
 	// The statuses where counting stops or resumes are the same for every spelling.
 	for status, counting := minStatus, true; status <= maxStatus; status++ {
 		if r.Count.Includes(status) != counting {

@@ -66,6 +66,9 @@ type Rule struct {
 	// Cost is the cost of a request for which CostFrom gives none. Zero means 1.
 	Cost     int64
 	CostFrom Source
+	// SettleFrom replaces that cost, once the response has ended, with the sum
+	// of these numbers in the response.
+	SettleFrom []CostTerm
 	// Count selects the responses whose requests stay charged.
 	Count StatusFilter
 	// Replaces names rules of the same Envoy domain. They do not apply to any

@@ -40,6 +40,7 @@ func readRule(v value) Rule {
 		"limits_from":    func(v value) { r.LimitsFrom = readSource(v) },
 		"cost":           func(v value) { r.Cost = positive(v, parseCount, "to exempt requests, narrow the match") },
 		"cost_from":      func(v value) { r.CostFrom = readSource(v) },
+		"settle_from":    func(v value) { r.SettleFrom = list(v, readCostTerm) },
 		"count":          func(v value) { r.Count = readStatusFilter(v) },
 		"replaces":       func(v value) { r.Replaces = list(v, value.text) },
 		"quota_mode":     func(v value) { r.QuotaMode = readSwitch(v) },

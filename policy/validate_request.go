@@ -30,6 +30,7 @@ func (r *Rule) validateRequestFields() error {
 		within("limits_from", r.LimitsFrom.validateForValue()),
 		within("cost", validateCost(r.Cost)),
 		within("cost_from", r.CostFrom.validateForValue()),
+		within("settle_from", r.validateSettleFrom()),
 		within("count", r.Count.validate()),
 	)
 }

@@ -21,6 +21,7 @@ rules:
     limits_from: func:contract
     cost: 2
     cost_from: header:X-Cost
+    settle_from: [response-header:X-Cost, {from: response:usage.output_tokens, weight: 2.5}]
     count: {except: [304, 5xx]}
     tolerance: 2.5%
     max_wait: 5ms
