@@ -3,8 +3,6 @@ package grpclimit
 import (
 	"context"
 	"net/http"
-	"strconv"
-	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
@@ -51,6 +49,7 @@ type admittedStream struct {
 
 func (s admittedStream) Context() context.Context { return s.ctx }
 
+// intercept holds a call or a stream from its decision to its end.
 func intercept(gate *gateway.Gate[Call], call Call, handle func(context.Context) error) error {
 	ctx := &gateway.Context{Context: call.Context}
 	target := gateway.Target{Host: call.authority(), GRPCMethod: call.Method}
@@ -66,7 +65,7 @@ func intercept(gate *gateway.Gate[Call], call Call, handle func(context.Context)
 	_ = grpc.SetHeader(ctx, toMetadata(header))
 	err := handle(ctx)
 	if ctx.Err() == nil { // hanging up earns no refund
-		ctx.Ticket.Finish(httpStatus(status.Code(err)))
+		ctx.Ticket.Finish(gateway.StatusOfGRPCCode(uint32(status.Code(err))))
 	}
 	return err
 }
@@ -78,15 +77,13 @@ func refuse(ctx context.Context, denial *gateway.Denial) error {
 	}
 	header := http.Header{}
 	denial.SetHeaders(header)
-	trailer, refusal := toMetadata(header), status.New(grpcCode(denial.Status), denial.Message)
-	pushback := int64(-1) // do not retry
+	trailer, refusal := toMetadata(header), status.New(codes.Code(denial.GRPCCode()), denial.Message)
 	if wait := denial.RetryAfter(); wait > 0 {
-		pushback = (wait + time.Millisecond - 1).Milliseconds()
 		if detailed, err := refusal.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(wait)}); err == nil {
 			refusal = detailed
 		}
 	}
-	trailer.Set("grpc-retry-pushback-ms", strconv.FormatInt(pushback, 10))
+	trailer.Set("grpc-retry-pushback-ms", denial.GRPCPushback())
 	_ = grpc.SetTrailer(ctx, trailer) // fails only outside a server
 	return refusal.Err()
 }
@@ -97,49 +94,4 @@ func toMetadata(header http.Header) metadata.MD {
 		md.Set(name, values...)
 	}
 	return md
-}
-
-func grpcCode(httpStatus int) codes.Code {
-	switch httpStatus {
-	case http.StatusTooManyRequests:
-		return codes.ResourceExhausted
-	case http.StatusUnauthorized:
-		return codes.Unauthenticated
-	case http.StatusBadRequest:
-		return codes.InvalidArgument
-	case http.StatusServiceUnavailable:
-		return codes.Unavailable
-	default:
-		return codes.Internal
-	}
-}
-
-// httpStatus is the mapping of google/rpc/code.proto, which a rule's count goes by.
-func httpStatus(code codes.Code) int {
-	switch code {
-	case codes.OK:
-		return http.StatusOK
-	case codes.InvalidArgument, codes.FailedPrecondition, codes.OutOfRange:
-		return http.StatusBadRequest
-	case codes.Unauthenticated:
-		return http.StatusUnauthorized
-	case codes.PermissionDenied:
-		return http.StatusForbidden
-	case codes.NotFound:
-		return http.StatusNotFound
-	case codes.AlreadyExists, codes.Aborted:
-		return http.StatusConflict
-	case codes.ResourceExhausted:
-		return http.StatusTooManyRequests
-	case codes.Canceled:
-		return 499
-	case codes.Unimplemented:
-		return http.StatusNotImplemented
-	case codes.Unavailable:
-		return http.StatusServiceUnavailable
-	case codes.DeadlineExceeded:
-		return http.StatusGatewayTimeout
-	default:
-		return http.StatusInternalServerError
-	}
 }

@@ -1,10 +1,20 @@
 package httplimit
 
 import (
+	"cmp"
+	"log/slog"
 	"net/http"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/weir/weir/internal/gateway"
+	"github.com/weir/weir/internal/httpbody"
 	"github.com/weir/weir/node"
+	"github.com/weir/weir/policy"
 )
 
 // Middleware limits requests by n's policy, and follows it through reloads.
@@ -12,53 +22,92 @@ import (
 // A rule that needs something which options lacks is logged, once for each policy,
 // and its requests get 500. Options.Check finds such a rule beforehand.
 func Middleware(n *node.Node, options Options) func(http.Handler) http.Handler {
-	gate := gateway.New(n, options.protocol(), options.Logger)
-	return func(next http.Handler) http.Handler { return &limiter{gate, options, next} }
+	protocol := options.protocol()
+	// connect-go serves gRPC methods as HTTP handlers, so grpc_method applies here too.
+	// Options.Check leaves such rules out, since a program may keep them for its interceptors.
+	protocol.Serves = func(m *policy.Match) bool { return m.Domain == "" }
+	l := &limiter{
+		gate: gateway.New(n, protocol, options.Logger), options: options, logger: cmp.Or(options.Logger, slog.Default()),
+		noUsage: rate.Sometimes{Interval: time.Minute}, noStatus: rate.Sometimes{Interval: time.Minute},
+	}
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { l.serve(next, w, r) })
+	}
 }
 
 type limiter struct {
 	gate    *gateway.Gate[*http.Request]
 	options Options
-	next    http.Handler
+
+	logger            *slog.Logger
+	noUsage, noStatus rate.Sometimes // space out the warnings of each kind
 }
 
-func (l *limiter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	ctx := &gateway.Context{Context: r.Context()}
-	target := gateway.Target{Host: r.Host, Method: r.Method, Path: r.URL.Path}
-	if denial := l.gate.Admit(ctx.Context, r, target, &ctx.Ticket); denial != nil {
+// An exchange is the state of one request, in one allocation.
+type exchange struct {
+	ctx      gateway.Context
+	hangUp   httpbody.HangUpWatch
+	response *response // nil if no rule depends on it
+	returned bool      // the handler did not panic
+}
+
+func (l *limiter) serve(next http.Handler, w http.ResponseWriter, r *http.Request) {
+	x := &exchange{ctx: gateway.Context{Context: r.Context()}}
+	target := gateway.Target{Host: r.Host, Method: r.Method, Path: r.URL.Path, GRPCMethod: rpcMethod(r)}
+	denial := l.gate.Admit(x.hangUp.Start(r), r, target, &x.ctx.Ticket)
+	hungUp := x.hangUp.Stop()
+	if denial != nil {
 		l.deny(w, r, denial)
 		return
 	}
-	if ctx.Ticket.Empty() {
-		l.next.ServeHTTP(w, r)
+	if x.ctx.Ticket.Empty() {
+		next.ServeHTTP(w, r)
 		return
 	}
-	gateway.SetHeaders(w.Header(), &ctx.Ticket.Decision)
-	r = r.WithContext(ctx)
-	refunds := !l.options.CountAll && ctx.Ticket.NeedsStatus()
-	continues := r.Header["Expect"] != nil
-	if !refunds && !continues {
-		l.next.ServeHTTP(w, r)
+	defer x.end()
+	if hungUp {
+		l.deny(w, r, x.ctx.Ticket.Abandon())
 		return
 	}
-	serveWatched(l.next, w, r, func(status int) {
-		if continues { // httputil.ReverseProxy clears the headers with its 100 Continue
-			gateway.SetHeaders(w.Header(), &ctx.Ticket.Decision)
-		}
-		if refunds && ctx.Err() == nil { // hanging up earns no refund, whatever status comes of it
-			ctx.Ticket.Finish(status)
-		}
-	})
+	gateway.SetHeaders(w.Header(), &x.ctx.Ticket.Decision)
+	r = r.WithContext(&x.ctx)
+	if x.response = l.watch(&x.ctx, w, r); x.response != nil {
+		w = x.response.writer()
+	}
+	next.ServeHTTP(w, r)
+	x.returned = true
+}
+
+// end is where every admitted request ends: after its response or stream, after a
+// panic or a hang-up, or when a handler that hijacked the connection returns.
+func (x *exchange) end() {
+	if x.response != nil {
+		x.response.end(x.returned)
+	}
+}
+
+// rpcMethod returns the gRPC method that a request would call: its path's last two
+// segments, since a service can be mounted under a prefix. The content type is no guide,
+// since a Connect call can be a POST of JSON, or a GET with its message in the query.
+func rpcMethod(r *http.Request) string {
+	if r.Method != http.MethodPost && r.URL.RawQuery == "" {
+		return ""
+	}
+	clean := path.Clean(r.URL.Path)
+	service := clean[:max(strings.LastIndexByte(clean, '/'), 0)]
+	return clean[max(strings.LastIndexByte(service, '/'), 0):]
 }
 
 func (l *limiter) deny(w http.ResponseWriter, r *http.Request, d *gateway.Denial) {
 	d.SetHeaders(w.Header())
 	denial := Denial{Status: d.Status, Code: d.Code, Message: d.Message, Decision: d.Decision}
-	if l.options.Deny != nil {
-		l.options.Deny(w, r, denial)
-		return
-	}
-	denial.ServeHTTP(w, r)
+	httpbody.Refuse(w, r, func() {
+		if l.options.Deny != nil {
+			l.options.Deny(w, r, denial)
+		} else {
+			denial.ServeHTTP(w, r)
+		}
+	})
 }
 
 // A Denial is the answer to a request that the middleware refuses.
@@ -74,8 +123,12 @@ type Denial struct {
 
 // ServeHTTP writes the status, and the code and message as JSON.
 func (d Denial) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	body := gateway.Body(d.Code, d.Message)
 	w.Header().Set("Content-Type", "application/json")
+	if w.Header()["Content-Encoding"] == nil { // else an outer middleware will compress the body
+		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	}
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(d.Status)
-	_, _ = w.Write(gateway.Body(d.Code, d.Message)) // fails only if the client has gone
+	_, _ = w.Write(body) // fails only if the client has gone
 }

@@ -37,7 +37,7 @@ type Options struct {
 
 	// CountAll makes every admitted request stay charged, whatever a rule's count
 	// says. Set it where the handler's status is not the one that the client gets,
-	// as in forward auth.
+	// as in forward auth. A rule with settle_from then cannot be applied.
 	CountAll bool
 
 	// Deny answers each refused request, in place of Denial.ServeHTTP. The limit
@@ -67,6 +67,8 @@ func (o Options) protocol() gateway.Protocol[*http.Request] {
 		},
 		Query:   func(r *http.Request, name string) []string { return r.URL.Query()[name] },
 		Address: func(r *http.Request) netip.Addr { return proxies.Client(r.RemoteAddr, r.Header[proxies.Header]) },
+
+		ReadsResponses: !o.CountAll,
 
 		VerifyJWT: o.VerifyJWT,
 		KeyFuncs:  o.KeyFuncs, PlanFuncs: o.PlanFuncs, CostFuncs: o.CostFuncs, LimitFuncs: o.LimitFuncs,

@@ -1,41 +1,55 @@
 package httplimit
 
 import (
-	"bufio"
-	"io"
-	"net"
+	"cmp"
 	"net/http"
+	"reflect"
+	"strconv"
+	"strings"
 
-	"github.com/felixge/httpsnoop"
+	"github.com/weir/weir/internal/gateway"
 )
 
-// serveWatched runs a handler, and reports its final status once, before the client
-// can see it. A handler that panics first has none. The handler's ResponseWriter
-// can do all that w can.
-func serveWatched(h http.Handler, w http.ResponseWriter, r *http.Request, report func(status int)) {
-	reported := false
-	saw := func(status int) {
-		if !reported && (status >= http.StatusOK || status == http.StatusSwitchingProtocols) {
-			reported = true
-			report(status)
+// silentStatus returns the status of a handler that returned without writing to the
+// middleware, if that can be known.
+//
+// For net/http it is 200. But a framework may have written to its own writer, as gin
+// does, or may yet turn the handler's error into a status, as echo does.
+func silentStatus(w http.ResponseWriter) (status int, known bool) {
+	if recorder, ok := w.(interface{ Status() int }); ok { // as gin's and chi's writers are
+		if gin, ok := w.(interface{ Written() bool }); ok && !gin.Written() && recorder.Status() == http.StatusOK {
+			return 0, false // only the default, which an error handler may still replace
 		}
+		return cmp.Or(recorder.Status(), http.StatusOK), true
 	}
-	h.ServeHTTP(httpsnoop.Wrap(w, httpsnoop.Hooks{
-		WriteHeader: func(next httpsnoop.WriteHeaderFunc) httpsnoop.WriteHeaderFunc {
-			return func(status int) { saw(status); next(status) }
-		},
-		Write: func(next httpsnoop.WriteFunc) httpsnoop.WriteFunc {
-			return func(b []byte) (int, error) { saw(http.StatusOK); return next(b) }
-		},
-		ReadFrom: func(next httpsnoop.ReadFromFunc) httpsnoop.ReadFromFunc {
-			return func(src io.Reader) (int64, error) { saw(http.StatusOK); return next(src) }
-		},
-		Flush: func(next httpsnoop.FlushFunc) httpsnoop.FlushFunc {
-			return func() { saw(http.StatusOK); next() }
-		},
-		Hijack: func(next httpsnoop.HijackFunc) httpsnoop.HijackFunc {
-			return func() (net.Conn, *bufio.ReadWriter, error) { saw(http.StatusSwitchingProtocols); return next() }
-		},
-	}), r)
-	saw(http.StatusOK)
+	switch from := packageOf(w); {
+	case from == "github.com/felixge/httpsnoop": // only observes, as for otelhttp or another Middleware
+		if wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter }); ok {
+			return silentStatus(wrapper.Unwrap())
+		}
+	case strings.HasPrefix(from, "net/http"):
+		return http.StatusOK, true
+	}
+	return 0, false
+}
+
+func packageOf(w http.ResponseWriter) string {
+	t := reflect.TypeOf(w)
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t.PkgPath()
+}
+
+// isRPCStream reports whether a response is in a protocol that answers 200 whatever
+// happens, and gives the outcome at the end: gRPC, gRPC-Web, or a Connect stream.
+func isRPCStream(header http.Header) bool {
+	kind := header.Get("Content-Type")
+	return strings.HasPrefix(kind, "application/grpc") || strings.HasPrefix(kind, "application/connect+")
+}
+
+// rpcStatus returns the status that such a response stands for, unless that is in its body.
+func rpcStatus(header http.Header) (status int, known bool) {
+	code, err := strconv.ParseUint(cmp.Or(header.Get("Grpc-Status"), header.Get(http.TrailerPrefix+"Grpc-Status")), 10, 32)
+	return gateway.StatusOfGRPCCode(uint32(code)), err == nil
 }

@@ -27,6 +27,8 @@ type Protocol[R any] struct {
 	// Header is given a name in canonical form. Query is nil if there are no queries.
 	Header, Query func(r R, name string) []string
 	Address       func(R) netip.Addr
+	// ReadsResponses says that settle_from can be applied.
+	ReadsResponses bool
 
 	VerifyJWT  func(token string) (map[string]any, error)
 	KeyFuncs   map[string]func(R) string

@@ -69,7 +69,7 @@ func (r *Rule) Shadow() bool { return r.OnBreach == policy.Shadow }
 
 // unit is what the rule's limits count, in a message.
 func (r *Rule) unit() string {
-	if r.Cost > 1 || r.CostFrom.Kind != "" {
+	if r.Cost > 1 || r.CostFrom.Kind != "" || len(r.SettleFrom) > 0 {
 		return "unit"
 	}
 	return "request"
@@ -98,5 +98,9 @@ func (p *Protocol[R]) fault(rule *policy.Rule) error {
 	need("plan_from", rule.PlanFrom, "PlanFuncs", p.PlanFuncs[rule.PlanFrom.Name] != nil)
 	need("limits_from", rule.LimitsFrom, "LimitFuncs", p.LimitFuncs[rule.LimitsFrom.Name] != nil)
 	need("cost_from", rule.CostFrom, "CostFuncs", p.CostFuncs[rule.CostFrom.Name] != nil)
+	if len(rule.SettleFrom) > 0 && !p.ReadsResponses {
+		faults = append(faults, fmt.Errorf("rule %q: settle_from needs the HTTP response, which forward auth and gRPC interceptors never see; "+
+			"apply the rule in the middleware or with weir serve --upstream", rule.Name))
+	}
 	return errors.Join(faults...)
 }

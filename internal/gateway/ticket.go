@@ -69,5 +69,26 @@ func (t *Ticket) Finish(status int) {
 	}
 }
 
+// NeedsUsage reports whether any rule takes its cost from the response.
+func (t *Ticket) NeedsUsage() bool {
+	return slices.ContainsFunc(t.rules, func(r *Rule) bool { return len(r.SettleFrom) > 0 })
+}
+
+// Metered yields each rule that takes its cost from the response, with its reservation.
+func (t *Ticket) Metered(yield func(*Rule, *node.Reservation) bool) {
+	for i, rule := range t.rules {
+		if len(rule.SettleFrom) > 0 && !yield(rule, t.reservations[i]) {
+			return
+		}
+	}
+}
+
+// Abandon gives back every cost of an admitted request that will not be served, because
+// its client has gone. It returns the denial of a request that is cancelled in a queue.
+func (t *Ticket) Abandon() *Denial {
+	t.reservations.Cancel()
+	return denialOf(node.Decision{Rule: t.Decision.Rule, Reason: node.ReasonCanceled}, "")
+}
+
 // Empty reports whether no rule applied.
 func (t *Ticket) Empty() bool { return len(t.rules) == 0 }
