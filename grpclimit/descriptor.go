@@ -3,6 +3,7 @@ package grpclimit
 import (
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -34,29 +35,31 @@ func (o Options) envoyProtocol() gateway.Protocol[Call] {
 	return p
 }
 
-func matches(rule *gateway.Rule, d *descriptor) bool {
-	return len(rule.Match.Descriptor) == 0 || slices.EqualFunc(rule.Match.Descriptor, d.GetEntries(),
-		func(want policy.DescriptorEntry, got *entry) bool {
-			return want.Key == got.GetKey() && (want.Value == "" || want.Value == got.GetValue())
-		})
-}
-
 // keyOf joins the values that tell a rule's clients apart: not those that the rule
-// fixes, nor those that give a plan, limits or a cost. A rule for a whole domain
-// sees descriptors of any shape, so there each value follows its entry's key.
+// fixes or pools, nor those that give a plan, limits or a cost. A rule for a whole
+// domain sees descriptors of any shape, so there each value follows its entry's key.
 func keyOf(rule *gateway.Rule, d *descriptor) string {
 	var parts []string
+	m := &rule.Match
 	for i, e := range d.GetEntries() {
 		value := e.GetValue()
-		if e.GetKey() == "remote_address" {
+		if e.GetKey() == "remote_address" && !m.MostSpecific { // which counts each value, as envoyproxy/ratelimit does
 			value = gateway.AddressTextKey(value)
 		}
 		switch {
 		case givesTerms(rule, e):
-		case len(rule.Match.Descriptor) == 0:
+		case len(m.Descriptor) == 0:
 			parts = append(parts, e.GetKey(), value)
-		case rule.Match.Descriptor[i].Value == "":
+		case m.Descriptor[i].Value == "",
+			m.MostSpecific && strings.Contains(m.Descriptor[i].Value, "*") && !slices.Contains(m.SharedEntries, i):
 			parts = append(parts, value)
+		}
+	}
+	if m.MostSpecific && len(m.Descriptor) == 0 && d.GetLimit() != nil {
+		// The same entries may come with a limit for a second, and with one for a day.
+		parts = append(parts, strings.ToLower(d.GetLimit().GetUnit().String()))
+		if multiplier := d.GetLimit().GetUnitMultiplier().GetValue(); multiplier > 1 {
+			parts = append(parts, strconv.FormatUint(uint64(multiplier), 10))
 		}
 	}
 	if len(parts) == 0 {
@@ -71,17 +74,13 @@ func givesTerms(rule *gateway.Rule, e *entry) bool {
 	})
 }
 
-// hits returns how many requests a descriptor stands for. A refund is not made, and
-// must not be charged.
+// hits returns how many requests a descriptor stands for. Only its own count can be
+// zero: in the request, zero means unset.
 func hits(request *rlsv3.RateLimitRequest, d *descriptor) uint64 {
-	switch {
-	case d.GetIsNegativeHits():
-		return 0
-	case d.GetHitsAddend() != nil:
-		return d.GetHitsAddend().GetValue()
-	default:
-		return uint64(max(request.GetHitsAddend(), 1))
+	if own := d.GetHitsAddend(); own != nil {
+		return own.GetValue()
 	}
+	return uint64(max(request.GetHitsAddend(), 1))
 }
 
 // times multiplies without overflow. A negative cost stays as it is, for the node to refuse.
@@ -101,11 +100,16 @@ type unit struct {
 	length time.Duration
 }
 
-// units lists Envoy's units of time, longest first.
-func units() []unit {
-	return []unit{
+// units lists Envoy's units of time, longest first. A most_specific rule has the month
+// of envoyproxy/ratelimit.
+func units(rule *gateway.Rule) [7]unit {
+	month := policy.Month
+	if rule.Match.MostSpecific {
+		month = 30 * policy.Day
+	}
+	return [...]unit{
 		{rlsv3.RateLimitResponse_RateLimit_YEAR, 12 * policy.Month},
-		{rlsv3.RateLimitResponse_RateLimit_MONTH, policy.Month},
+		{rlsv3.RateLimitResponse_RateLimit_MONTH, month},
 		{rlsv3.RateLimitResponse_RateLimit_WEEK, policy.Week},
 		{rlsv3.RateLimitResponse_RateLimit_DAY, policy.Day},
 		{rlsv3.RateLimitResponse_RateLimit_HOUR, time.Hour},
@@ -114,25 +118,29 @@ func units() []unit {
 	}
 }
 
-// limitOf returns a descriptor's own limit. With an unknown unit or too long a
-// period it is not valid, and the node refuses the request.
-func limitOf(d *descriptor) policy.Limit {
+// ownLimit returns a descriptor's own limit: a token bucket or, under a most_specific
+// rule, a fixed window. With an unknown unit or too long a period it is not valid, and
+// the node refuses the request.
+func ownLimit(rule *gateway.Rule, d *descriptor) policy.Limit {
 	own := d.GetLimit()
 	rate := policy.Rate{Count: int64(own.GetRequestsPerUnit())}
 	multiplier := int64(max(own.GetUnitMultiplier().GetValue(), 1))
-	for _, u := range units() {
+	for _, u := range units(rule) {
 		if u.name.String() == own.GetUnit().String() && multiplier <= int64(policy.MaxPeriod/u.length) {
 			rate.Per = time.Duration(multiplier) * u.length
 		}
 	}
+	if rule.Match.MostSpecific {
+		return policy.Limit{Rate: rate, Algorithm: policy.FixedWindow}
+	}
 	return policy.Limit{Rate: rate}
 }
 
-func currentLimit(rule string, rate policy.Rate) *rlsv3.RateLimitResponse_RateLimit {
+func currentLimit(rule *gateway.Rule, rate policy.Rate) *rlsv3.RateLimitResponse_RateLimit {
 	quota, seconds := gateway.Quota(rate)
-	limit := &rlsv3.RateLimitResponse_RateLimit{Name: rule, RequestsPerUnit: clamp32(quota)}
+	limit := &rlsv3.RateLimitResponse_RateLimit{Name: rule.Name, RequestsPerUnit: clamp32(quota)}
 	window := time.Duration(seconds) * time.Second
-	for _, u := range units() {
+	for _, u := range units(rule) {
 		if window%u.length == 0 {
 			if limit.Unit = u.name; window > u.length {
 				limit.UnitMultiplier = wrapperspb.UInt32(uint32(window / u.length))

@@ -1,12 +1,14 @@
 package grpclimit
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math"
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -26,7 +28,9 @@ const (
 )
 
 // RegisterRateLimitService serves envoy.service.ratelimit.v3.RateLimitService by the
-// rules of n's policy that match a domain. A request's descriptors are all or nothing.
+// rules of n's policy that match a domain. A request that is refused is charged only
+// to the rules with charge: always. A descriptor of zero hits is a node.Rule.Peek,
+// and one of negative hits is a refund.
 //
 // Envoy lets a request through if the answer is late or an error. So the service
 // never queues, and on_breach: delay rejects; and whatever would be refused over
@@ -38,47 +42,44 @@ func RegisterRateLimitService(server grpc.ServiceRegistrar, n *node.Node, option
 
 type rateLimitService struct {
 	rlsv3.UnimplementedRateLimitServiceServer
-	node *node.Node
-	gate *gateway.Gate[Call]
+	node  *node.Node
+	gate  *gateway.Gate[Call]
+	index atomic.Pointer[ruleIndex]
 }
 
 func (s *rateLimitService) ShouldRateLimit(ctx context.Context, request *rlsv3.RateLimitRequest) (*rlsv3.RateLimitResponse, error) {
 	if err := validate(request); err != nil {
 		return nil, err
 	}
-	var (
-		ticket gateway.Ticket
-		checks []node.Check
-		starts []int // of each descriptor's checks, and then their end
-	)
-	rules := s.gate.Rules()
-	for i, d := range request.GetDescriptors() {
-		starts = append(starts, len(checks))
-		for _, rule := range rules {
-			if rule.Match.Domain != request.GetDomain() || !matches(rule, d) {
-				continue
-			}
-			check, denial := s.check(ctx, rule, d, hits(request, d))
-			if denial == nil {
-				checks = append(checks, check)
-				ticket.Add(rule)
-			} else if !rule.Shadow() {
-				return refuseUndecided(len(request.GetDescriptors()), i, denial), nil
-			}
+	descriptors := request.GetDescriptors()
+	matched := s.rules().apply(request.GetDomain(), descriptors)
+	parts := matched[:0]
+	for _, p := range matched {
+		if denial := s.setTerms(ctx, &p, hits(request, p.descriptor)); denial == nil {
+			parts = append(parts, p)
+		} else if !p.rule.Shadow() {
+			return refuseUndecided(len(descriptors), p.index, denial), nil
 		}
 	}
-	starts = append(starts, len(checks))
-
-	var answers node.Reservations
-	if len(checks) > 0 {
-		answers = s.node.ReserveAll(ctx, checks...)
-	}
-	denial := ticket.Close(answers)
-	response := respond(&ticket.Decision, denial)
-	for i := range request.GetDescriptors() {
-		response.Statuses = append(response.Statuses, descriptorStatus(ticket.DecisionOf(starts[i], starts[i+1])))
+	decision, denial := decide(ctx, s.node, parts)
+	response := respond(&decision, denial)
+	for i := range descriptors {
+		n := 0
+		for n < len(parts) && parts[n].index == i {
+			n++
+		}
+		response.Statuses, parts = append(response.Statuses, statusOf(parts[:n])), parts[n:]
 	}
 	return response, nil
+}
+
+func (s *rateLimitService) rules() *ruleIndex {
+	rules, index := s.gate.Rules(), s.index.Load()
+	if !index.isOf(rules) {
+		index = newRuleIndex(rules)
+		s.index.Store(index)
+	}
+	return index
 }
 
 func validate(request *rlsv3.RateLimitRequest) error {
@@ -92,16 +93,25 @@ func validate(request *rlsv3.RateLimitRequest) error {
 	return nil
 }
 
-func (s *rateLimitService) check(ctx context.Context, rule *gateway.Rule, d *descriptor, hits uint64) (node.Check, *gateway.Denial) {
-	key := keyOf(rule, d)
-	limits, cost, denial := s.gate.Terms(Call{ctx, rlsv3.RateLimitService_ShouldRateLimit_FullMethodName, d}, rule, key)
+// setTerms fills in a part's key, limits, cost and action, unless it cannot be decided.
+func (s *rateLimitService) setTerms(ctx context.Context, p *part, hits uint64) *gateway.Denial {
+	p.key = keyOf(p.rule, p.descriptor)
+	limits, cost, denial := s.gate.Terms(Call{ctx, rlsv3.RateLimitService_ShouldRateLimit_FullMethodName, p.descriptor}, p.rule, p.key)
 	if denial != nil {
-		return node.Check{}, denial
+		return denial
 	}
-	if _, overridden := rule.Overrides[key]; !overridden && d.GetLimit() != nil {
-		limits = limits.WithLimits(limitOf(d))
+	if _, overridden := p.rule.Overrides[p.key]; !overridden && p.descriptor.GetLimit() != nil {
+		limits = limits.WithLimits(ownLimit(p.rule, p.descriptor))
 	}
-	return limits.Check(key, times(cost, hits)), nil
+	p.limits, p.cost = limits, times(cost, hits)
+	switch {
+	case cost <= 0: // free, or for the node to refuse
+	case p.descriptor.GetIsNegativeHits():
+		p.action = refund
+	case hits == 0:
+		p.action = peek
+	}
+	return nil
 }
 
 // respond gives Envoy the headers and the body that the HTTP middleware would send.
@@ -126,25 +136,38 @@ func respond(decision *node.Decision, denial *gateway.Denial) *rlsv3.RateLimitRe
 // refuseUndecided refuses a request on account of one descriptor, before the node has seen any.
 func refuseUndecided(descriptors, culprit int, denial *gateway.Denial) *rlsv3.RateLimitResponse {
 	response := respond(nil, denial)
-	for i := range descriptors {
-		response.Statuses = append(response.Statuses, descriptorStatus(node.Decision{Allowed: i != culprit}))
+	for range descriptors {
+		response.Statuses = append(response.Statuses, statusOf(nil))
 	}
+	response.Statuses[culprit].Code = rlsv3.RateLimitResponse_OVER_LIMIT
 	return response
 }
 
-func descriptorStatus(d node.Decision) *rlsv3.RateLimitResponse_DescriptorStatus {
-	s := &rlsv3.RateLimitResponse_DescriptorStatus{Code: rlsv3.RateLimitResponse_OK}
-	if !d.Allowed && d.Reason != node.ReasonOtherRule {
-		s.Code = rlsv3.RateLimitResponse_OVER_LIMIT
+// statusOf reports the decision that binds among one descriptor's parts, shadows aside.
+func statusOf(parts []part) *rlsv3.RateLimitResponse_DescriptorStatus {
+	answers := make(node.Reservations, 0, 8)
+	for _, p := range parts {
+		if p.answer != nil && !p.rule.Shadow() {
+			answers = append(answers, p.answer)
+		}
 	}
-	if d.Tier == nil || d.Reason == node.ReasonOtherRule {
+	d := answers.Decision()
+	s := &rlsv3.RateLimitResponse_DescriptorStatus{Code: rlsv3.RateLimitResponse_OK}
+	if len(answers) == 0 || d.Reason == node.ReasonOtherRule {
 		return s
 	}
-	s.CurrentLimit, s.LimitRemaining = currentLimit(d.Rule, d.Tier.Rate), clamp32(d.Remaining)
-	s.DurationUntilReset = durationpb.New(d.ResetAfter)
-	if d.RetryAfter > 0 { // Envoy makes its Retry-After of this
-		s.DurationUntilReset = durationpb.New(d.RetryAfter)
+	if !d.Allowed {
+		s.Code = rlsv3.RateLimitResponse_OVER_LIMIT
 	}
+	rule := parts[slices.IndexFunc(parts, func(p part) bool { return p.rule.Name == d.Rule })].rule
+	if d.Tier == nil {
+		if d.Allowed && rule.Match.MostSpecific && len(rule.Match.Descriptor) > 0 {
+			s.LimitRemaining = math.MaxUint32 // how envoyproxy/ratelimit says unlimited
+		}
+		return s
+	}
+	s.CurrentLimit, s.LimitRemaining = currentLimit(rule, d.Tier.Rate), clamp32(d.Remaining)
+	s.DurationUntilReset = durationpb.New(cmp.Or(d.RetryAfter, d.ResetAfter)) // Envoy makes its Retry-After of this
 	return s
 }
 

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/weir/weir/grpclimit"
+	"github.com/weir/weir/node"
 )
 
 type descriptor = commonv3.RateLimitDescriptor
@@ -38,6 +39,7 @@ func describe(entries ...string) *descriptor {
 type envoy struct {
 	rlsv3.RateLimitServiceClient
 	t    *testing.T
+	node *node.Node
 	key  *string
 	hits uint32
 }
@@ -47,7 +49,7 @@ func withEnvoy(t *testing.T, rules []string, test func(*testing.T, *envoy)) {
 		n, key := start(t, rules...)
 		server := grpc.NewServer()
 		grpclimit.RegisterRateLimitService(server, n, grpclimit.Options{Logger: slog.New(slog.DiscardHandler)})
-		test(t, &envoy{RateLimitServiceClient: rlsv3.NewRateLimitServiceClient(connect(t, server)), t: t, key: key})
+		test(t, &envoy{RateLimitServiceClient: rlsv3.NewRateLimitServiceClient(connect(t, server)), t: t, node: n, key: key})
 	})
 }
 
@@ -150,9 +152,109 @@ func TestHitsMultiplyTheCost(t *testing.T) {
 		ann.HitsAddend, ann.IsNegativeHits = wrapperspb.UInt64(1), true
 		e.expect("y y y", ann)
 		ann.IsNegativeHits = false
-		e.expect("y y n", ann)
+		e.expect("y y y y y n", ann)
 		ann.HitsAddend = wrapperspb.UInt64(0)
-		e.expect("y", ann)
+		e.expect("n", ann)
+	})
+}
+
+// times gives a descriptor hits of its own. Fewer than none are a refund.
+func times(hits int64, entries ...string) *descriptor {
+	d := describe(entries...)
+	d.HitsAddend, d.IsNegativeHits = wrapperspb.UInt64(uint64(max(hits, -hits))), hits < 0
+	return d
+}
+
+func TestATokenBudgetBinds(t *testing.T) {
+	for _, algorithm := range []string{"token-bucket", "fixed-window", "sliding-window", "sliding-log"} {
+		withEnvoy(t, []string{perUser + "charge: always, limits: {rate: 1000/h, algorithm: " + algorithm + "}"}, func(t *testing.T, e *envoy) {
+			check, passed := times(0, "user=ann"), 0
+			for range 50 {
+				if e.ask(check).GetOverallCode() == rlsv3.RateLimitResponse_OK {
+					passed++
+					e.ask(times(300, "user=ann"))
+				}
+			}
+			equal(t, algorithm+": rounds that passed", passed, 4)
+			e.expect("y", times(-100, "user=ann")) // a refund is OK even if a debt remains
+			e.expect("n", check)
+			equal(t, "left after a refund", e.ask(times(-350, "user=ann")).GetStatuses()[0].GetLimitRemaining(), 250)
+			e.expect("y", times(-math.MaxInt64, "user=ann"))
+			equal(t, "left after too large a refund", e.ask(check).GetStatuses()[0].GetLimitRemaining(), 1000)
+		})
+	}
+}
+
+func TestARefusalIsChargedOnlyWhereARuleSaysAlways(t *testing.T) {
+	rules := []string{
+		perUser + "limits: 2/h",
+		"name: tokens, match: {domain: edge, descriptor: budget}, limits: 10/h, charge: always",
+		"name: models, match: {domain: edge, descriptor: model}, limits: 2/h, quota_mode: true",
+	}
+	withEnvoy(t, rules, func(t *testing.T, e *envoy) {
+		ann, model := describe("user=ann"), describe("model=a")
+		e.expect("n", times(11, "budget=spent"))
+		e.expect("yyn yyn yyn", ann, model, times(0, "budget=spent"))
+		e.expect("y y n", model)
+		e.expect("yy yy ny ny", ann, describe("budget=new"))
+		equal(t, "left", e.ask(times(0, "budget=new")).GetStatuses()[0].GetLimitRemaining(), 6)
+	})
+}
+
+func TestQuotaModeRefusesWhenNoQuotaIsLeft(t *testing.T) {
+	rules := []string{
+		"name: small, match: {domain: edge, descriptor: small}, limits: 1/min, quota_mode: true",
+		"name: large, match: {domain: edge, descriptor: large}, limits: 2/h, quota_mode: true",
+	}
+	withEnvoy(t, rules, func(t *testing.T, e *envoy) {
+		small, large := describe("small=x"), describe("large=x")
+		e.expect("yy", small, large)
+		response := e.ask(small, large)
+		equal(t, "overall", response.GetOverallCode(), rlsv3.RateLimitResponse_OK)
+		equal(t, "the quota that is used up", response.GetStatuses()[0].GetCode(), rlsv3.RateLimitResponse_OVER_LIMIT)
+		e.expect("nn", small, large)
+		equal(t, "until the first is back", header(e.ask(large, small).GetResponseHeadersToAdd(), "retry-after"), "60")
+	})
+}
+
+func TestOnlyTheMostSpecificRuleApplies(t *testing.T) {
+	rule := func(name, descriptor string) string {
+		return "name: " + name + ", limits: 9/h, match: {domain: edge, most_specific: true, descriptor: " + descriptor + "}"
+	}
+	rules := []string{
+		rule("any", "k"), rule("ends", `{key: k, value: "a*a"}`), rule("three", `{key: k, value: "*a*b*"}`), rule("exact", "{key: k, value: aba}"),
+		rule("nested", "[k, j]"), rule("pool", `[{key: k, value: "p*", share_threshold: true}, j]`), rule("address", "remote_address"),
+	}
+	withEnvoy(t, rules, func(t *testing.T, e *envoy) {
+		for entries, want := range map[string]string{
+			"k=aba": "exact global", "k=abba": "ends abba", "k=aa": "ends aa", "k=a": "any a", "k=xaxbx": "three xaxbx", "k=ba": "any ba",
+			"k=x j=y": "nested x,y", "k=p1 j=y": "pool y", "remote_address=2001:db8::1": "address 2001:db8::1",
+			"k=aba j=y": " ", "k=p1": " ", "k=x j=y i=z": " ", "j=y": " ", // no going back, and no limit short of the last entry
+		} {
+			*e.key = ""
+			name := e.ask(describe(strings.Fields(entries)...)).GetStatuses()[0].GetCurrentLimit().GetName()
+			equal(t, entries, name+" "+*e.key, want)
+		}
+	})
+}
+
+func TestPlainRulesApplyBesideTheMostSpecific(t *testing.T) {
+	rules := []string{
+		"name: vip, match: {domain: edge, descriptor: {key: user, value: ann}, most_specific: true}, limits: unlimited",
+		`name: star, match: {domain: edge, descriptor: {key: user, value: "a*"}}, limits: 0`,
+		perUser + "limits: 2/h",
+	}
+	withEnvoy(t, rules, func(_ *testing.T, e *envoy) {
+		e.expect("y y n", describe("user=ann"))
+		e.expect("n", describe("user=a*"))
+	})
+}
+
+func TestEnvoyRulesFollowAReload(t *testing.T) {
+	withEnvoy(t, []string{perUser + "limits: 0"}, func(t *testing.T, e *envoy) {
+		e.expect("ny", describe("user=ann"), describe("org=a"))
+		equal(t, "reload", e.node.SetPolicy(parse("name: users, match: {domain: edge, descriptor: org}, limits: 0")), nil)
+		e.expect("yn", describe("user=ann"), describe("org=a"))
 	})
 }
 

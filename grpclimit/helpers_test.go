@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net"
 	"strings"
+	"sync"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -37,8 +38,14 @@ func parse(rules ...string) *policy.Policy {
 // start returns a node, and the key of its latest decision.
 func start(t *testing.T, rules ...string) (*node.Node, *string) {
 	key := new(string)
+	var deciding sync.Mutex // an Envoy request's descriptors can be decided at once
+	remember := func(e node.Event) {
+		deciding.Lock()
+		defer deciding.Unlock()
+		*key = e.Key
+	}
 	n := must(node.New(node.Config{
-		Policy: parse(rules...), Logger: slog.New(slog.DiscardHandler), OnDecision: func(e node.Event) { *key = e.Key },
+		Policy: parse(rules...), Logger: slog.New(slog.DiscardHandler), OnDecision: remember,
 	}))
 	t.Cleanup(func() { _ = n.Close() })
 	return n, key
