@@ -78,7 +78,7 @@ func (a *audit) replay(upTo micros) {
 			a.era, a.blindTill = a.era+1, a.losses[0]+a.aftermath
 		}
 		rule, key, now := next.rule, next.key, a.start+int64(at)
-		_, bursts := key.spent.Force(next.whole, next.cost, now)
+		_, bursts := key.spent.Force(next.whole, next.vouched, now)
 		rule.peak = max(rule.peak, bursts)
 		if !rule.bounded || next.fallback || at < a.blindTill {
 			continue
@@ -86,7 +86,7 @@ func (a *audit) replay(upTo micros) {
 		if key.era != a.era {
 			key.era, key.audited = a.era, exact.Use{}
 		}
-		if overdraft, _ := key.audited.Force(next.widened, next.cost, now); overdraft > rule.deepest {
+		if overdraft, _ := key.audited.Force(next.widened, next.vouched, now); overdraft > rule.deepest {
 			rule.deepest, rule.deepestAt = overdraft, at
 		}
 	}

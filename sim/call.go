@@ -21,7 +21,7 @@ type Call struct {
 
 // A Check is one rule's part in a Call: a Cost against a Key. Its Rule is 0 for
 // Config.Rule, and from 1 for Config.MoreRules. It may name a Plan or bring a Rate
-// of its own, and Refund gives its cost back once the call is admitted.
+// of its own, and its Correction is added to its cost once the call is admitted.
 type Check = exact.Check
 
 // Calls is like Arrivals, and gives each request with its checks.
@@ -54,7 +54,11 @@ func (c *Config) checkOf(r Request) Check { return Check{Key: r.Key, Cost: r.Cos
 func (c *Config) checkCall(call *Call) error {
 	for i := range call.Checks {
 		check := &call.Checks[i]
-		if err := cmp.Or(within("rule", check.Rule, 0, len(c.MoreRules)), within("cost", check.Cost, 0, maxTokens)); err != nil {
+		err := cmp.Or(
+			within("rule", check.Rule, 0, len(c.MoreRules)), within("cost", check.Cost, 0, maxTokens),
+			within("correction", check.Correction, -check.Cost, maxTokens),
+		)
+		if err != nil {
 			return fmt.Errorf("request at %v: %w", call.At, err)
 		}
 	}

@@ -151,11 +151,16 @@ const (
 
 // slotFor returns a round length that cuts a run into no more than chartSlots.
 func slotFor(run time.Duration) time.Duration {
-	for _, unit := range []time.Duration{time.Millisecond, time.Second, time.Minute, time.Hour} {
+	for _, unit := range []time.Duration{time.Millisecond, time.Second, time.Minute} {
 		for _, n := range []int{1, 2, 5, 10, 20, 50, 100, 200, 500} {
 			if slot := time.Duration(n) * unit; (n < 50 || unit == time.Millisecond) && run <= slot*chartSlots {
 				return slot
 			}
+		}
+	}
+	for _, hours := range []time.Duration{1, 2, 3, 6, 12} { // a day is a whole number of slots
+		if run <= hours*time.Hour*chartSlots {
+			return hours * time.Hour
 		}
 	}
 	const day = 24 * time.Hour

@@ -41,8 +41,8 @@ type charge struct {
 	rule           *scoredRule
 	key            *scoredKey
 	whole, widened *exact.Limits
-	cost           int64
-	refund         bool
+	cost, vouched  int64
+	correction     int64
 }
 
 // A Decision is what a node did with a request.
@@ -96,7 +96,7 @@ func (s *Scorer) OfferCall(call Call) Ticket {
 		key := rule.key(c.Key)
 		s.central = append(s.central, rule.whole.Claim(c, &key.central))
 		s.even = append(s.even, rule.part.Claim(c, key.split.at(o.node, now)))
-		o.charges = append(o.charges, charge{rule, key, rule.whole.Limits(c), rule.widened.Limits(c), c.Cost, c.Refund})
+		o.charges = append(o.charges, charge{rule, key, rule.whole.Limits(c), rule.widened.Limits(c), c.Cost, c.Vouched(), c.Correction})
 	}
 	allowed := exact.Decide(s.central, now)
 	for i, c := range o.charges {
@@ -149,7 +149,7 @@ func (s *Scorer) recordCheck(c *charge, d *Decision, offered time.Duration) {
 		c.key.denied++
 	case d.Allowed:
 		c.key.admitted += c.cost
-		if c.cost > 0 && !c.refund {
+		if c.vouched > 0 {
 			s.audit.admit(admission{*c, d.Fallback}, max(d.At, offered))
 		}
 	}

@@ -63,9 +63,7 @@ func (p *process) try(check *Check, ticket Ticket) (decided bool) {
 	w, c := p.world, p.checkOf(check)
 	if _, decided = c.Limiter.Try(c.Key, c.Cost, p.clock(), &w.outcome); decided {
 		d := w.decision(&w.outcome, w.outcome.Verdict.Allows() || c.Limiter.Terms().Soft)
-		if check.Refund {
-			p.refund(&c, &w.outcome)
-		}
+		p.settle(&c, &w.outcome, check.Correction, d.Allowed)
 		w.scorer.RecordCall(ticket, []Decision{d})
 	}
 	return decided
@@ -79,10 +77,20 @@ func (w *world) decision(out *localbucket.Outcome, allowed bool) Decision {
 	}
 }
 
-// refund gives back what a check of an allowed request was charged.
-func (p *process) refund(c *engine.Check, out *localbucket.Outcome) {
-	if out.Verdict == localbucket.Admitted {
-		c.Limiter.Settle(c.Key, -c.Cost, out.At, p.clock())
+// settle does what a node and a gateway do after a decision: it corrects the cost of a
+// check, and applies charge: always.
+func (p *process) settle(c *engine.Check, out *localbucket.Outcome, correction int64, allowed bool) {
+	const onArrival micros = 1 << 52 // Redis dates a charge from the future when it hears of it
+	if !allowed {
+		correction = 0
+	}
+	switch {
+	case allowed && out.Verdict == localbucket.Admitted:
+		if correction != 0 {
+			c.Limiter.Settle(c.Key, allocation.Tokens(correction), out.At, p.clock())
+		}
+	case c.Limiter.Terms().ChargeAlways:
+		c.Limiter.Settle(c.Key, c.Cost+allocation.Tokens(correction), onArrival, p.clock())
 	}
 }
 
@@ -129,9 +137,7 @@ func (p *process) conclude(q *waiter) {
 		if out.Source == localbucket.FromAsk && len(q.Checks) == 1 {
 			d.At = min(out.At-w.redis.epoch, w.now).Duration()
 		}
-		if q.Allowed && q.ticket.offer.charges[i].refund {
-			p.refund(c, out)
-		}
+		p.settle(c, out, q.ticket.offer.charges[i].correction, q.Allowed)
 		w.decisions = append(w.decisions, d)
 	}
 	w.scorer.RecordCall(q.ticket, w.decisions)

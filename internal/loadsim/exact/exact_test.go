@@ -105,7 +105,11 @@ func TestRulesDecideTogether(t *testing.T) {
 	} {
 		var claims []Claim
 		for _, r := range step.rules {
-			claims = append(claims, rules[r].Claim(&Check{Cost: 1, Refund: step.refund}, &uses[r]))
+			check := Check{Cost: 1}
+			if step.refund {
+				check.Correction = -1
+			}
+			claims = append(claims, rules[r].Claim(&check, &uses[r]))
 		}
 		fit, over := Decide(claims, 0), []int(nil)
 		for j, c := range claims {

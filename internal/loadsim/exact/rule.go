@@ -15,10 +15,13 @@ type Check struct {
 	// request's own limit. With neither, the key's override or the rule's limits apply.
 	Plan string
 	Rate policy.Rate
-	// Refund gives the cost back as soon as the request is admitted, as a rule's
-	// count does for a status that it leaves out.
-	Refund bool
+	// Correction is added to the cost as soon as the request is admitted, as
+	// settle_from does, or count for a status that it leaves out. It is at least -Cost.
+	Correction int64
 }
+
+// Vouched is the part of the cost that both had to fit and stays charged.
+func (c *Check) Vouched() int64 { return c.Cost + min(c.Correction, 0) }
 
 // A Rule has the limits of a rule of the policy, at one scale.
 type Rule struct {
@@ -75,17 +78,20 @@ type Claim struct {
 
 	use          *Use
 	limits       *Limits
-	cost         int64
-	soft, refund bool
+	cost, actual int64
+	soft, always bool
 }
 
 // Claim prepares a check for Decide.
 func (r *Rule) Claim(c *Check, use *Use) Claim {
-	return Claim{use: use, limits: r.Limits(c), cost: c.Cost, soft: Soft(r.spec), refund: c.Refund}
+	return Claim{
+		use: use, limits: r.Limits(c), cost: c.Cost, actual: c.Cost + c.Correction,
+		soft: Soft(r.spec), always: r.spec.Charge == policy.ChargeAlways,
+	}
 }
 
 // Decide admits a request if every claim fits, soft ones aside. It then charges
-// those that fit; a denied request is charged nowhere.
+// those that fit; the others are charged only under charge: always.
 func Decide(claims []Claim, now int64) (allowed bool) {
 	allowed = true
 	for i := range claims {
@@ -96,9 +102,11 @@ func Decide(claims []Claim, now int64) (allowed bool) {
 	for i := range claims {
 		switch c := &claims[i]; {
 		case !allowed:
-			c.Over = c.Over && !c.soft
-		case !c.Over && !c.refund && c.cost > 0:
-			c.use.add(c.limits, c.cost, now)
+			if c.Over = c.Over && !c.soft; c.always {
+				c.use.add(c.limits, c.cost, now)
+			}
+		case !c.Over || c.always:
+			c.use.add(c.limits, c.actual, now)
 		}
 	}
 	return allowed

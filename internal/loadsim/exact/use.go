@@ -56,10 +56,15 @@ func (u *Use) fits(limits *Limits, cost, now int64) bool {
 	return fits
 }
 
-// add follows a call of fits that returned true, at the same instant.
+// add charges a cost, as debt if it does not fit.
 func (u *Use) add(limits *Limits, cost, now int64) {
-	for i := range limits.gauges {
-		u.meters[i].add(&limits.gauges[i], cost, now)
+	if cost == 0 || len(limits.gauges) == 0 {
+		return
+	}
+	u.adopt(limits, now)
+	for i, m := range u.meters {
+		m.used(&limits.gauges[i], now)
+		m.add(&limits.gauges[i], min(cost, policy.MaxCount), now)
 	}
 }
 

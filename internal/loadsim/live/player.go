@@ -84,8 +84,8 @@ func (p *player) call(ctx *watchedContext, r sim.Call) {
 		if decisions[i] = decisionOf(&answer.Decision, r.At); ctx.waited {
 			decisions[i].Waited, decisions[i].Wait = true, returned-r.At
 		}
-		if r.Checks[i].Refund {
-			answer.Cancel()
+		if c := &r.Checks[i]; c.Correction != 0 && answer.Decision.Allowed {
+			answer.Settle(c.Cost + c.Correction)
 		}
 	}
 	p.mu.Lock()
