@@ -4,6 +4,11 @@ LINT_VERSION := 2.12.2
 LINT_DIR := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
 LINT := $(LINT_DIR)/bin/golangci-lint
 
+# The oldest and the newest Redis that Weir supports.
+REDIS_VERSIONS := 6.2.6 8.8.0
+REDIS_SERVERS := $(REDIS_VERSIONS:%=.tools/redis-%/bin/redis-server)
+VERSION_TESTS := Script|ACL|Version1|CannotWrite|Refusals|Sharded|IdleTLS|FollowsASentinel|EveryNotice
+
 # The simulations are long and single-threaded: the race detector would only slow them.
 SIMULATIONS := /weir/sim(/|$$)
 
@@ -18,6 +23,24 @@ test: redis
 	[ -z "$$raced" ] || go test -race -count=1 $(TESTFLAGS) $$raced || status=1; \
 	[ -z "$$plain" ] || go test -count=1 $(TESTFLAGS) $$plain || status=1; \
 	exit $$status
+
+.PHONY: test-redis-versions redis-versions
+
+# Runs the tests that depend on Redis's version against each of REDIS_VERSIONS.
+# They are built as for "make test", so that nothing is compiled twice.
+test-redis-versions: redis-versions
+	@for server in $(REDIS_SERVERS); do \
+		[ -x $$server ] || { echo "SKIP: the tests on $$server, which only micromamba can install"; continue; }; \
+		$$server --version; \
+		export WEIR_TEST_REDIS="$(CURDIR)/$$server"; \
+		go test -race -count=1 $(TESTFLAGS) -run '$(VERSION_TESTS)' . ./internal/notices || exit; \
+		go test -race -count=1 $(TESTFLAGS) -run '$(VERSION_TESTS)' ./syncer -twin.seeds=12 || exit; \
+	done
+
+redis-versions: $(if $(shell command -v micromamba),$(REDIS_SERVERS))
+
+.tools/redis-%/bin/redis-server:
+	micromamba create -q -y -p "$(CURDIR)/.tools/redis-$*" -c conda-forge redis-server=$*
 
 # Lints and vets PKGS, tests included.
 lint: tools

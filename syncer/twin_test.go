@@ -74,6 +74,10 @@ func compareTwins(t *testing.T, client *redis.Client, seed uint64, reached map[s
 	}
 }
 
+// expireTime does the work of EXPIRETIME, which Redis 6.2 lacks.
+const expireTime = `local now = redis.call('TIME')
+	return math.floor(now[1] + now[2] / 1e6 + redis.call('PTTL', KEYS[1]) / 1e3 + 0.5)`
+
 // dropExpired does what Redis and the Go ledger each do in their own time, lest
 // a step back of the clock revive a record in only one. It checks the TTLs of
 // the records that it keeps, and returns their number.
@@ -85,7 +89,7 @@ func dropExpired(t *testing.T, client *redis.Client, s *Syncer, ledger *allocati
 			check(t, client.Del(t.Context(), name).Err())
 			continue
 		}
-		second, err := client.Do(t.Context(), "EXPIRETIME", name).Int64()
+		second, err := client.Eval(t.Context(), expireTime, []string{name}).Int64()
 		check(t, err)
 		if late := allocation.Micros(second)*allocation.Second - expires; late < 0 || late >= allocation.Second {
 			t.Fatalf("a record's TTL ends %d µs after the record does", late)
