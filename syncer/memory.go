@@ -16,7 +16,7 @@ type Memory struct {
 }
 
 // Memory returns the memory of the server, or on Cluster of the fullest primary.
-// It needs INFO, which an ACL may withhold without harm to anything else.
+// It needs INFO. Nothing else does, so an ACL may deny that command.
 func (s *Syncer) Memory(ctx context.Context) (Memory, error) {
 	var (
 		mu      sync.Mutex

@@ -29,7 +29,7 @@ const (
 	maxPrefixLength = 64
 )
 
-// A namespace is how the names of one fleet's keys begin.
+// A namespace is the prefix, with the format's version, of all of a fleet's Redis keys.
 type namespace string
 
 func newNamespace(prefix string) (namespace, error) {

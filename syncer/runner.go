@@ -8,6 +8,7 @@ import (
 )
 
 const (
+	// maxStranded bounds the goroutines and connections that a silent server can hold.
 	maxStranded = 16
 	// strandedFor is the longest that a stranded call counts. With no read timeout
 	// it may never end, and must not bar the way to a server that has returned.

@@ -249,7 +249,7 @@ func TestCalendarFollowsTheServersClock(t *testing.T) {
 	check(t, client.ConfigResetStat(t.Context()).Err())
 	s.fakeNow = func() allocation.Micros { return future + hour }
 	b.Syncs[1].Tiers = []allocation.Tier{{Kind: allocation.FixedWindow, Count: 9, Capacity: 9, Period: 24 * hour, Zone: time.FixedZone("", -7200)}}
-	for i, wantCalls := range []int{2, 3} { // only the first guess is wrong
+	for i, wantCalls := range []int{2, 3} { // only the first batch is sent twice: its reply gives the server's date
 		reply := mustExchange(t, s, b)
 		wantUsed(t, reply, allocation.Tokens(i+1))
 		if end := reply.Results[1].States[0].At; end != future+2*hour {

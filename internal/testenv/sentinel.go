@@ -18,8 +18,8 @@ sentinel failover-timeout %[1]s 2000
 `
 )
 
-// Sentinel is a primary and a replica watched by three sentinels, which take a
-// second's silence for a failure.
+// Sentinel is a primary and a replica watched by three sentinels, which treat a
+// server that is silent for a second as dead.
 type Sentinel struct {
 	// MasterName is the name under which the sentinels know the primary.
 	MasterName string
