@@ -121,10 +121,26 @@ func (r *Rule) chargeAnyway(d *Decision, key string, cost int64) bool {
 		return false
 	}
 	r.Charge(key, max(cost, 0))
-	if d.Remaining = max(d.Remaining-cost, 0); d.Reason == ReasonOverLimit {
+	d.Remaining = max(d.Remaining-cost, 0)
+	switch d.Reason {
+	case ReasonOverLimit:
 		r.postponeRetry(d, key, allocation.Tokens(cost))
+	case ReasonCostTooLarge:
+		d.ResetAfter = untilWindowEnds(*d.Tier)
 	}
 	return cost > 0
+}
+
+// untilWindowEnds returns when a fixed window forgets its debt. For other limits that
+// depends on the key's use, and it returns zero.
+func untilWindowEnds(limit policy.Limit) time.Duration {
+	tier, err := allocation.NewTier(limit)
+	if err != nil || limit.Algorithm != policy.FixedWindow {
+		return 0
+	}
+	now := allocation.Micros(time.Now().UnixMicro())
+	_, end := tier.Window(now)
+	return (end - now).Duration()
 }
 
 // postponeRetry makes a denial's times count its own charge. Without that, a client

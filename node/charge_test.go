@@ -116,6 +116,11 @@ func TestChargeAlways(t *testing.T) {
 		equal(t, "used under always", used(t, always, "k"), 7)
 		equal(t, "used under admitted", used(t, usual, "k"), 0)
 	})
+	virtual(t, "a cost above the limit says when its window ends", func(t *testing.T) {
+		_, r := lone(t, hourly+", charge: always")
+		time.Sleep(time.Minute)
+		equal(t, "reset after", r.AllowN(t.Context(), "k", 4000).ResetAfter, 59*time.Minute)
+	})
 	virtual(t, "a denied reservation can be settled", func(t *testing.T) {
 		_, r := lone(t, hourly+", charge: always")
 		r.Reserve(t.Context(), "k", 4000).Settle(1500)
