@@ -37,8 +37,11 @@ const (
 // standsAlone reports whether the part's answer and charge are the same whatever the
 // other parts say. The rest are all or nothing.
 func (p *part) standsAlone() bool {
-	return p.action != spend || p.rule.Charge == policy.ChargeAlways || p.rule.QuotaMode
+	return p.action != spend || p.rule.Charge == policy.ChargeAlways || p.isQuota()
 }
+
+// isQuota applies quota_mode, which does not soften a descriptor's own limit.
+func (p *part) isQuota() bool { return p.rule.QuotaMode && p.descriptor.GetLimit() == nil }
 
 func (p *part) decideAlone(ctx context.Context) {
 	switch p.action {
@@ -134,7 +137,7 @@ func verdict(parts []part) (node.Decision, *gateway.Denial) {
 	for i := range parts {
 		switch p := &parts[i]; {
 		case p.answer == nil:
-		case !p.rule.QuotaMode || p.answer.Decision.Tier == nil: // no quota: unlimited, or not valid
+		case !p.isQuota() || p.answer.Decision.Tier == nil: // no quota: unlimited, or not valid
 			count(p)
 		case quota == nil || isBetter(&p.answer.Decision, &quota.answer.Decision):
 			quota = p
