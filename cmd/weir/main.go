@@ -18,6 +18,7 @@ import (
 type cli struct {
 	Serve      serveCmd      `cmd:"" help:"Limit requests: as a reverse proxy, for forward auth, or for Envoy."`
 	Check      checkCmd      `cmd:"" help:"Check a policy file."`
+	Import     importCmd     `cmd:"" help:"Make a policy of the files of another limiter."`
 	Usage      usageCmd      `cmd:"" help:"Show what a key has used."`
 	Reset      resetCmd      `cmd:"" help:"Forget what a key has used, across the fleet."`
 	Top        topCmd        `cmd:"" help:"List the keys that a node has denied most."`
