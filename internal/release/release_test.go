@@ -66,7 +66,7 @@ func checkOut(t *testing.T, commit string) string {
 	check(t, os.MkdirAll(filepath.Dir(source), 0o750))
 	partial, err := os.MkdirTemp(filepath.Dir(source), "unpacking-")
 	check(t, err)
-	defer os.RemoveAll(partial)
+	t.Cleanup(func() { check(t, os.RemoveAll(partial)) })
 	archive := filepath.Join(t.TempDir(), "source.tar")
 	run(t, root, git, "archive", "-o", archive, commit)
 	run(t, partial, "tar", "-xf", archive)
