@@ -78,6 +78,7 @@ func (a *audit) replay(upTo micros) {
 			a.era, a.blindTill = a.era+1, a.losses[0]+a.aftermath
 		}
 		rule, key, now := next.rule, next.key, a.start+int64(at)
+		key.open--
 		_, bursts := key.spent.Force(next.whole, next.vouched, now)
 		rule.peak = max(rule.peak, bursts)
 		if !rule.bounded || next.fallback || at < a.blindTill {

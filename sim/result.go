@@ -75,12 +75,38 @@ func (f *Fairness) add(other Fairness) {
 // A RuleResult is one rule's part in a Result.
 type RuleResult struct {
 	Name string
-	Keys int64
+	// Matched and Keys count the requests that the rule checked, and their distinct keys.
+	Matched, Keys int64
 	// Denied counts the requests that the fleet found over this rule's limit. If
 	// the rule shadows or degrades, they went ahead.
 	Denied int64
+	// ExactDenials are those that the exact limiter finds over it, and TopKeys
+	// the ten keys that have the most of them, the worst first.
+	ExactDenials Denials
+	TopKeys      []KeyResult
+
 	Excess int64
 	Fairness
+}
+
+// A KeyResult is how one key fares under the exact limiter.
+type KeyResult struct {
+	Key          string
+	Requests     int64
+	ExactDenials Denials
+}
+
+// Denials counts denied requests, and tells when the first and the last of them came.
+type Denials struct {
+	Count       int64
+	First, Last time.Duration // since the start of the load
+}
+
+func (d *Denials) add(other Denials) {
+	if d.Count == 0 {
+		d.First = other.First
+	}
+	d.Count, d.First, d.Last = d.Count+other.Count, min(d.First, other.First), max(d.Last, other.Last)
 }
 
 func (r *Result) addRule(rule RuleResult) {

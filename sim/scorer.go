@@ -93,14 +93,14 @@ func (s *Scorer) OfferCall(call Call) Ticket {
 	for i := range call.Checks {
 		c := &call.Checks[i]
 		rule := s.rules[c.Rule]
-		key := rule.key(c.Key)
+		key := rule.open(c.Key, now)
 		s.central = append(s.central, rule.whole.Claim(c, &key.central))
 		s.even = append(s.even, rule.part.Claim(c, key.split.at(o.node, now)))
 		o.charges = append(o.charges, charge{rule, key, rule.whole.Limits(c), rule.widened.Limits(c), c.Cost, c.Vouched(), c.Correction})
 	}
 	allowed := exact.Decide(s.central, now)
-	for i, c := range o.charges {
-		c.key.offer(c.cost, allowed, s.central[i].Over)
+	for i := range o.charges {
+		o.charges[i].offer(o.at, allowed, s.central[i].Over)
 	}
 	o.slot.offer(o.cost, o.node, allowed, exact.Decide(s.even, now))
 	return Ticket{o}
@@ -151,8 +151,10 @@ func (s *Scorer) recordCheck(c *charge, d *Decision, offered time.Duration) {
 		c.key.admitted += c.cost
 		if c.vouched > 0 {
 			s.audit.admit(admission{*c, d.Fallback}, max(d.At, offered))
+			return // the audit closes the check
 		}
 	}
+	c.key.open--
 }
 
 // Result ends the scoring. Requests without a decision count as denied in the totals.

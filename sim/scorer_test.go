@@ -1,7 +1,10 @@
 package sim
 
 import (
+	"math"
+	"reflect"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -95,5 +98,49 @@ func TestEvenSplitForgetsOnlyNodesThatHaveRefilled(t *testing.T) {
 	}
 	if r := s.Result(); r.EvenSplit != want || want == r.Offered {
 		t.Errorf("the even split admits %d of %d, want %d, and not all", r.EvenSplit, r.Offered, want)
+	}
+}
+
+func TestScorerListsTheMostDeniedKeys(t *testing.T) {
+	t.Parallel()
+	s, err := NewScorer(Config{Rule: bucket(t, "2/day", 0), Traffic: Traffic{Load: 1, Duration: minute}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for at := range 20 { // key n sends once a second, n times
+		for key := at + 1; key <= 20; key++ {
+			s.Record(s.Offer(Request{At: time.Duration(at) * second, Key: strconv.Itoa(key), Cost: 1, Node: 1}), Decision{})
+		}
+	}
+	rule := s.Result().Rules[0]
+	if want := (Denials{Count: 171, First: 2 * second, Last: 19 * second}); rule.Matched != 210 || rule.ExactDenials != want || len(rule.TopKeys) != 10 {
+		t.Fatalf("got %+v, want 210 matched, ten keys and %+v", rule, want)
+	}
+	for i, got := range rule.TopKeys {
+		n := 20 - i
+		if want := (KeyResult{strconv.Itoa(n), int64(n), Denials{int64(n - 2), 2 * second, time.Duration(n-1) * second}}); got != want {
+			t.Errorf("place %d has %+v, want %+v", i+1, got, want)
+		}
+	}
+}
+
+func TestForgettingIdleKeysChangesNoScore(t *testing.T) {
+	t.Parallel()
+	config, err := Config{
+		Rule: bucket(t, "3/s", 0.05), Nodes: 3, RTT: 10 * ms,
+		Traffic: Traffic{Load: 2000, Duration: 15 * second, Keys: 50_000, Zipf: 0.8},
+	}.complete()
+	if err != nil {
+		t.Fatal(err)
+	}
+	forgetful, retentive := newWorld(config), newWorld(config)
+	retentive.scorer.rules[0].sweepAt = math.MaxInt
+	got, gotErr := forgetful.run(t.Context())
+	want, wantErr := retentive.run(t.Context())
+	if gotErr != nil || wantErr != nil || !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %+v (%v), want %+v (%v)", got, gotErr, want, wantErr)
+	}
+	if active := len(forgetful.scorer.rules[0].active); int64(active) > got.Keys/2 {
+		t.Errorf("%d of %d keys are still active", active, got.Keys)
 	}
 }

@@ -42,3 +42,7 @@ func (s *split) at(node int, now int64) *exact.Use {
 func (s *split) find(node int) (int, bool) {
 	return slices.BinarySearchFunc(*s, node, func(n nodeUse, node int) int { return cmp.Compare(n.node, node) })
 }
+
+func (s *split) idle(now int64) bool {
+	return !slices.ContainsFunc(*s, func(n nodeUse) bool { return !n.use.Idle(now) })
+}

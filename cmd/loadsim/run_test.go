@@ -39,11 +39,13 @@ func TestHelpIsNoFailure(t *testing.T) {
 func TestJSONHasItsFieldsAndRepeatsWithItsSeed(t *testing.T) {
 	text := succeed(t, "run --json --keys 2"+brief)
 	fields := decode[map[string]any](t, text)
-	for _, name := range strings.Fields("requests keys offered admitted exact excess error waited fallbacks store_ops even_split heartbeats batches") {
+	for _, name := range strings.Fields("requests keys offered admitted exact excess error waited fallbacks store_ops even_split heartbeats batches " +
+		"denied within_limit wrongly_denied key_error_min key_error_max peak_bursts notices") {
 		if _, isNumber := fields[name].(float64); !isNumber {
 			t.Errorf("%s is %v, want a number", name, fields[name])
 		}
 	}
+	contains(t, text, `"rules":[{"name":"api","matched":`, `"keys_denied":2,`, `"top_keys":[{"key":"`)
 	if s := decode[score](t, text); s.Keys != 2 || math.Abs(s.Error-(float64(s.Admitted)/float64(s.Exact)-1)) > 1e-12 {
 		t.Errorf("got %+v", s)
 	}

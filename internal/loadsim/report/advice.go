@@ -131,9 +131,10 @@ func (a *Advice) WriteJSON(w io.Writer) error {
 	}
 	return json.NewEncoder(w).Encode(struct {
 		setupJSON
-		Choice   *score  `json:"choice"`
-		Cheapest *score  `json:"cheapest,omitempty"`
-		Closest  *score  `json:"closest,omitempty"`
-		Points   []score `json:"points"`
-	}{a.json(), scoreOf(a.Choice), scoreOf(a.Cheapest), scoreOf(a.Closest), a.scores(a.Tried)})
+		Rules    []ruleJSON `json:"rules"`
+		Choice   *score     `json:"choice"`
+		Cheapest *score     `json:"cheapest,omitempty"`
+		Closest  *score     `json:"closest,omitempty"`
+		Points   []score    `json:"points"`
+	}{a.json(), rulesJSON(a.Tried[0].Result), scoreOf(a.Choice), scoreOf(a.Cheapest), scoreOf(a.Closest), a.scores(a.Tried)})
 }

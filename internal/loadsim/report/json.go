@@ -97,8 +97,9 @@ func (r *Run) WriteJSON(w io.Writer) error {
 	return json.NewEncoder(w).Encode(struct {
 		score
 		setupJSON
+		Rules    []ruleJSON   `json:"rules"`
 		Timeline timelineJSON `json:"timeline"`
-	}{r.score(), r.json(), timelineOf(&r.Result.Timeline)})
+	}{r.score(), r.json(), rulesJSON(r.Result), timelineOf(&r.Result.Timeline)})
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

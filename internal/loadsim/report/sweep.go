@@ -69,8 +69,9 @@ func (s *Sweep) WriteCSV(w io.Writer) error {
 func (s *Sweep) WriteJSON(w io.Writer) error {
 	return json.NewEncoder(w).Encode(struct {
 		setupJSON
-		Points []score `json:"points"`
-	}{s.json(), s.scores(s.Points)})
+		Rules  []ruleJSON `json:"rules"`
+		Points []score    `json:"points"`
+	}{s.json(), rulesJSON(s.Points[0].Result), s.scores(s.Points)})
 }
 
 func (s *Setup) scores(points []tuning.Point) (scores []score) {
