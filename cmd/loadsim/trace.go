@@ -16,8 +16,8 @@ const maxSpan = 10 * maxDuration
 
 type traceFlags struct {
 	Time      string  `placeholder:"COLUMN" help:"The column of times, by name or number (default: the obvious one)."`
-	Key       string  `placeholder:"COLUMN" help:"The column of keys; a+b joins two (default: a log's client, or else one key)."`
-	Cost      string  `placeholder:"COLUMN" help:"The column of costs; a+b adds two (default: each request costs 1)."`
+	Key       string  `placeholder:"COLUMN" help:"The column of keys; a+b joins two, and all is one key (default: a log's client, or else one key)."`
+	Cost      string  `placeholder:"COLUMN" help:"The column of costs, or a weighted sum such as 'in*3+out*15' (default: each request costs 1)."`
 	TimeUnit  string  `placeholder:"UNIT" help:"The unit of numeric times: ns, us, ms, s, m, h or d."`
 	DateOrder string  `placeholder:"dmy|mdy" help:"How to read a date such as 04/03/2024."`
 	Decimal   string  `placeholder:"point|comma" help:"The decimal mark, in a number such as 1.000."`
@@ -31,11 +31,14 @@ type traceFlags struct {
 	Status  string            `placeholder:"COLUMN" help:"The column of response statuses."`
 	Latency string            `placeholder:"COLUMN" help:"The column that says how long each request lasted."`
 	Header  map[string]string `placeholder:"NAME=COLUMN" mapsep:"none" help:"The column of a request header. May be repeated."`
+
+	Forwarded   string `placeholder:"first|last" help:"Which address of a list, as in X-Forwarded-For, is the client."`
+	LatencyUnit string `placeholder:"UNIT" help:"The unit of numeric latencies: ns, us, ms or s."`
 }
 
 var traceFlagNames = []string{
 	"time", "key", "cost", "time-unit", "date-order", "decimal", "speed",
-	"client", "method", "host", "path", "query", "status", "latency", "header",
+	"client", "method", "host", "path", "query", "status", "latency", "header", "forwarded", "latency-unit",
 }
 
 func (f *traceFlags) options(want []trace.Field) trace.Options {
@@ -48,7 +51,7 @@ func (f *traceFlags) options(want []trace.Field) trace.Options {
 	}
 	return trace.Options{
 		Time: f.Time, Key: f.Key, Cost: f.Cost, TimeUnit: f.TimeUnit, DateOrder: f.DateOrder, Decimal: f.Decimal,
-		Want: want, Fields: fields,
+		Forwarded: f.Forwarded, LatencyUnit: f.LatencyUnit, Want: want, Fields: fields,
 	}
 }
 

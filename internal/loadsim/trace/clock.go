@@ -14,6 +14,8 @@ const (
 
 	// A number is taken for a Unix time between these seconds, in 2001 and 2100.
 	unixFrom, unixUntil = 1_000_000_000, 4_102_444_800
+	// A date must lie between these seconds, which start 1969 and 2201.
+	earliest, latest = -31_536_000, 7_289_654_400
 )
 
 // instant is a row's time before the whole file has been seen.
@@ -36,6 +38,7 @@ type clock struct {
 	unordered string // the first date that depends on the order
 	zone      string
 	previous  time.Time
+	minute    minute
 }
 
 func newClock(opts Options, n *numbers) (*clock, error) {
@@ -69,6 +72,12 @@ func unitNamed(name string) time.Duration {
 	return 0
 }
 
+// unitInName returns the unit that ends a name such as time_ms, or zero.
+func unitInName(name string) time.Duration {
+	_, last := cutLastWord(words(name))
+	return unitNamed(last)
+}
+
 // unixUnit returns the unit in which n is a Unix time of this century, or zero.
 func unixUnit(n int64) time.Duration {
 	for unit := time.Second; unit > 0; unit /= 1000 {
@@ -86,8 +95,7 @@ func (c *clock) prepare(name string, k kind) {
 		c.unit = 0
 		return
 	}
-	name = words(name)
-	c.unit = cmp.Or(c.unit, unitNamed(name[strings.LastIndex(name, " ")+1:]))
+	c.unit = cmp.Or(c.unit, unitInName(name))
 	c.unitGiven = c.unit != 0
 }
 
@@ -118,7 +126,7 @@ func (c *clock) readNumber(text string) (instant, error) {
 }
 
 func (c *clock) readDate(text string) (instant, error) {
-	d := parseDate(text)
+	d := c.minute.parse(text)
 	if d.kind == other || (d.kind == timeOnly) != (c.kind == timeOnly) {
 		return instant{}, fmt.Errorf("%s is not a time such as 2024-03-04 10:00:00", quote(text))
 	}
@@ -126,7 +134,7 @@ func (c *clock) readDate(text string) (instant, error) {
 	if t.IsZero() {
 		return instant{}, fmt.Errorf("time %s is not in the order %s", quote(text), c.order)
 	}
-	if t.Year() < 1969 || t.Year() > 2200 {
+	if t.Unix() < earliest || t.Unix() >= latest {
 		return instant{}, fmt.Errorf("time %s is out of range", quote(text))
 	}
 	if !c.previous.IsZero() && d.zone != c.zone {

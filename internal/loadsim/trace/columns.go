@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -33,12 +34,22 @@ type column struct {
 	index int
 }
 
-func (c column) in(r row) (string, error) {
-	if c.index >= len(r.cells) || r.cells[c.index] == "" {
-		return "", fmt.Errorf("no value for %s", quote(c.name))
+// text is empty where a row has no value.
+func (c column) text(r row) string {
+	if c.index >= len(r.cells) {
+		return ""
 	}
-	return r.cells[c.index], nil
+	return r.cells[c.index]
 }
+
+func (c column) in(r row) (string, error) {
+	if text := c.text(r); text != "" {
+		return text, nil
+	}
+	return "", c.missing()
+}
+
+func (c column) missing() error { return fmt.Errorf("no value for %s", quote(c.name)) }
 
 // selection is the columns that one flag names.
 type selection []column
@@ -72,9 +83,9 @@ func (s selection) join(r row) (string, error) {
 			return "", err
 		}
 		if i > 0 {
-			joined += " "
+			cell = joined + " " + cell
 		}
-		joined += cell
+		joined = cell
 	}
 	return joined, nil
 }
@@ -118,27 +129,49 @@ func (s *source) listColumns() string {
 }
 
 // selectColumns resolves a flag's value, such as "a+b".
-func (s *source) selectColumns(flag, value string) (selection, error) {
+func (s *source) selectColumns(flag, value string) (chosen selection, err error) {
 	if value == "" {
 		return nil, nil
 	}
-	names := strings.Split(value, "+")
-	if slices.Contains(s.columns, value) {
-		names = []string{value}
-	}
-	var chosen selection
-	for _, name := range names {
-		found := s.named(strings.TrimSpace(name))
-		if len(found) == 0 {
-			return nil, fmt.Errorf("%s: no column %s in this %s, which has %s", flag, quote(name), s.format, s.listColumns())
+	for _, name := range s.terms(value) {
+		c, err := s.one(flag, name)
+		if err != nil {
+			return nil, err
 		}
-		if len(found) > 1 {
-			first, second := found[0].index+1, found[1].index+1
-			return nil, fmt.Errorf("columns %d and %d are both named %s: choose by number, as in %s %[1]d", first, second, quote(name), flag)
-		}
-		chosen = append(chosen, found[0])
+		chosen = append(chosen, c)
 	}
 	return chosen, nil
+}
+
+// terms splits "a+b", unless that is a column's name.
+func (s *source) terms(value string) []string {
+	if slices.Contains(s.columns, value) {
+		return []string{value}
+	}
+	return strings.Split(value, "+")
+}
+
+// one resolves the name of one column.
+func (s *source) one(flag, name string) (column, error) {
+	found := s.named(strings.TrimSpace(name))
+	if len(found) == 0 {
+		return column{}, fmt.Errorf("%s: no column %s in this %s, which has %s", flag, quote(name), s.format, s.listColumns())
+	}
+	if len(found) > 1 {
+		first, second := found[0].index+1, found[1].index+1
+		return column{}, fmt.Errorf("columns %d and %d are both named %s: choose by number, as in %s %[1]d", first, second, quote(name), flag)
+	}
+	return found[0], nil
+}
+
+// first finds the first of some names that is the name of exactly one column.
+func (s *source) first(names ...string) selection {
+	for _, name := range names {
+		if found := s.named(name); len(found) == 1 {
+			return found
+		}
+	}
+	return nil
 }
 
 // named finds columns by exact name, by folded name, or else by number.
@@ -149,7 +182,11 @@ func (s *source) named(name string) selection {
 	if found := s.where(func(c column) bool { return c.name == name }); found != nil {
 		return found
 	}
-	if found := s.where(func(c column) bool { return fold(c.name) == fold(name) }); found != nil {
+	for _, name := range s.columns[len(s.folded):] {
+		s.folded = append(s.folded, fold(name))
+	}
+	folded := fold(name)
+	if found := s.where(func(c column) bool { return s.folded[c.index] == folded }); found != nil {
 		return found
 	}
 	return s.where(func(c column) bool { return strconv.Itoa(c.index+1) == name })
@@ -157,7 +194,7 @@ func (s *source) named(name string) selection {
 
 // timeColumns resolves --time, or finds the obvious choice without it.
 func (s *source) timeColumns(value string) (selection, error) {
-	if value != "" {
+	if value = cmp.Or(value, s.gateway.time); value != "" {
 		return s.selectColumns("--time", value)
 	}
 	if len(s.sample) == 0 {
@@ -180,11 +217,16 @@ func (s *source) timeColumns(value string) (selection, error) {
 			clocks = append(clocks, c)
 		}
 	}
-	if len(sure) == 0 && len(dates) == 1 && len(clocks) == 1 {
+	if (len(sure) == 0 || s.format == W3C) && len(dates) == 1 && len(clocks) == 1 {
 		return append(dates, clocks...), nil
 	}
 	if len(sure) == 0 {
 		sure = slices.Concat(likely, dates, clocks)
+	}
+	if len(sure) > 1 && s.gateway.client != nil { // whose times are all of one request
+		if usual := s.first("start_time", "msec", "timestamp_ms", "time_iso8601"); usual != nil {
+			return usual, nil
+		}
 	}
 	switch len(sure) {
 	case 0:

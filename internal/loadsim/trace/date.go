@@ -81,6 +81,8 @@ func parseDate(text string) date {
 // usualLayout guesses which of the layouts that programs write is worth a try.
 func usualLayout(text string) string {
 	switch {
+	case strings.Contains(text, "/") && !strings.Contains(text, " "):
+		return "02/Jan/2006:15:04:05"
 	case strings.Contains(text, "/"):
 		return "02/Jan/2006:15:04:05 -0700"
 	case !strings.Contains(text, ":"):

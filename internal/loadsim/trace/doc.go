@@ -34,8 +34,14 @@
 //     are skipped rows. A column is chosen by name or by its number from 1, so
 //     a table needs no header.
 //   - JSON Lines. A nested field is named by its path, as in usage.tokens.
-//   - Apache and nginx access logs, common or combined, with the columns
-//     client, user, time, method, path, status, bytes, referer and agent.
+//   - Logs that give their values by position, such as Apache's, Envoy's and
+//     HAProxy's. Each is a template in formats.go, which also says where the JSON
+//     logs of gateways keep what.
+//   - W3C logs, whose "#Fields:" line names the columns.
+//
+// A log may stand in up to three wrappers, such as syslog's or a container
+// runtime's; wrapper.go lists them. A client is an address without its port.
+// Where the choice of the client could be wrong, [Trace.Warnings] says so.
 //
 // Names match whatever their letter case, spaces, hyphens and underscores.
 //
@@ -63,8 +69,9 @@
 // # Limits
 //
 // The requests are held in memory. A file is refused past [MaxLines] lines,
-// [MaxLineBytes] in a line, or [MaxBytes] once decompressed. The format and the
-// columns are chosen from the first 200 lines that are not blank. A quoted
-// cell spans at most 100 lines, a row has at most 2,000 columns, and JSON is
-// followed 8 objects deep.
+// [MaxLineBytes] in a line, [MaxBytes] once decompressed, or [MaxTextBytes] of
+// distinct keys and values. A table's columns are chosen from its first 200 lines
+// that are not blank, and a log's from its first 2,000. A quoted cell spans at
+// most 100 lines, a row has at most 2,000 columns, and JSON is followed 8 objects
+// deep.
 package trace

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"math/big"
+	"math/bits"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"golang.org/x/text/width"
@@ -19,7 +19,12 @@ const (
 	comma mark = ","
 )
 
-const maxNumberBytes = 64
+const (
+	maxNumberBytes = 64
+	bound          = 1 << 62
+)
+
+var powersOfTen = [...]int64{1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9}
 
 var (
 	pointNumber = numberPattern(`\.`, `,`)
@@ -78,7 +83,7 @@ func newNumbers(decimal string) (*numbers, error) {
 // the format's custom, and a cost that is whole under only one.
 func (n *numbers) learn(format Format, times, costs []string) {
 	var custom mark
-	if format == CSV || format == JSONLines {
+	if format != TSV && format != Semicolons && format != Bars {
 		custom = point
 	}
 	valid := func(v *big.Rat) bool { return v != nil }
@@ -109,9 +114,8 @@ func onlyMark(texts []string, pass func(*big.Rat) bool) mark {
 // scaled returns text times scale, rounded down, and whether that is exact.
 // The difference of any two results fits in an int64.
 func (n *numbers) scaled(text string, scale int64) (value int64, exact bool, err error) {
-	const bound = 1 << 62
-	if i, err := strconv.ParseInt(text, 10, 64); err == nil && i > -bound/scale && i < bound/scale {
-		return i * scale, true, nil
+	if value, exact, ok := n.plain(text, scale); ok {
+		return value, exact, nil
 	}
 	v, err := n.read(text)
 	if err != nil {
@@ -123,6 +127,34 @@ func (n *numbers) scaled(text string, scale int64) (value int64, exact bool, err
 		return 0, false, fmt.Errorf("%s is out of range", quote(text))
 	}
 	return floor.Int64(), v.IsInt(), nil
+}
+
+// plain is scaled for numbers as programs write them, without the cost of big.Rat.
+func (n *numbers) plain(text string, scale int64) (value int64, exact, ok bool) {
+	whole, digits := leadingDigits(text)
+	high, low := bits.Mul64(uint64(whole), uint64(scale))
+	if digits == 0 || high != 0 || low >= uint64(bound-scale) {
+		return 0, false, false
+	}
+	if digits == len(text) {
+		return int64(low), true, true
+	}
+	decimals := text[digits+1:]
+	fraction, places := leadingDigits(decimals)
+	if mark(text[digits:digits+1]) != n.mark || places != len(decimals) || places >= len(powersOfTen) {
+		return 0, false, false
+	}
+	high, product := bits.Mul64(uint64(fraction), uint64(scale))
+	part, rest := bits.Div64(high, product, uint64(powersOfTen[places]))
+	return int64(low + part), rest == 0, true
+}
+
+// leadingDigits reads the digits that text starts with, as far as an int64 holds them.
+func leadingDigits(text string) (value int64, digits int) {
+	for ; digits < len(text) && text[digits]-'0' <= 9 && value < bound/10; digits++ {
+		value = 10*value + int64(text[digits]-'0')
+	}
+	return value, digits
 }
 
 func (n *numbers) read(text string) (*big.Rat, error) {

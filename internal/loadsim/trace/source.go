@@ -4,12 +4,18 @@ import (
 	"errors"
 	"iter"
 	"regexp"
+	"slices"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 const (
 	// sampleLines is how many lines the format and the columns are chosen from.
 	sampleLines = 200
+	// searchLines is how far into a file they are looked for, since a gateway writes other things as it starts.
+	searchLines = 2000
+	maxWrappers = 3
 	maxColumns  = 2000
 	// maxNameBytes keeps long text from being searched as if it were a name.
 	maxNameBytes = 256
@@ -30,60 +36,141 @@ type row struct {
 // source presents a file of any format as a table.
 type source struct {
 	format     Format
+	gateway    gateway // empty if the file is no known gateway's log
+	wrappers   []string
 	columns    []string
-	defaultKey string
-	titles     []row         // above the header
-	sample     []row         // the first of rows
-	rows       iter.Seq[row] // can be ranged over once
+	folded     []string // the columns, as fold spells them
+	headerLine int
+	titles     []row // above the header
+	sample     []row // among the first of rows
+	// used marks the columns that were chosen. The other cells of rows may be empty.
+	used []bool
+	// rows can be ranged over once. A row's cells are overwritten by the next.
+	rows iter.Seq[row]
 }
 
 func detect(in *lines, opts Options) (*source, error) {
-	head := in.peek(sampleLines)
+	head := in.peek(searchLines)
 	switch {
 	case len(head) == 0:
 		return nil, errNoRequests
 	case jsonDocument.MatchString(head[0].text):
 		return nil, errors.New("the file is a JSON document, not JSON Lines with an object on each line: convert it with jq -c")
-	case common(head, isJSONObject):
-		return lineSource(in, jsonSource(head)), nil
-	case common(head, isAccessLine):
-		return lineSource(in, accessSource()), nil
-	case strings.ContainsRune(head[0].text, 0):
+	}
+	for window := range slices.Chunk(head, sampleLines) {
+		if f := recognise(window, opts, maxWrappers); f != nil {
+			return f.open(in), nil
+		}
+	}
+	if strings.ContainsRune(head[0].text, 0) {
 		return nil, errors.New("the file is not text: want CSV, TSV, JSON Lines or an access log, plain or gzipped")
 	}
 	return tableSource(in, opts.Time), nil
 }
 
-// common reports whether a quarter of the lines match, which leaves room for
-// titles, damage and other output mixed in.
-func common(head []line, match func(string) bool) bool {
-	n := 0
-	for _, l := range head {
+// lineFormat is a format with one record on each line, in any number of wrappers.
+type lineFormat struct {
+	around []wrapper // the outermost first
+	// describe returns the columns of a file that starts with head, and how to fill a row's cells.
+	describe func(head []line) (*source, splitter)
+}
+
+type splitter = func(text string, cells []string) error
+
+// errNoRow is for a line that is part of the format, and holds no request.
+var errNoRow = errors.New("no row")
+
+// recognise returns nil unless the lines are in a line format. A wrapper counts
+// only if there is such a format inside it.
+func recognise(window []line, opts Options, depth int) *lineFormat {
+	for _, w := range wrappers {
+		if depth == 0 || !common(window, w.mark.MatchString) || namesOuterField(window, opts) {
+			continue
+		}
+		if f := recognise((&unwrapper{wrapper: w}).takeAll(window), opts, depth-1); f != nil {
+			f.around = slices.Insert(f.around, 0, w)
+			return f
+		}
+	}
+	if count(window, isW3CFields) > 0 {
+		return &lineFormat{describe: describeW3C}
+	}
+	if f := recogniseText(window); f != nil {
+		return f
+	}
+	if common(window, isJSONObject) {
+		return &lineFormat{describe: describeJSON}
+	}
+	return nil
+}
+
+// namesOuterField reports whether --key asks for a field of the JSON around a log line.
+func namesOuterField(window []line, opts Options) bool {
+	name, _, _ := strings.Cut(opts.Key, "+")
+	return name != "" && common(window, func(text string) bool { return isJSONObject(text) && gjson.Get(text, name).Exists() })
+}
+
+// recogniseText takes the first of textFormats that fits nearly as many lines as any.
+func recogniseText(window []line) *lineFormat {
+	templates, fits := make([]*template, len(textFormats)), make([]int, len(textFormats))
+	for i, f := range textFormats {
+		templates[i] = newTemplate(f.format, f.template)
+		fits[i] = count(window, templates[i].fits)
+	}
+	most := slices.Max(fits)
+	if !isCommon(most, window) {
+		return nil
+	}
+	i := slices.IndexFunc(fits, func(n int) bool { return 4*n >= 3*most })
+	t, f := templates[i], textFormats[i]
+	g := gateway{time: "time", client: []string{"client", "forwarded_for"}, latency: f.latency, latencyUnit: f.latencyUnit}
+	return &lineFormat{describe: func([]line) (*source, splitter) {
+		return &source{format: t.format, gateway: g, columns: t.columns}, t.splitter()
+	}}
+}
+
+func count(window []line, match func(string) bool) (n int) {
+	for _, l := range window {
 		if match(l.text) {
 			n++
 		}
 	}
-	return 4*n >= len(head)
+	return n
 }
 
-// lineFormat is a format with one record on each line and no header.
-type lineFormat struct {
-	source
-	split func(text string) ([]string, error)
+func common(window []line, match func(string) bool) bool {
+	return isCommon(count(window, match), window)
 }
 
-func lineSource(in *lines, f lineFormat) *source {
-	parse := func(l line) row {
-		cells, err := f.split(l.text)
-		return row{line: l.number, cells: cells, err: err}
+// isCommon asks for a quarter of the lines, which leaves room for titles, damage and other output mixed in.
+func isCommon(n int, window []line) bool { return n > 0 && 4*n >= len(window) }
+
+func (f *lineFormat) open(in *lines) *source {
+	var names []string
+	for _, w := range f.around {
+		in.unwrap(w)
+		names = append(names, w.name)
 	}
-	for _, l := range in.peek(sampleLines) {
-		f.sample = append(f.sample, parse(l))
-	}
-	f.rows = func(yield func(row) bool) {
-		for next := in.peek(1); len(next) > 0 && yield(parse(next[0])); next = in.peek(1) {
-			in.drop(1)
+	head := in.peek(searchLines)
+	src, split := f.describe(head)
+	src.wrappers = names
+	for _, l := range head {
+		cells := make([]string, len(src.columns))
+		if err := split(l.text, cells); err == nil {
+			src.sample = append(src.sample, row{line: l.number, cells: cells})
+		}
+		if len(src.sample) == sampleLines {
+			break
 		}
 	}
-	return &f.source
+	src.rows = func(yield func(row) bool) {
+		cells := make([]string, len(src.columns))
+		for l, ok := in.next(); ok; l, ok = in.next() {
+			clear(cells)
+			if err := split(l.text, cells); !errors.Is(err, errNoRow) && !yield(row{line: l.number, cells: cells, err: err}) {
+				return
+			}
+		}
+	}
+	return src
 }

@@ -20,6 +20,7 @@ const (
 type table struct {
 	format    Format
 	separator rune
+	cells     []string     // of the latest row
 	buffer    bufio.Reader // saves each csv.Reader from allocating its own
 }
 
@@ -42,10 +43,9 @@ func tableSource(in *lines, timeName string) *source {
 		}
 	}
 	src := &source{format: best.format, sample: best.rows[best.header+1:]}
-	headerLine := 0
 	if best.header >= 0 {
 		header := best.rows[best.header]
-		src.titles, src.columns, headerLine = best.rows[:best.header], header.cells, header.line
+		src.titles, src.columns, src.headerLine = best.rows[:best.header], header.cells, header.line
 	} else {
 		for i := range usualWidth(best.rows) {
 			src.columns = append(src.columns, strconv.Itoa(i+1))
@@ -53,7 +53,7 @@ func tableSource(in *lines, timeName string) *source {
 	}
 	src.rows = func(yield func(row) bool) {
 		for r := range best.all(in) {
-			if r.line <= headerLine || headerLine > 0 && slices.EqualFunc(r.cells, src.columns, strings.EqualFold) {
+			if r.line <= src.headerLine || src.headerLine > 0 && slices.EqualFunc(r.cells, src.columns, strings.EqualFold) {
 				continue
 			}
 			if len(r.cells) > len(src.columns) {
@@ -87,7 +87,11 @@ func tablesFor(firstLine string) []*table {
 // names in the rows below that have some. Titles name fewer than the header;
 // a row of units may name as many, so a name for the time breaks ties.
 func (t *table) findHeader(head []line, timeName string) layout {
-	rows := slices.Collect(t.all(&lines{ahead: head}))
+	var rows []row
+	for r := range t.all(&lines{ahead: head}) {
+		r.cells = slices.Clone(r.cells)
+		rows = append(rows, r)
+	}
 	isData := make([]bool, len(rows))
 	for i, r := range rows {
 		isData[i] = slices.ContainsFunc(r.cells, func(cell string) bool { return kindOf(cell) != other })
@@ -134,8 +138,8 @@ func usualWidth(rows []row) int {
 // all yields the rows that are not empty, without their trailing empty cells.
 func (t *table) all(in *lines) iter.Seq[row] {
 	return func(yield func(row) bool) {
-		for len(in.peek(1)) > 0 {
-			r := t.next(in)
+		for first, ok := in.next(); ok; first, ok = in.next() {
+			r := t.read(first, in)
 			if len(r.cells) > maxColumns {
 				r = row{line: r.line, err: fmt.Errorf("has more than %d cells", maxColumns)}
 			}
@@ -152,14 +156,34 @@ func (t *table) all(in *lines) iter.Seq[row] {
 	}
 }
 
-// next reads one row. It hands encoding/csv only that row's lines, so that a
-// stray quote costs one line and not the rest of the file.
-func (t *table) next(in *lines) row {
-	first := in.peek(1)[0]
-	in.drop(1)
-	plain := row{line: first.number, cells: strings.SplitN(first.text, string(t.separator), maxColumns+1)}
-	if !strings.Contains(first.text, `"`) {
-		return plain
+// split cuts a line at its separators, into t.cells. With quotes it takes them off
+// whole cells, and reports false if the line has any others.
+func (t *table) split(text string, quotes bool) bool {
+	t.cells = t.cells[:0]
+	for len(t.cells) <= maxColumns {
+		cell, end := text, strings.IndexByte(text, byte(t.separator))
+		if end >= 0 {
+			cell = text[:end]
+		}
+		if quotes && strings.Contains(cell, `"`) {
+			closing := 1 + strings.IndexByte(text[1:], '"')
+			if cell, end = text[1:max(1, closing)], closing+1; text[0] != '"' || closing == 0 || end < len(text) && text[end] != byte(t.separator) {
+				return false
+			}
+		}
+		if t.cells = append(t.cells, cell); end < 0 || end == len(text) {
+			break
+		}
+		text = text[end+1:]
+	}
+	return true
+}
+
+// read reads the row that starts with a line. It hands encoding/csv only that
+// row's lines, so that a stray quote costs one line and not the rest of the file.
+func (t *table) read(first line, in *lines) row {
+	if t.split(first.text, strings.Contains(first.text, `"`)) {
+		return row{line: first.number, cells: t.cells}
 	}
 	cells, err := t.unquote(first.text, false)
 	if errors.Is(err, csv.ErrBareQuote) {
@@ -176,7 +200,8 @@ func (t *table) next(in *lines) row {
 	case err == nil:
 		return row{line: first.number, cells: cells}
 	case t.format == TSV: // where a quote may be just a character
-		return plain
+		t.split(first.text, false)
+		return row{line: first.number, cells: t.cells}
 	}
 	return row{line: first.number, err: errors.New("a quoted cell does not end with its quote")}
 }

@@ -2,21 +2,19 @@ package trace
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/text/unicode/norm"
 )
 
 // Bounds on what Read accepts.
 const (
-	MaxLines     = 10_000_000
+	MaxLines     = 10_000_000 // below the header
 	MaxLineBytes = 1 << 20
-	MaxBytes     = 4 << 30
+	MaxBytes     = 16 << 30
+	// MaxTextBytes bounds the memory for distinct keys and values, each with some 24 bytes of overhead.
+	MaxTextBytes = 640 << 20
 	// MaxCost keeps the sum of a trace's costs within an int64.
 	MaxCost = 100_000_000_000
 )
@@ -32,10 +30,13 @@ const maxProblems = 10
 type Options struct {
 	Time      string // --time: columns are joined, as in "date+time"
 	Key       string // --key: columns are joined; by default a log's client, or else SingleKey
-	Cost      string // --cost: columns are added; by default every request costs 1
+	Cost      string // --cost: columns are added, with any weights, as in "in*3+out*15"; by default every request costs 1
 	TimeUnit  string // --time-unit of numeric times: ns, us, ms, s, m, h or d
 	DateOrder string // --date-order of dates like 04/03/2024: dmy or mdy
 	Decimal   string // --decimal mark of numbers like 1.000: point or comma
+
+	LatencyUnit string // --latency-unit of numeric latencies
+	Forwarded   string // --forwarded: the first or the last of a list of addresses is the client
 
 	// Want lists the fields to keep of each request, beside its time, key and cost.
 	Want []Field
@@ -46,7 +47,7 @@ type Options struct {
 // Format is a kind of file, named for people to read.
 type Format string
 
-// The formats that Read recognises.
+// The formats that Read recognises, beside those of single gateways.
 const (
 	CSV        Format = "CSV"
 	TSV        Format = "TSV"
@@ -54,6 +55,7 @@ const (
 	Bars       Format = "bar-separated table"
 	JSONLines  Format = "JSON Lines"
 	AccessLog  Format = "access log"
+	W3C        Format = "W3C log"
 )
 
 // Request is one row of a trace.
@@ -84,6 +86,7 @@ type Trace struct {
 	Start    time.Time // of the first request, in UTC; zero if the file does not tell
 
 	Format   Format
+	Wrappers []string // what stood around each line, the outermost first
 	Columns  Columns
 	TimeUnit time.Duration // of numeric times; zero for others
 
@@ -104,7 +107,7 @@ func (e *ambiguityError) Error() string { return e.cause + ": " + e.fix }
 // Read reads a whole trace. It fails if the input is damaged, ambiguous or too
 // large, or if no row can be read.
 func Read(r io.Reader, opts Options) (*Trace, error) {
-	return read(r, opts, limits{lines: MaxLines, bytes: MaxBytes})
+	return read(r, opts, limits{lines: MaxLines, bytes: MaxBytes, text: MaxTextBytes})
 }
 
 func read(r io.Reader, opts Options, bounds limits) (*Trace, error) {
@@ -116,162 +119,26 @@ func read(r io.Reader, opts Options, bounds limits) (*Trace, error) {
 	if err != nil {
 		return nil, err
 	}
+	addresses, err := newAddresses(opts.Forwarded)
+	if err != nil {
+		return nil, err
+	}
+	size, err := countLines(r, bounds)
+	if err != nil {
+		return nil, err
+	}
 	in, err := openLines(r, bounds)
 	if err != nil {
 		return nil, err
 	}
-	b := builder{numbers: numbers, clock: clock, keyIndex: map[string]int{}}
-	err = b.build(in, opts)
+	b := builder{numbers: numbers, clock: clock, addresses: addresses}
+	err = b.build(in, size, opts)
 	// Input that was cut short explains whatever else went wrong.
 	if err := cmp.Or(in.err, err); err != nil {
 		return nil, err
 	}
 	trace := b.trace
 	return &trace, nil
-}
-
-// builder turns rows into a Trace.
-type builder struct {
-	trace           Trace
-	time, key, cost selection
-	numbers         *numbers
-	clock           *clock
-	keyIndex        map[string]int
-	wanted          []wanted
-	shifts          []time.Duration // each request's instant.shift
-}
-
-func (b *builder) build(in *lines, opts Options) error {
-	src, err := detect(in, opts)
-	if err != nil {
-		return err
-	}
-	if err := b.choose(src, opts); err != nil {
-		return err
-	}
-	for _, title := range src.titles {
-		if len(title.cells) == len(src.columns) && b.time.kindIn([]row{title}) == b.clock.kind {
-			b.skip(title.line, errors.New("stands above the header"))
-		}
-	}
-	for r := range src.rows {
-		err := b.add(r)
-		if _, fatal := errors.AsType[*ambiguityError](err); fatal {
-			return fmt.Errorf("line %d: %w", r.line, err)
-		}
-		if err != nil {
-			b.skip(r.line, err)
-		}
-	}
-	return b.finish()
-}
-
-// choose picks the columns, and learns from the sample how they are written.
-func (b *builder) choose(src *source, opts Options) (err error) {
-	if b.time, err = src.timeColumns(opts.Time); err != nil {
-		return err
-	}
-	if b.key, err = src.selectColumns("--key", cmp.Or(opts.Key, src.defaultKey)); err != nil {
-		return err
-	}
-	if b.cost, err = src.selectColumns("--cost", opts.Cost); err != nil {
-		return err
-	}
-	b.clock.prepare(b.time.String(), b.time.kindIn(src.sample))
-	b.numbers.learn(src.format, b.time.values(src.sample), b.cost.values(src.sample))
-	b.trace.Format = src.format
-	b.trace.Columns = Columns{Time: b.time.String(), Key: b.key.String(), Cost: b.cost.String()}
-	return b.chooseFields(src, opts)
-}
-
-func (b *builder) add(r row) error {
-	if r.err != nil {
-		return r.err
-	}
-	text, err := b.time.join(r)
-	if err != nil {
-		return err
-	}
-	at, err := b.clock.read(text)
-	if err != nil {
-		return err
-	}
-	cost, err := b.costOf(r)
-	if err != nil {
-		return err
-	}
-	key, err := b.key.join(r)
-	if err != nil {
-		return err
-	}
-	b.trace.Requests = append(b.trace.Requests, Request{At: at.sinceEpoch, Key: int32(b.intern(key)), Cost: cost, row: uint32(len(b.trace.Requests))})
-	for i := range b.wanted {
-		b.wanted[i].add(r)
-	}
-	b.shifts = append(b.shifts, at.shift)
-	return nil
-}
-
-func (b *builder) costOf(r row) (int64, error) {
-	if len(b.cost) == 0 {
-		return 1, nil
-	}
-	var sum int64
-	for _, c := range b.cost {
-		text, err := c.in(r)
-		if err != nil {
-			return 0, err
-		}
-		n, whole, err := b.numbers.scaled(text, 1)
-		if err != nil {
-			return 0, fmt.Errorf("cost %w", err)
-		}
-		if !whole || n < 0 || n > MaxCost-sum {
-			return 0, fmt.Errorf("cost %s: want whole numbers that add up to between 0 and %d", quote(text), int64(MaxCost))
-		}
-		sum += n
-	}
-	return sum, nil
-}
-
-func (b *builder) intern(key string) int {
-	key = norm.NFC.String(cmp.Or(key, SingleKey))
-	i, ok := b.keyIndex[key]
-	if !ok {
-		key = strings.Clone(key) // or it would keep its whole line alive
-		i = len(b.trace.Keys)
-		b.keyIndex[key] = i
-		b.trace.Keys = append(b.trace.Keys, key)
-	}
-	return i
-}
-
-func (b *builder) skip(line int, why error) {
-	b.trace.Skipped++
-	if len(b.trace.Problems) < maxProblems {
-		b.trace.Problems = append(b.trace.Problems, Problem{Line: line, Reason: why.Error()})
-	}
-}
-
-// finish sorts the requests and counts their times from the first.
-func (b *builder) finish() error {
-	t := &b.trace
-	if err := b.clock.settle(t.Requests, b.shifts); err != nil {
-		return err
-	}
-	if len(t.Requests) == 0 {
-		if t.Skipped == 0 {
-			return errNoRequests
-		}
-		return fmt.Errorf("no row can be read: %s", t.Problems[0])
-	}
-	slices.SortStableFunc(t.Requests, func(x, y Request) int { return cmp.Compare(x.At, y.At) })
-	first := t.Requests[0].At
-	for i := range t.Requests {
-		t.Requests[i].At -= first
-	}
-	t.Start, t.TimeUnit = b.clock.wallTime(first), b.clock.unit
-	return nil
 }
 
 // quote makes text from the file short and safe enough for a message.

@@ -307,9 +307,10 @@ func TestRefusalsNameTheCauseAndTheFix(t *testing.T) {
 func TestLimitsApplyToTheDecompressedText(t *testing.T) {
 	size := int64(len(clean))
 	for bounds, want := range map[limits]string{
-		{lines: 4, bytes: size}:     "<nil>",
-		{lines: 3, bytes: size}:     "more than 3 lines",
-		{lines: 4, bytes: size - 1}: fmt.Sprintf("more than %d bytes", size-1),
+		{lines: 3, bytes: size, text: 99}:     "<nil>",
+		{lines: 2, bytes: size, text: 99}:     "more than 2 lines",
+		{lines: 3, bytes: size, text: 9}:      "take more than 9 B",
+		{lines: 3, bytes: size - 1, text: 99}: fmt.Sprintf("more than %d bytes", size-1),
 	} {
 		if _, err := read(strings.NewReader(gzipped(t, clean)), Options{}, bounds); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%+v: got %v, want %s", bounds, err, want)
@@ -371,7 +372,7 @@ func FuzzRead(f *testing.F) {
 	f.Add("t;n\n-4e9;1\n4,5e9;2\n", "", "2", "s")
 	f.Add("t\n3/4/24 1:00 PM\n3/13/24 2:00\n", "1", "", "")
 	f.Fuzz(func(t *testing.T, text, key, cost, unit string) {
-		tr, err := read(strings.NewReader(text), Options{Key: key, Cost: cost, TimeUnit: unit}, limits{lines: 1000, bytes: 1 << 16})
+		tr, err := read(strings.NewReader(text), Options{Key: key, Cost: cost, TimeUnit: unit}, limits{lines: 1000, bytes: 1 << 16, text: 1 << 16})
 		if err != nil {
 			return
 		}
