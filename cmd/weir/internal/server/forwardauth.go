@@ -5,8 +5,12 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
+
+	"github.com/weir/weir/internal/gateway"
 )
 
 // forwardAuth turns a proxy's check into the request that it describes. A check that
@@ -19,9 +23,9 @@ type forwardAuth struct {
 }
 
 func (f *forwardAuth) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	uri, oneURI := agreed(r.Header, "X-Forwarded-Uri", "X-Original-Uri", "X-Original-Url")
 	method, oneMethod := agreed(r.Header, "X-Forwarded-Method", "X-Original-Method")
 	host, oneHost := agreed(r.Header, "X-Forwarded-Host")
+	uri, oneURI := agreedURI(r.Header, host)
 	switch {
 	case !oneURI || !oneMethod || !oneHost:
 		refusal{http.StatusBadRequest, "bad_request", "The forwarding headers disagree about the request."}.send(w)
@@ -60,6 +64,27 @@ func agreed(header http.Header, names ...string) (value string, ok bool) {
 		}
 	}
 	return value, true
+}
+
+// agreedURI is agreed for the request's target. ingress-nginx gives that twice, as a path
+// and as a whole URL, which is then the result. One of the two may be a client's, so the
+// URL must also agree with any forwarded host.
+func agreedURI(header http.Header, forwardedHost string) (uri string, ok bool) {
+	uris := slices.Concat(header["X-Forwarded-Uri"], header["X-Original-Uri"], header["X-Original-Url"])
+	slices.Sort(uris) // a path comes before a URL
+	switch uris = slices.Compact(uris); len(uris) {
+	case 0:
+		return "", true
+	case 1:
+		return uris[0], true
+	case 2:
+		path, whole := uris[0], uris[1]
+		origin, endsInPath := strings.CutSuffix(whole, path)
+		u, err := url.Parse(origin)
+		return whole, endsInPath && strings.HasPrefix(path, "/") && err == nil && origin == u.Scheme+"://"+u.Host &&
+			(forwardedHost == "" || gateway.HostName(forwardedHost) == gateway.HostName(u.Host))
+	}
+	return "", false
 }
 
 // denyAs gives every refusal but 401 one status, for a proxy that passes on no other.

@@ -15,17 +15,24 @@ func TestChecksAreDecidedAsTheRequestsThatTheyDescribe(t *testing.T) {
 		request string
 		want    int
 	}{
-		"Caddy and Traefik": {head("GET /", host, post, "X-Forwarded-Uri: /login?a=b"), 429},
-		"nginx":             {head("GET /", host, "X-Original-Method: POST", "X-Original-URI: //login#a"), 429},
-		"a whole URL":       {head("GET /", "X-Original-Method: POST", "X-Original-URL: https://shop.test/login"), 429},
-		"the check itself":  {head("POST http://shop.test/login"), 429},
-		"another path":      {head("GET /login", host, post, "X-Forwarded-Uri: /"), 200},
-		"another method":    {head("POST /", host, "X-Forwarded-Method: GET", "X-Forwarded-Uri: /login"), 200},
-		"another host":      {head("GET /", post, "X-Forwarded-Uri: /login"), 200},
-		"two URIs":          {head("GET /", host, post, "X-Forwarded-Uri: /", "X-Original-URI: /login"), 400},
-		"two hosts":         {head("GET /", "X-Forwarded-Host: other", host, post, "X-Forwarded-Uri: /login"), 400},
-		"a malformed URI":   {head("GET /", host, post, "X-Forwarded-Uri: /login/%zz"), 400},
-		"an opaque URI":     {head("GET /", host, post, "X-Forwarded-Uri: http:login"), 400},
+		"Caddy and Traefik":      {head("GET /", host, post, "X-Forwarded-Uri: /login?a=b"), 429},
+		"nginx":                  {head("GET /", host, "X-Original-Method: POST", "X-Original-URI: //login#a"), 429},
+		"a whole URL":            {head("GET /", "X-Original-Method: POST", "X-Original-URL: https://shop.test/login"), 429},
+		"the check itself":       {head("POST http://shop.test/login"), 429},
+		"another path":           {head("GET /login", host, post, "X-Forwarded-Uri: /"), 200},
+		"another method":         {head("POST /", host, "X-Forwarded-Method: GET", "X-Forwarded-Uri: /login"), 200},
+		"another host":           {head("GET /", post, "X-Forwarded-Uri: /login"), 200},
+		"two URIs":               {head("GET /", host, post, "X-Forwarded-Uri: /", "X-Original-URI: /login"), 400},
+		"ingress-nginx":          {head("GET /", "X-Original-Method: POST", "X-Original-URI: /login?a", "X-Original-URL: http://shop.test/login?a"), 429},
+		"both, and a host":       {head("GET /", host, post, "X-Original-URI: /login", "X-Original-URL: https://Shop.test:8443/login"), 429},
+		"both, elsewhere":        {head("GET /", post, "X-Original-URI: /x", "X-Original-URL: http://shop.test/x"), 200},
+		"a URL of a longer path": {head("GET /", post, "X-Original-URI: /login", "X-Original-URL: http://shop.test/x/login"), 400},
+		"a URL with a query":     {head("GET /", post, "X-Original-URI: /login", "X-Original-URL: http://shop.test?/login"), 400},
+		"a URL of another host":  {head("GET /", host, post, "X-Forwarded-Uri: /login", "X-Original-URL: http://other/login"), 400},
+		"two URLs":               {head("GET /", post, "X-Original-URI: http://shop.test/login", "X-Original-URL: http://other/login"), 400},
+		"two hosts":              {head("GET /", "X-Forwarded-Host: other", host, post, "X-Forwarded-Uri: /login"), 400},
+		"a malformed URI":        {head("GET /", host, post, "X-Forwarded-Uri: /login/%zz"), 400},
+		"an opaque URI":          {head("GET /", host, post, "X-Forwarded-Uri: http:login"), 400},
 	} {
 		t.Run(name, func(t *testing.T) { s.dial(t).send(c.request).expect(c.want, "") })
 	}
