@@ -103,21 +103,8 @@ func (a api) target(r *http.Request) (target, *refusal) {
 	if _, exists := spec.Plans[plan]; plan != "" && !exists {
 		return target{}, &refusal{http.StatusNotFound, "unknown_plan", fmt.Sprintf("the rule %s has no such plan", name)}
 	}
-	key := keyOf(spec, r.PostForm["key"])
-	return target{name, rule.Plan(cmp.Or(spec.Overrides[key], plan, spec.Plan)), key}, nil
-}
-
-// keyOf spells a key as the middleware does: an IPv6 address, say, stands for its network.
-func keyOf(rule policy.Rule, parts []string) string {
-	for i, part := range parts {
-		byDefault := len(rule.Key) == 0 && rule.Match.Domain == ""
-		named := len(rule.Key) == len(parts) && rule.Key[i].Kind == policy.FromIP
-		inPlaceOfKey := len(parts) == 1 && rule.OnMissingKey == policy.MissingKeyIP
-		if byDefault || named || inPlaceOfKey {
-			parts[i] = gateway.AddressTextKey(part)
-		}
-	}
-	return gateway.Shorten(gateway.Join(parts))
+	key, overridden := gateway.KeyOf(&spec, r.PostForm["key"])
+	return target{name, rule.Plan(cmp.Or(overridden, plan, spec.Plan)), key}, nil
 }
 
 func (a api) ruleNames() (names []string) {

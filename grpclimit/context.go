@@ -20,6 +20,11 @@ func Settle(ctx context.Context, rule string, cost int64) bool {
 	return gateway.Settle(ctx, rule, cost)
 }
 
+// Claims returns the claims of the call's bearer token, as Options.VerifyJWT gave
+// them, or nil if it has no valid one. They are in the Context of a Call, and in the
+// handler's if a rule applied. The map must not be changed.
+func Claims(ctx context.Context) map[string]any { return gateway.Claims(ctx) }
+
 // WithDecision returns a context for a handler's unit test, which then needs no
 // node: Decision returns d, and Settle calls onSettle unless that is nil.
 func WithDecision(ctx context.Context, d node.Decision, onSettle func(rule string, cost int64)) context.Context {

@@ -69,6 +69,10 @@ func (o Options) callProtocol() gateway.Protocol[Call] {
 	p := o.funcs()
 	p.Serves = func(m *policy.Match) bool { return m.Domain == "" && len(m.Methods)+len(m.Paths) == 0 }
 	p.Header, p.VerifyJWT = Call.metadata, o.VerifyJWT
+	p.Lend = func(c Call, key, value any) Call {
+		c.Context = context.WithValue(c.Context, key, value)
+		return c
+	}
 	p.Address = func(c Call) netip.Addr {
 		var remote string
 		if from, ok := peer.FromContext(c.Context); ok && from.Addr != nil {

@@ -9,6 +9,9 @@ import (
 	"crypto/rsa"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +19,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/weir/weir/httplimit"
+	"github.com/weir/weir/policy"
 )
 
 const secret = "a secret that only this test knows"
@@ -98,5 +102,39 @@ func TestABadJWTConfigNamesItsFault(t *testing.T) {
 		if _, err := httplimit.NewJWTVerifier(config); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+func TestRulesFunctionsAndTheHandlerShareOneVerification(t *testing.T) {
+	verify, verified := verifying(httplimit.JWTConfig{Secret: []byte(secret)}).VerifyJWT, 0
+	var seen []string
+	subject := func(r *http.Request) string {
+		sub, _ := httplimit.Claims(r.Context())["sub"].(string)
+		seen = append(seen, sub)
+		return sub
+	}
+	s := newSite(t, httplimit.Options{
+		VerifyJWT:  func(token string) (map[string]any, error) { verified++; return verify(token) },
+		KeyFuncs:   map[string]func(*http.Request) string{"f": subject},
+		PlanFuncs:  map[string]func(*http.Request) string{"f": subject},
+		LimitFuncs: map[string]func(*http.Request) []policy.Limit{"f": func(r *http.Request) []policy.Limit { subject(r); return nil }},
+		CostFuncs: map[string]func(*http.Request) (int64, bool){"f": func(r *http.Request) (int64, bool) {
+			r.Body = io.NopCloser(strings.NewReader(subject(r)))
+			return 1, true
+		}},
+	}, "name: a, limits: 9/h, plans: {p: 1/s}, key: func:f, plan_from: func:f, limits_from: func:f, cost_from: func:f", "name: b, limits: 9/h, key: jwt:sub")
+	s.backend = func(w http.ResponseWriter, r *http.Request) { subject(r); _, _ = io.Copy(w, r.Body) }
+	equal(t, "the body that a function left", s.get("/", signed(jwt.MapClaims{"sub": "ann"})).Body.String(), "ann")
+	equal(t, "seen", strings.Join(seen, " "), "ann ann ann ann ann")
+	equal(t, "verifications", verified, 1)
+	s.expect([]int{401}, "/", bearer(jwt.SigningMethodHS256, []byte("another secret"), jwt.MapClaims{"sub": "ann"}))
+}
+
+func TestAnArrayClaimNamesAPlan(t *testing.T) {
+	s := newSite(t, verifying(httplimit.JWTConfig{Secret: []byte(secret)}),
+		"name: r, limits: 1/h, key: jwt:sub, plan_from: jwt:access.roles, plans: {pro: 2/h, max: 3/h}")
+	for want, roles := range map[string]any{"1": []any{"admin", nil, []any{"max"}}, "2": []any{"admin", 7, "pro", "max"}, "3": "max"} {
+		w := s.get("/", signed(jwt.MapClaims{"sub": want, "access": map[string]any{"roles": roles}}))
+		equal(t, fmt.Sprint(roles), w.Header().Get("X-RateLimit-Limit"), want)
 	}
 }

@@ -1,6 +1,7 @@
 package httplimit
 
 import (
+	"context"
 	"log/slog"
 	"net/http"
 	"net/netip"
@@ -21,7 +22,7 @@ type Options struct {
 
 	// VerifyJWT returns the claims of a bearer token, for jwt:CLAIM, or an error if
 	// it is not to be believed. It is called at most once for a request. See
-	// NewJWTVerifier.
+	// NewJWTVerifier. The functions below get the same claims from Claims.
 	VerifyJWT func(token string) (claims map[string]any, err error)
 
 	// KeyFuncs are the functions that a rule's key names as func:NAME. An empty
@@ -44,6 +45,11 @@ type Options struct {
 	// headers and Retry-After are already set.
 	Deny func(http.ResponseWriter, *http.Request, Denial)
 
+	// CORSOrigins are the origins, such as "https://app.example.com", whose scripts may
+	// read a denial and its limit headers. "*" stands for all, but browsers do not
+	// accept it for a request with cookies.
+	CORSOrigins []string
+
 	// Logger hears of rules that cannot be applied. Nil means slog.Default.
 	Logger *slog.Logger
 }
@@ -65,8 +71,19 @@ func (o Options) protocol() gateway.Protocol[*http.Request] {
 			}
 			return r.Header[name]
 		},
-		Query:   func(r *http.Request, name string) []string { return r.URL.Query()[name] },
+		Query:   func(r *http.Request, name string) []string { return gateway.QueryValues(r.URL.RawQuery, name) },
 		Address: func(r *http.Request) netip.Addr { return proxies.Client(r.RemoteAddr, r.Header[proxies.Header]) },
+		Path:    func(r *http.Request) string { return gateway.RoutedPath(r.URL) },
+
+		Preflight: gateway.IsPreflight, CORSOrigins: o.CORSOrigins,
+
+		Lend: func(r *http.Request, key, value any) *http.Request {
+			return r.WithContext(context.WithValue(r.Context(), key, value))
+		},
+		Reclaim: func(r, lent *http.Request) { // all that reading the body can change
+			r.Body, r.GetBody, r.ContentLength = lent.Body, lent.GetBody, lent.ContentLength
+			r.Form, r.PostForm, r.MultipartForm = lent.Form, lent.PostForm, lent.MultipartForm
+		},
 
 		ReadsResponses: !o.CountAll,
 

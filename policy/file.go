@@ -114,6 +114,8 @@ func syntaxError(err error) *Error {
 			"follows each field's colon but none follows a source's, as in key: header:X-API-Key"
 	case strings.Contains(cause, "alphabetic or numeric"), strings.Contains(cause, "unknown anchor"):
 		fix = `quote a value that starts with *, as in "*.example.com", or define the anchor above`
+	case strings.Contains(cause, "expected ',' or"):
+		fix = `close each bracket, and quote a value that has braces of its own, as in {path: "/orgs/{org}"}`
 	case strings.Contains(cause, "UTF-"), strings.Contains(cause, "control characters"):
 		fix = "save the file as UTF-8"
 	case strings.Contains(cause, "max depth"):

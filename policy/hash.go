@@ -93,6 +93,7 @@ func (f *facts) addMatch(m *Match) {
 	for _, method := range m.GRPCMethods {
 		f.add("grpc_method", method)
 	}
+	f.addConditions(m)
 	addUnlessDefault(f, "domain", m.Domain, "")
 	for i, entry := range m.Descriptor {
 		f.add("descriptor"+indexField(i), entry.Key, entry.Value)

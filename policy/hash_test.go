@@ -11,6 +11,8 @@ func TestHashIgnoresOrder(t *testing.T) {
 	slices.Reverse(p.Rules[0].Limits)
 	slices.Reverse(p.Rules[0].Match.Hosts)
 	slices.Reverse(p.Rules[0].Count.Except)
+	slices.Reverse(p.Rules[0].Match.Except)
+	slices.Reverse(p.Rules[0].Match.Headers[0].Values)
 	slices.Reverse(p.Rules)
 	if got, want := p.Hash(), everyField().Hash(); got != want {
 		t.Errorf("got %s, want %s", got, want)
@@ -32,6 +34,8 @@ func TestHashSeesOrderAndNamesThatMatter(t *testing.T) {
 	seen := map[string]string{}
 	for _, fields := range [][]string{
 		{"cost: 1"}, {"tolerance: 0"}, {"max_wait: 0"},
+		{"match: direct"}, {"match: {path: /a}"}, {"match: {except: {path: /a}}"},
+		{"match: {except: {path: /a, method: GET}}"}, {"match: {except: [{path: /a}, {method: GET}]}"},
 		{"key: [ip, bearer]"}, {"key: [bearer, ip]"},
 		{"match: {domain: d, descriptor: [a, b]}"}, {"match: {domain: d, descriptor: [b, a]}"},
 		{"plans: {a: 1/s}"}, {"plans: {b: 1/s}"}, {"plans: {a: 0}"}, {"plans: {a: unlimited}"},

@@ -118,22 +118,6 @@ func readQueue(v value) Queue {
 	return q
 }
 
-func readMatch(v value) Match {
-	var m Match
-	upper := func(v value) string { return strings.ToUpper(v.text()) }
-	lower := func(v value) string { return strings.ToLower(v.text()) }
-	v.read("{path: /v1/}", fields{
-		"host":          func(v value) { m.Hosts = list(v, lower) },
-		"method":        func(v value) { m.Methods = list(v, upper) },
-		"path":          func(v value) { m.Paths = list(v, value.text) },
-		"grpc_method":   func(v value) { m.GRPCMethods = list(v, value.text) },
-		"domain":        func(v value) { m.Domain = v.text() },
-		"descriptor":    func(v value) { readDescriptor(v, &m) },
-		"most_specific": func(v value) { m.MostSpecific = readSwitch(v) },
-	})
-	return m
-}
-
 // readSource also takes "header: X-API-Key", which YAML sees as a mapping.
 func readSource(v value) Source {
 	if !v.isMapping() {

@@ -13,7 +13,7 @@ import (
 // and gRPC call, but no Envoy descriptor.
 //
 // The HTTP, gRPC and Envoy fields cannot be mixed, except that Hosts may
-// accompany GRPCMethods.
+// accompany GRPCMethods. Headers, IPs and Except go with HTTP and gRPC alike.
 type Match struct {
 	// Hosts are names or addresses without a port, in any letter case.
 	// "*.example.com" stands for every name below example.com.
@@ -22,10 +22,20 @@ type Match struct {
 	Methods []string
 	// Paths are clean, decoded paths. Each covers itself and everything below
 	// it, by whole segments: "/v1" and "/v1/" cover /v1 and /v1/x, not /v10.
+	// A segment written "{name}" stands for any one segment.
 	Paths []string
 	// GRPCMethods are full names, "/package.Service/Method", or whole
 	// services, "/package.Service/".
 	GRPCMethods []string
+	// Headers must all match.
+	Headers []HeaderMatch
+	// IPs are addresses or networks, such as "10.0.0.0/8", that hold the client.
+	IPs []string
+	// Except lists requests to leave out. Any one of them is enough.
+	Except []Exception
+	// Direct selects no request: only Go code that calls the rule applies it.
+	// It takes no other field.
+	Direct bool
 	// Domain is the domain of a request to Envoy's rate limit service.
 	Domain string
 	// Descriptor lists all the entries of an Envoy descriptor, in order. It
@@ -51,8 +61,8 @@ type DescriptorEntry struct {
 // A Source says where in a request a value is found. The zero Source is "not set".
 type Source struct {
 	Kind SourceKind
-	// Name is the header, claim, parameter, cookie or function. The other
-	// kinds take none.
+	// Name is the header, claim, parameter, cookie, placeholder or function.
+	// The other kinds take none.
 	Name string
 }
 
@@ -68,12 +78,13 @@ const (
 	FromJWT    SourceKind = "jwt"    // a claim of a verified token
 	FromQuery  SourceKind = "query"  // a query parameter
 	FromCookie SourceKind = "cookie" // a cookie
+	FromPath   SourceKind = "path"   // a {name} segment of the matched path, in lower case
 	FromGlobal SourceKind = "global" // the same value for every request
 	FromFunc   SourceKind = "func"   // a Go function that the program supplies by name
 )
 
 func sourceKinds() []SourceKind {
-	return []SourceKind{FromIP, FromHeader, FromBearer, FromJWT, FromQuery, FromCookie, FromGlobal, FromFunc}
+	return []SourceKind{FromIP, FromHeader, FromBearer, FromJWT, FromQuery, FromCookie, FromPath, FromGlobal, FromFunc}
 }
 
 // String returns s as a file spells it, such as "ip" or "header:X-API-Key".

@@ -4,26 +4,21 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
 )
 
 var (
-	hostSyntax       = regexp.MustCompile(`^(\*\.)?[\w-]+(\.[\w-]+)*$`)
-	methodSyntax     = regexp.MustCompile(`^[A-Z][A-Z_-]*$`)
-	grpcMethodSyntax = regexp.MustCompile(`^/\w+(\.\w+)*/\w*$`)
-	tokenSyntax      = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$") // RFC 9110, section 5.6.2
-	wordSyntax       = regexp.MustCompile(`^[^\s\pC,]+$`)
-	notInPath        = regexp.MustCompile(`[\pC?#\\]|%[[:xdigit:]]{2}|,\s*/|\s/`)
+	tokenSyntax = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$") // RFC 9110, section 5.6.2
+	wordSyntax  = regexp.MustCompile(`^[^\s\pC,]+$`)
 )
 
 // validateRequestFields checks the fields that the HTTP and gRPC layers read.
 func (r *Rule) validateRequestFields() error {
 	return cmp.Or(
 		within("match", r.Match.validate()),
+		r.validateDirect(),
 		within("key", r.validateKey()),
 		within("on_missing_key", checkChoice(r.OnMissingKey, "action", missingKeyActions())),
 		within("plan_from", r.validatePlanFrom()),
@@ -44,66 +39,23 @@ func validateEach[T any](items []T, validate func(T) error) error {
 	return nil
 }
 
-func (m *Match) validate() error {
-	http, grpc := len(m.Methods)+len(m.Paths) > 0, len(m.GRPCMethods) > 0
-	switch {
-	case len(m.Descriptor) > 0 && m.Domain == "":
-		return faultf("descriptor", "a descriptor needs the domain that Envoy sends; add domain")
-	case m.Domain != "" && (http || grpc || len(m.Hosts) > 0):
-		return faultf("domain", "domain is the Envoy rate limit domain, and cannot be mixed with host, method, path or grpc_method; for a host name write host")
-	case http && grpc:
-		return faultf("grpc_method", "grpc_method cannot be mixed with method or path; write two rules")
-	}
-	return cmp.Or(
-		within("host", validateEach(m.Hosts, validateHost)),
-		within("method", validateEach(m.Methods, validateMethod)),
-		within("path", validateEach(m.Paths, validatePath)),
-		within("grpc_method", validateEach(m.GRPCMethods, validateGRPCMethod)),
-		within("descriptor", validateEach(m.Descriptor, DescriptorEntry.validate)),
-	)
-}
-
-func validateHost(host string) error {
-	if _, err := netip.ParseAddr(host); err == nil || hostSyntax.MatchString(host) {
+// validateDirect refuses the fields that only a request could give effect to.
+func (r *Rule) validateDirect() error {
+	if !r.Match.Direct {
 		return nil
 	}
-	return fmt.Errorf("%s is not a host; write one ASCII name with no scheme or port, such as api.example.com or *.example.com", quote(host))
-}
-
-func validateMethod(method string) error {
-	if method == "ANY" || method == "ALL" || method == "*" {
-		return fmt.Errorf("%s is not a method; to match every method, leave the field out", quote(method))
-	}
-	if !methodSyntax.MatchString(method) {
-		return fmt.Errorf("%s is not a method; write one such as POST, or a list such as [GET, HEAD]", quote(method))
-	}
-	return nil
-}
-
-// validatePath refuses paths that would silently match no request.
-func validatePath(p string) error {
-	clean := path.Clean("/" + p)
-	switch {
-	case strings.ContainsAny(p, "*{^$") || strings.Contains(p, "/:"):
-		return fmt.Errorf("%s looks like a pattern; write only its fixed start, which covers everything below it", quote(p))
-	case notInPath.MatchString(p) || strings.Contains(p, "://"):
-		return fmt.Errorf("%s is not one plain path; leave out any host, query and %%-escapes, and write several as [/a, /b]", quote(p))
-	case p != clean && (p != clean+"/" || clean == "/"):
-		return fmt.Errorf("%s is not a clean path; did you mean %s?", quote(p), quote(clean))
-	}
-	return nil
-}
-
-func validateGRPCMethod(method string) error {
-	if !grpcMethodSyntax.MatchString(method) {
-		return fmt.Errorf("%s is not a gRPC method; write /package.Service/Method, or /package.Service/ for all of a service", quote(method))
-	}
-	return nil
-}
-
-func (e DescriptorEntry) validate() error {
-	if e.Key == "" {
-		return errors.New("an entry needs a key, as in {key: remote_address}")
+	for _, field := range []struct {
+		name string
+		set  bool
+	}{
+		{"key", len(r.Key) > 0}, {"on_missing_key", r.OnMissingKey != ""},
+		{"plan", r.Plan != ""}, {"plan_from", r.PlanFrom != Source{}}, {"limits_from", r.LimitsFrom != Source{}},
+		{"cost", r.Cost != 0}, {"cost_from", r.CostFrom != Source{}}, {"settle_from", len(r.SettleFrom) > 0},
+		{"count", len(r.Count.Only)+len(r.Count.Except) > 0},
+	} {
+		if field.set {
+			return faultf(field.name, "the code that calls a direct rule gives its key, plan and cost; remove %s", field.name)
+		}
 	}
 	return nil
 }
@@ -115,7 +67,16 @@ func (r *Rule) validateKey() error {
 	if len(r.Key) > 1 && slices.Contains(r.Key, Source{Kind: FromGlobal}) {
 		return errors.New("global is one key for all requests, and cannot be part of a list; remove it or the rest")
 	}
-	return validateEach(r.Key, Source.validate)
+	return cmp.Or(validateEach(r.Key, Source.validate), validateEach(r.Key, r.Match.supplies))
+}
+
+// supplies checks that every path of m has the placeholder that a source names.
+func (m *Match) supplies(s Source) error {
+	lacks := func(path string) bool { return !strings.Contains(path, "{"+s.Name+"}") }
+	if s.Kind == FromPath && (len(m.Paths) == 0 || slices.ContainsFunc(m.Paths, lacks)) {
+		return fmt.Errorf("%s needs the segment %s in every path of match, as in /v1/orgs/{org}", quote(s.String()), quote("{"+s.Name+"}"))
+	}
+	return nil
 }
 
 func (s Source) validate() error {
@@ -128,7 +89,7 @@ func (s Source) validate() error {
 		return nil
 	case FromHeader, FromCookie:
 		syntax = tokenSyntax
-	case FromJWT, FromQuery, FromFunc:
+	case FromJWT, FromQuery, FromPath, FromFunc:
 		syntax = wordSyntax
 	default:
 		return unknown(string(s.Kind), "source", sourceKinds())

@@ -18,6 +18,8 @@ type Denial struct {
 	Decision      node.Decision
 	// Challenge is a 401's WWW-Authenticate.
 	Challenge string
+
+	cors cors
 }
 
 // Body returns the JSON of a denial.
@@ -88,6 +90,8 @@ func describe(s policy.Source) string {
 		return s.Name + " claim of a valid bearer token"
 	case policy.FromQuery:
 		return s.Name + " query parameter"
+	case policy.FromPath:
+		return s.Name + " segment of the path"
 	case policy.FromFunc:
 		return s.Name
 	default:

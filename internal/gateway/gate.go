@@ -13,6 +13,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -27,6 +28,17 @@ type Protocol[R any] struct {
 	// Header is given a name in canonical form. Query is nil if there are no queries.
 	Header, Query func(r R, name string) []string
 	Address       func(R) netip.Addr
+	// Path, if not nil, replaces a Target's Path with RoutedPath's.
+	Path func(R) string
+	// Preflight is nil if there are no CORS preflights.
+	Preflight func(R) bool
+	// CORSOrigins are the origins whose scripts may read a denial.
+	CORSOrigins []string
+
+	// Lend returns the request that the functions below get, with a value added to its
+	// context. Reclaim, if not nil, copies back what they changed.
+	Lend    func(r R, key, value any) R
+	Reclaim func(r, lent R)
 	// ReadsResponses says that settle_from can be applied.
 	ReadsResponses bool
 
@@ -37,11 +49,13 @@ type Protocol[R any] struct {
 	LimitFuncs map[string]func(R) []policy.Limit
 }
 
+func (p *Protocol[R]) serves(m *policy.Match) bool { return !m.Direct && p.Serves(m) }
+
 // Check returns what keeps any of a policy's rules from being applied.
 func (p *Protocol[R]) Check(pol *policy.Policy) error {
 	var faults []error
 	for i := range pol.Rules {
-		if rule := &pol.Rules[i]; p.Serves(&rule.Match) {
+		if rule := &pol.Rules[i]; p.serves(&rule.Match) {
 			faults = append(faults, p.fault(rule))
 		}
 	}
@@ -61,6 +75,7 @@ type Gate[R any] struct {
 type ruleSet struct {
 	policy *policy.Policy
 	rules  []*Rule
+	words  map[string]bool // the segments of the rules' paths
 }
 
 // New returns a gate. It logs each rule that cannot be applied, now and at the
@@ -72,24 +87,26 @@ func New[R any](n *node.Node, protocol Protocol[R], logger *slog.Logger) *Gate[R
 }
 
 // Rules returns the protocol's rules in the policy in force.
-func (g *Gate[R]) Rules() []*Rule {
+func (g *Gate[R]) Rules() []*Rule { return g.ruleSet().rules }
+
+func (g *Gate[R]) ruleSet() *ruleSet {
 	if set := g.current.Load(); set.policy == g.node.Policy() {
-		return set.rules
+		return set
 	}
 	return g.compile()
 }
 
-func (g *Gate[R]) compile() []*Rule {
+func (g *Gate[R]) compile() *ruleSet {
 	g.compiling.Lock()
 	defer g.compiling.Unlock()
-	set := &ruleSet{policy: g.node.Policy()}
+	set := &ruleSet{policy: g.node.Policy(), words: map[string]bool{}}
 	if old := g.current.Load(); old != nil && old.policy == set.policy {
-		return old.rules
+		return old
 	}
 	for i := range set.policy.Rules {
 		spec := &set.policy.Rules[i]
 		handle, err := g.node.Rule(spec.Name) // fails if a newer policy has just dropped it
-		if err != nil || !g.protocol.Serves(&spec.Match) {
+		if err != nil || !g.protocol.serves(&spec.Match) {
 			continue
 		}
 		rule := newRule(spec, handle)
@@ -98,33 +115,51 @@ func (g *Gate[R]) compile() []*Rule {
 			g.logger.Error("a rate limit rule cannot be applied", "rule", spec.Name, "refuses_requests", !rule.Shadow(), "error", err)
 		}
 		set.rules = append(set.rules, rule)
+		for _, segment := range slices.Concat(rule.match.paths...) {
+			set.words[segment.word] = true
+		}
 	}
 	g.current.Store(set)
-	return set.rules
+	return set
 }
 
 // Admit decides a request under all the rules that match it, queueing where they
 // say so. It fills in the ticket, and returns nil unless the request is refused.
 func (g *Gate[R]) Admit(ctx context.Context, request R, target Target, ticket *Ticket) *Denial {
-	in := reading[R]{protocol: &g.protocol, request: request}
-	var checks []node.Check
-	for _, rule := range g.Rules() {
-		if !rule.matches(&target) {
+	checks, denial := g.checks(request, target, ticket)
+	switch {
+	case denial != nil:
+	case len(checks) == 0:
+		return ticket.Close(nil)
+	default:
+		denial = ticket.Close(g.node.WaitAll(ctx, checks...))
+	}
+	if denial != nil && len(g.protocol.CORSOrigins) > 0 {
+		denial.cors = corsFor(g.protocol.CORSOrigins, g.protocol.Header(request, "Origin"))
+	}
+	return denial
+}
+
+// checks reads a request, and adds the rules that apply to its ticket.
+func (g *Gate[R]) checks(request R, target Target, ticket *Ticket) (checks []node.Check, _ *Denial) {
+	set := g.ruleSet()
+	in := g.protocol.read(request, target, set.words)
+	defer in.finish()
+	ticket.token = in.token
+	for _, rule := range set.rules {
+		if !in.matches(rule) {
 			continue
 		}
 		check, applies, denial := in.check(rule)
 		if denial != nil && !rule.Shadow() {
-			return denial
+			return nil, denial
 		}
 		if applies {
 			checks = append(checks, check)
 			ticket.Add(rule)
 		}
 	}
-	if len(checks) == 0 {
-		return ticket.Close(nil)
-	}
-	return ticket.Close(g.node.WaitAll(ctx, checks...))
+	return checks, nil
 }
 
 // Terms returns the limits and the cost of a request whose key the caller has made.

@@ -58,6 +58,7 @@ func (d *Denial) SetHeaders(h http.Header) {
 	if d.Challenge != "" {
 		h.Set("WWW-Authenticate", d.Challenge)
 	}
+	d.cors.setHeaders(h)
 }
 
 // appendItem needs no escapes: a valid policy's rule names have nothing to escape.

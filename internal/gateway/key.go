@@ -3,8 +3,13 @@ package gateway
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"maps"
 	"net/netip"
+	"slices"
 	"strings"
+
+	"github.com/weir/weir/internal/keymap"
+	"github.com/weir/weir/policy"
 )
 
 // GlobalKey is the key of a rule that has one for all requests.
@@ -16,18 +21,83 @@ const (
 	notAddress  = "key:"
 )
 
-// AddressKey returns the key of an address: its text, or for IPv6 its network's.
+// AddressKey returns the key of an address: its text, that of the IPv4 client that it
+// carries, or for other IPv6 its network's.
 func AddressKey(addr netip.Addr) string {
-	if addr.Is4() {
+	if addr = carriedIPv4(addr); addr.Is4() || isLocalNAT64(addr) {
 		return addr.String()
 	}
 	return netip.PrefixFrom(addr, ipv6Network).Masked().String()
+}
+
+// addressKey is AddressKey, unless an override names the client more narrowly than by
+// its /64. The key is then the override's network, since the plan follows from the key.
+func addressKey(overrides *keymap.Map[string], addr netip.Addr) string {
+	switch network, _ := overrides.NetworkOf(carriedIPv4(addr)); {
+	case network.Bits() <= ipv6Network || isLocalNAT64(addr):
+		return AddressKey(addr)
+	case network.IsSingleIP():
+		return network.Addr().String()
+	default:
+		return network.String()
+	}
+}
+
+// overridesOf returns the plans of a rule's overrides, by keys as requests spell them.
+func overridesOf(rule *policy.Rule) *keymap.Map[string] {
+	if !slices.ContainsFunc(rule.Key, func(s policy.Source) bool { return s.Kind == policy.FromPath }) {
+		return keymap.New(rule.Overrides, rule.KeyedByAddress())
+	}
+	folded := make(map[string]string, len(rule.Overrides))
+	for _, key := range slices.Sorted(maps.Keys(rule.Overrides)) { // of two spellings, that in lower case wins
+		folded[Join(foldPathParts(rule, Parts(key, len(rule.Key))))] = rule.Overrides[key]
+	}
+	return keymap.New(folded, rule.KeyedByAddress())
+}
+
+func foldPathParts(rule *policy.Rule, parts []string) []string {
+	for i := range min(len(parts), len(rule.Key)) {
+		if rule.Key[i].Kind == policy.FromPath {
+			parts[i] = foldCase(parts[i])
+		}
+	}
+	return parts
+}
+
+// KeyOf spells a key, given its parts as a client sends them, as the middleware does: an
+// IPv6 address, say, stands for its network. plan is that of the key's override, if any.
+func KeyOf(rule *policy.Rule, parts []string) (key, plan string) {
+	overrides := overridesOf(rule)
+	parts = foldPathParts(rule, slices.Clone(parts))
+	for i, part := range parts {
+		byDefault := len(rule.Key) == 0 && rule.Match.Domain == "" && !rule.Match.Direct
+		named := len(rule.Key) == len(parts) && rule.Key[i].Kind == policy.FromIP
+		inPlaceOfKey := len(parts) == 1 && rule.OnMissingKey == policy.MissingKeyIP
+		switch addr, ok := parseAddress(part); {
+		case !ok || !byDefault && !named && !inPlaceOfKey:
+		case len(parts) == 1:
+			parts[i] = addressKey(overrides, addr)
+		default:
+			parts[i] = AddressKey(addr)
+		}
+	}
+	key = Shorten(Join(parts))
+	plan, _ = overrides.Get(key)
+	return key, plan
 }
 
 // AddressTextKey is AddressKey for text. What is no address stays as it is.
 func AddressTextKey(text string) string {
 	if addr, ok := parseAddress(text); ok {
 		return AddressKey(addr)
+	}
+	return text
+}
+
+// AddressTextKey is the package's AddressTextKey for an address that is the whole of a key.
+func (r *Rule) AddressTextKey(text string) string {
+	if addr, ok := parseAddress(text); ok {
+		return addressKey(r.overrides, addr)
 	}
 	return text
 }
@@ -48,6 +118,18 @@ func Join(parts []string) string {
 	return key.String()
 }
 
+// Parts undoes Join, for a key of a rule that has so many sources.
+func Parts(key string, sources int) []string {
+	if sources <= 1 {
+		return []string{key}
+	}
+	parts := strings.Split(key, ",")
+	for i, part := range parts {
+		parts[i] = strings.ReplaceAll(strings.ReplaceAll(part, "%2C", ","), "%25", "%")
+	}
+	return parts
+}
+
 // Shorten returns a key as the node knows it: itself or, if it is long, its hash.
 func Shorten(key string) string {
 	if len(key) <= maxKeyBytes {
@@ -65,11 +147,15 @@ func apartFromAddresses(key string) string {
 	return key
 }
 
-func readsAsAddress(key string) bool {
-	if strings.Trim(key, "0123456789abcdef.:/") != "" { // most keys, without the cost of an error
-		return false
+// apartFromPreflights keeps a key that a client chose from being that of some preflights.
+func apartFromPreflights(key string) string {
+	if strings.HasPrefix(key, preflightKey) {
+		return notAddress + key
 	}
-	text, _, _ := strings.Cut(key, "/")
-	_, err := netip.ParseAddr(text)
-	return err == nil
+	return key
+}
+
+func readsAsAddress(key string) bool {
+	_, ok := keymap.ParseNetwork(key)
+	return ok
 }

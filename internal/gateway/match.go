@@ -2,9 +2,12 @@ package gateway
 
 import (
 	"net/http"
-	"net/url"
+	"net/textproto"
 	"slices"
 	"strings"
+
+	"github.com/weir/weir/internal/keymap"
+	"github.com/weir/weir/policy"
 )
 
 // A Target is what a request is addressed to.
@@ -13,19 +16,69 @@ type Target struct {
 	Method     string
 	Path       string // decoded once
 	GRPCMethod string
-
-	path *requestPath // Path taken apart, if it is not plain and a rule has asked
 }
 
-func (r *Rule) matches(t *Target) bool {
-	return anyOrNone(r.Match.Methods, t.hasMethod) &&
-		anyOrNone(r.paths, t.isUnder) &&
-		anyOrNone(r.hosts, t.hasHost) &&
-		anyOrNone(r.Match.GRPCMethods, t.calls)
+// A selector is a rule's match, or one of its exceptions.
+type selector struct {
+	methods, hosts, grpcMethods []string
+
+	paths    []pattern // the longest first
+	headers  []policy.HeaderMatch
+	networks *keymap.Map[bool]
+}
+
+func newSelector(m *policy.Match) selector {
+	s := selector{methods: m.Methods, grpcMethods: m.GRPCMethods}
+	for _, host := range m.Hosts {
+		s.hosts = append(s.hosts, HostName(host))
+	}
+	for _, path := range slices.Sorted(slices.Values(m.Paths)) { // the order in the file means nothing
+		s.paths = append(s.paths, newPattern(path))
+	}
+	slices.SortStableFunc(s.paths, func(a, b pattern) int { return len(b) - len(a) })
+	for _, h := range m.Headers {
+		s.headers = append(s.headers, policy.HeaderMatch{Name: textproto.CanonicalMIMEHeaderKey(h.Name), Values: h.Values})
+	}
+	networks := map[string]bool{}
+	for _, ip := range m.IPs {
+		networks[ip] = true
+	}
+	s.networks = keymap.New(networks, true)
+	return s
+}
+
+// matches reports whether a rule applies to the request. A doubt never helps the client:
+// the match holds if any server might read the request that way, and an exception only
+// if all would.
+func (in *reading[R]) matches(rule *Rule) bool {
+	return in.mayMatch(&rule.match) && !slices.ContainsFunc(rule.exceptions, in.surelyMatches)
+}
+
+func (in *reading[R]) mayMatch(s *selector) bool {
+	return anyOrNone(s.methods, in.target.hasMethod) &&
+		anyOrNone(s.paths, in.mayBeUnder) &&
+		anyOrNone(s.hosts, in.hasHost) &&
+		anyOrNone(s.grpcMethods, in.target.calls) &&
+		all(s.headers, in.mayHaveHeader) &&
+		in.comesFrom(s.networks)
+}
+
+func (in *reading[R]) surelyMatches(s selector) bool {
+	t := &in.target
+	return anyOrNone(s.methods, func(m string) bool { return t.hasMethod(m) && t.Method == strings.ToUpper(t.Method) }) &&
+		anyOrNone(s.paths, func(p pattern) bool { return in.plain && p.coversPlain(t.Path, true) }) &&
+		anyOrNone(s.hosts, in.hasHost) &&
+		anyOrNone(s.grpcMethods, func(m string) bool { return t.calls(m) && (t.Path == "" || in.plain) }) &&
+		all(s.headers, in.surelyHasHeader) &&
+		in.comesFrom(s.networks)
 }
 
 func anyOrNone[T any](items []T, matches func(T) bool) bool {
 	return len(items) == 0 || slices.ContainsFunc(items, matches)
+}
+
+func all[T any](items []T, matches func(T) bool) bool {
+	return !slices.ContainsFunc(items, func(item T) bool { return !matches(item) })
 }
 
 // hasMethod takes HEAD for GET, as routers do.
@@ -33,11 +86,14 @@ func (t *Target) hasMethod(method string) bool {
 	return strings.EqualFold(t.Method, method) || method == http.MethodGet && strings.EqualFold(t.Method, http.MethodHead)
 }
 
-func (t *Target) hasHost(pattern string) bool {
-	if suffix, wild := strings.CutPrefix(pattern, "*"); wild {
-		return strings.HasSuffix(HostName(t.Host), suffix)
+func (in *reading[R]) hasHost(pattern string) bool {
+	if in.host == "" {
+		in.host = HostName(in.target.Host)
 	}
-	return HostName(t.Host) == pattern
+	if suffix, wild := strings.CutPrefix(pattern, "*"); wild {
+		return strings.HasSuffix(in.host, suffix)
+	}
+	return in.host == pattern
 }
 
 // HostName returns the one spelling of a host, without a port.
@@ -56,73 +112,63 @@ func (t *Target) calls(pattern string) bool {
 	return method == pattern || strings.HasSuffix(pattern, "/") && strings.HasPrefix(method, pattern)
 }
 
-// A pathPrefix is a rule's path.
-type pathPrefix struct {
-	text     string // with no slash at the end
-	segments []string
-}
-
-func newPathPrefix(path string) pathPrefix {
-	return pathPrefix{strings.TrimSuffix(path, "/"), splitPath(path).segments}
-}
-
-// A requestPath is a path as the most lenient server would split it.
-type requestPath struct {
-	segments []string
-	// ambiguous is set if servers differ on which segments they drop.
-	ambiguous bool
-}
-
-// isUnder reports whether any server might route the request at or below a prefix.
-//
-// Servers disagree on whether ".." and ";" act before decoding, after it or never,
-// but each reading leaves some of the segments, in order. So such a path is under
-// every prefix whose segments it holds in order.
-func (t *Target) isUnder(prefix pathPrefix) bool {
-	if t.path == nil && isPlain(t.Path) {
-		n := len(prefix.text)
-		return len(t.Path) >= n && strings.EqualFold(t.Path[:n], prefix.text) && (len(t.Path) == n || t.Path[n] == '/')
+func (in *reading[R]) mayBeUnder(p pattern) bool {
+	if in.plain {
+		return p.coversPlain(in.target.Path, false)
 	}
-	if t.path == nil {
-		t.path = splitPath(t.Path)
+	if in.split == nil {
+		in.split = split(in.target.Path, in.words)
 	}
-	wanted := prefix.segments
-	for _, segment := range t.path.segments {
-		if len(wanted) > 0 && strings.EqualFold(segment, wanted[0]) {
-			wanted = wanted[1:]
-		} else if len(wanted) == 0 || !t.path.ambiguous {
+	return p.covers(in.split)
+}
+
+// pathValue returns the segment that a placeholder takes in the longest of the rule's
+// paths that matches, or "" if servers might read different ones.
+func (in *reading[R]) pathValue(rule *Rule, name string) (value string) {
+	for _, p := range rule.match.paths {
+		if !in.mayBeUnder(p) {
+			continue
+		}
+		if in.plain {
+			return plainValue(in.target.Path, p.indexOf(name))
+		}
+		text, aligned := p.value(in.split, p.indexOf(name))
+		if text == "" || value != "" && text != value {
+			return ""
+		}
+		if value = text; aligned {
 			break
 		}
 	}
-	return len(wanted) == 0
+	return value
 }
 
-func isPlain(path string) bool {
-	return strings.HasPrefix(path, "/") && !strings.ContainsAny(path, `%\;#`) &&
-		!strings.Contains(path, "//") && !strings.Contains(path, "/.")
-}
-
-// extraDecodings allows for proxies behind this one that each decode the path again.
-const extraDecodings = 2
-
-func splitPath(path string) *requestPath {
-	p := &requestPath{}
-	p.add(path, extraDecodings)
-	return p
-}
-
-func (p *requestPath) add(path string, decodings int) {
-	for segment := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' || r == '\\' }) {
-		if i := strings.IndexAny(segment, ";#"); i >= 0 {
-			segment, p.ambiguous = segment[:i], true
+// mayHaveHeader also looks in a list, since a proxy may join a header's lines by commas.
+func (in *reading[R]) mayHaveHeader(h policy.HeaderMatch) bool {
+	for _, line := range in.protocol.Header(in.request, h.Name) {
+		if slices.Contains(h.Values, strings.TrimSpace(line)) {
+			return true
 		}
-		switch decoded, err := url.PathUnescape(segment); {
-		case err == nil && decoded != segment && decodings > 0:
-			p.add(decoded, decodings-1)
-		case segment == "..":
-			p.ambiguous = true
-		case segment != "." && segment != "":
-			p.segments = append(p.segments, segment)
+		for item := range strings.SplitSeq(line, ",") {
+			if slices.Contains(h.Values, strings.TrimSpace(item)) {
+				return true
+			}
 		}
 	}
+	return false
+}
+
+// surelyHasHeader is not satisfied by a line that a client put beside a proxy's.
+func (in *reading[R]) surelyHasHeader(h policy.HeaderMatch) bool {
+	lines := in.protocol.Header(in.request, h.Name)
+	return len(lines) > 0 && all(lines, func(line string) bool { return slices.Contains(h.Values, strings.TrimSpace(line)) })
+}
+
+func (in *reading[R]) comesFrom(networks *keymap.Map[bool]) bool {
+	if networks == nil {
+		return true
+	}
+	_, asSent := networks.NetworkOf(in.client())
+	_, asCarried := networks.NetworkOf(carriedIPv4(in.client()))
+	return asSent || asCarried
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/textproto"
 
+	"github.com/weir/weir/internal/keymap"
 	"github.com/weir/weir/node"
 	"github.com/weir/weir/policy"
 )
@@ -18,8 +19,9 @@ type Rule struct {
 	plans  map[string]*node.Rule // by name
 	broken bool
 
-	hosts []string
-	paths []pathPrefix
+	match      selector
+	exceptions []selector
+	overrides  *keymap.Map[string] // plans, by keys as requests spell them
 
 	key                            []source
 	planFrom, limitsFrom, costFrom source
@@ -49,11 +51,9 @@ func newRule(spec *policy.Rule, handle *node.Rule) *Rule {
 	if spec.Plan != "" {
 		r.usual = r.plans[spec.Plan]
 	}
-	for _, host := range spec.Match.Hosts {
-		r.hosts = append(r.hosts, HostName(host))
-	}
-	for _, path := range spec.Match.Paths {
-		r.paths = append(r.paths, newPathPrefix(path))
+	r.match, r.overrides = newSelector(&spec.Match), overridesOf(spec)
+	for _, e := range spec.Match.Except {
+		r.exceptions = append(r.exceptions, newSelector(new(e.Match())))
 	}
 	for _, part := range spec.Key {
 		r.key = append(r.key, newSource(part))
@@ -66,6 +66,12 @@ func newRule(spec *policy.Rule, handle *node.Rule) *Rule {
 
 // Shadow reports whether the rule only observes.
 func (r *Rule) Shadow() bool { return r.OnBreach == policy.Shadow }
+
+// Overridden reports whether an override covers a key.
+func (r *Rule) Overridden(key string) bool {
+	_, found := r.overrides.Get(key)
+	return found
+}
 
 // unit is what the rule's limits count, in a message.
 func (r *Rule) unit() string {

@@ -5,6 +5,11 @@ rules:
       host: [api.example.com, "*.api.example.com"]
       method: [GET, POST]
       path: /v1/
+      header: {X-Tier: [batch, bulk]}
+      ip: [203.0.113.0/24, "2001:db8::7"]
+      except:
+        - {method: GET, path: "/v1/{org}/status"}
+        - {host: eu.api.example.com, header: {X-Probe: 1}, ip: 203.0.113.9}
     key: [header:X-API-Key, ip]
     on_missing_key: skip
     limits:
@@ -29,7 +34,7 @@ rules:
     on_outage: closed
     queue: {wait: 2s, depth: 50}
   - name: login
-    match: {grpc_method: /shop.v1.Accounts/Login}
+    match: {grpc_method: /shop.v1.Accounts/Login, except: {grpc_method: /shop.v1.Staff/}}
     limits: 5/15m
     count: {only: 401-403}
     tolerance: 0
