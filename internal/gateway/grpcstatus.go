@@ -37,13 +37,13 @@ func StatusOfGRPCCode(code uint32) int {
 // GRPCCode returns the code that refuses a gRPC call.
 func (d *Denial) GRPCCode() uint32 {
 	switch d.Status {
-	case http.StatusTooManyRequests:
+	case http.StatusTooManyRequests, http.StatusRequestEntityTooLarge:
 		return 8 // RESOURCE_EXHAUSTED
 	case http.StatusUnauthorized:
 		return 16 // UNAUTHENTICATED
 	case http.StatusBadRequest:
 		return 3 // INVALID_ARGUMENT
-	case http.StatusServiceUnavailable:
+	case http.StatusServiceUnavailable, http.StatusBadGateway, http.StatusGatewayTimeout:
 		return 14 // UNAVAILABLE
 	default:
 		return 13 // INTERNAL

@@ -48,17 +48,56 @@ func (c *stallConn) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
+// boundStreamWrites does for HTTP/2 what stallListener does for a connection. There a
+// client can stop reading one response, and still take all that is written to the socket.
+func boundStreamWrites(next http.Handler, timeout time.Duration) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ProtoMajor == 1 {
+			next.ServeHTTP(w, r)
+			return
+		}
+		stream := &stallStream{w, http.NewResponseController(w), timeout}
+		next.ServeHTTP(stream, r)
+		stream.setDeadline() // for what net/http still has to write
+	})
+}
+
+type stallStream struct {
+	http.ResponseWriter
+	control *http.ResponseController
+	timeout time.Duration
+}
+
+func (s *stallStream) Write(p []byte) (int, error) {
+	s.setDeadline()
+	defer s.clearDeadline()
+	return s.ResponseWriter.Write(p)
+}
+
+func (s *stallStream) FlushError() error {
+	s.setDeadline()
+	defer s.clearDeadline()
+	return s.control.Flush()
+}
+
+func (s *stallStream) Unwrap() http.ResponseWriter { return s.ResponseWriter }
+
+// HTTP/2 streams always take a deadline.
+func (s *stallStream) setDeadline()   { _ = s.control.SetWriteDeadline(time.Now().Add(s.timeout)) }
+func (s *stallStream) clearDeadline() { _ = s.control.SetWriteDeadline(time.Time{}) }
+
 // paceBodies holds request bodies to a pace of bodyStep in each timeout. Time in which
 // nobody asks for the body, as in a rule's queue, is not held against the client.
 func paceBodies(next http.Handler, timeout time.Duration) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.ContentLength == 0 {
+		if r.ContentLength == 0 || isGRPC(r) { // a gRPC stream may be silent, as a WebSocket may
 			next.ServeHTTP(w, r)
 			return
 		}
-		body := &pacedBody{ReadCloser: r.Body, conn: http.NewResponseController(w), timeout: timeout}
-		// net/http reads what the handler leaves of a body, and would wait for ever.
-		body.extend()
+		body := &pacedBody{ReadCloser: r.Body, conn: http.NewResponseController(w), timeout: timeout, stream: r.ProtoMajor > 1}
+		if !body.stream { // net/http reads what the handler leaves of a body, and would wait for ever
+			body.setDeadline(time.Now().Add(timeout))
+		}
 		defer body.finish(nil)
 		paced := r.WithContext(context.WithValue(r.Context(), bodyKey{}, body))
 		paced.Body = body
@@ -73,6 +112,7 @@ type pacedBody struct {
 	io.ReadCloser
 	conn    *http.ResponseController
 	timeout time.Duration
+	stream  bool // of HTTP/2, where a deadline strikes even if nobody is reading
 
 	// The step so far. Only the reader touches these.
 	bytes  int
@@ -87,8 +127,11 @@ type pacedBody struct {
 
 func (b *pacedBody) Read(p []byte) (int, error) {
 	start := time.Now()
-	b.extend()
+	b.setDeadline(start.Add(b.timeout - b.waited))
 	n, err := b.ReadCloser.Read(p)
+	if b.stream {
+		b.setDeadline(time.Time{})
+	}
 	b.bytes, b.waited = b.bytes+n, b.waited+time.Since(start)
 	if b.bytes >= bodyStep {
 		b.bytes, b.waited = 0, 0
@@ -99,11 +142,11 @@ func (b *pacedBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (b *pacedBody) extend() {
+func (b *pacedBody) setDeadline(t time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !b.finished {
-		_ = b.conn.SetReadDeadline(time.Now().Add(b.timeout - b.waited)) // if this fails, so does the read
+		_ = b.conn.SetReadDeadline(t) // if this fails, so does the read
 	}
 }
 

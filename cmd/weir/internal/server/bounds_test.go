@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -93,5 +94,41 @@ func TestClientThatStopsReadingFreesTheUpstream(t *testing.T) {
 	case <-freed:
 	case <-time.After(time.Minute):
 		t.Error("the upstream is still held")
+	}
+}
+
+func TestHTTP2ClientsAreBoundedToo(t *testing.T) {
+	t.Parallel()
+	freed := make(chan struct{})
+	s := proxyTo(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			mirror(w, r)
+			return
+		}
+		defer close(freed)
+		block := make([]byte, 64<<10)
+		for err := error(nil); err == nil; {
+			_, err = w.Write(block)
+		}
+	}, roomy, "--read-timeout", "1s", "--write-timeout", "1s")
+	transport := &http.Transport{Protocols: new(http.Protocols)}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	defer transport.CloseIdleConnections()
+	client := http.Client{Transport: transport}
+
+	unread, err := client.Get("http://" + s.addr)
+	check(t, err)
+	defer unread.Body.Close()
+	silence, _ := io.Pipe()
+	slow, err := client.Post("http://"+s.addr, "text/plain", silence)
+	check(t, err)
+	defer slow.Body.Close()
+	if slow.StatusCode != http.StatusRequestTimeout {
+		t.Errorf("a silent body got %d", slow.StatusCode)
+	}
+	select {
+	case <-freed:
+	case <-time.After(time.Minute):
+		t.Error("a response that nobody reads still holds the upstream")
 	}
 }

@@ -48,8 +48,8 @@ func (s *server) openHTTP(listener *net.TCPListener) (service, error) {
 		return service{}, err
 	}
 	options.Logger = s.log
-	limit := httplimit.Middleware(s.node, options)
 	if s.config.Upstream == "" {
+		limit := httplimit.Middleware(s.node, options)
 		checks := &forwardAuth{next: limit(http.HandlerFunc(admit)), trusted: options.TrustedProxies, log: s.log}
 		return s.httpService(listener, denyAs(checks, s.config.DenialStatus)), nil
 	}
@@ -57,6 +57,8 @@ func (s *server) openHTTP(listener *net.TCPListener) (service, error) {
 	if err != nil {
 		return service{}, err
 	}
+	options.Deny = denyInProtocol
+	limit := httplimit.Middleware(s.node, options)
 	proxy := newProxy(upstream, s.config.UpstreamTimeout, options.TrustedProxies, s.log)
 	return s.httpService(listener, limitBodies(limit(proxy), s.config.MaxBodyBytes)), nil
 }

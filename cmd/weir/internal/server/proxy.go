@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -14,6 +15,9 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/weir/weir/httplimit"
+	"github.com/weir/weir/internal/httpbody"
 )
 
 const (
@@ -27,6 +31,7 @@ const (
 // A proxy passes requests to one upstream. Streams and upgrades go through as they come.
 type proxy struct {
 	shared   httputil.ReverseProxy
+	grpc     *http.Transport // speaks only HTTP/2, also without TLS
 	upstream *url.URL
 	trusted  proxies
 	log      *slog.Logger
@@ -39,18 +44,26 @@ func newProxy(upstream *url.URL, timeout time.Duration, trusted proxies, log *sl
 		Rewrite:    p.rewrite,
 		ErrorLog:   slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 		BufferPool: &buffers{sync.Pool{New: func() any { return new([copyBufferBytes]byte) }}},
-		Transport: &http.Transport{
-			DialContext:           (&net.Dialer{Timeout: upstreamDialTimeout}).DialContext,
-			TLSHandshakeTimeout:   upstreamDialTimeout,
-			ResponseHeaderTimeout: timeout,
-			ExpectContinueTimeout: time.Second,
-			IdleConnTimeout:       upstreamIdleTimeout,
-			MaxIdleConnsPerHost:   upstreamIdleConns,
-			ForceAttemptHTTP2:     true,
-			DisableCompression:    true, // encodings are between the client and the upstream
-		},
+		Transport:  newTransport(timeout),
 	}
+	p.grpc = newTransport(timeout)
+	p.grpc.Protocols = new(http.Protocols)
+	p.grpc.Protocols.SetHTTP2(true)
+	p.grpc.Protocols.SetUnencryptedHTTP2(true)
 	return p
+}
+
+func newTransport(timeout time.Duration) *http.Transport {
+	return &http.Transport{
+		DialContext:           (&net.Dialer{Timeout: upstreamDialTimeout}).DialContext,
+		TLSHandshakeTimeout:   upstreamDialTimeout,
+		ResponseHeaderTimeout: timeout,
+		ExpectContinueTimeout: time.Second,
+		IdleConnTimeout:       upstreamIdleTimeout,
+		MaxIdleConnsPerHost:   upstreamIdleConns,
+		ForceAttemptHTTP2:     true,
+		DisableCompression:    true, // encodings are between the client and the upstream
+	}
 }
 
 // ServeHTTP keeps the limit headers aside until the final response. ReverseProxy would
@@ -65,6 +78,9 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		limits = append(limits, field{name, values})
 	}
 	exchange := p.shared
+	if isGRPC(r) {
+		exchange.Transport = p.grpc
+	}
 	exchange.ModifyResponse = func(resp *http.Response) error {
 		for _, f := range limits {
 			delete(resp.Header, f.name)
@@ -77,7 +93,8 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		for _, f := range limits {
 			w.Header()[f.name] = f.values
 		}
-		p.blame(r, err).send(w)
+		refused := p.blame(r, err)
+		denyInProtocol(w, r, httplimit.Denial{Status: refused.status, Code: refused.code, Message: refused.message})
 	}
 	exchange.ServeHTTP(w, r)
 }
@@ -89,10 +106,7 @@ func (p *proxy) rewrite(r *httputil.ProxyRequest) {
 		r.Out.Header.Del("Upgrade")
 		r.Out.Header.Del("Connection")
 	}
-	r.SetURL(p.upstream)
-	if p.upstream.Scheme == "http" { // over TLS, the host has to agree with the certificate
-		r.Out.Host = r.In.Host
-	}
+	p.setTarget(r)
 	if !p.trusted.sent(r.In) {
 		r.Out.Header.Del("X-Real-Ip")
 		r.SetXForwarded()
@@ -108,6 +122,27 @@ func (p *proxy) rewrite(r *httputil.ProxyRequest) {
 	keep("X-Forwarded-For") // for SetXForwarded to extend
 	r.SetXForwarded()
 	keep("X-Forwarded-Host", "X-Forwarded-Proto", "Forwarded")
+}
+
+// setTarget gives the upstream the path and query as the client wrote them. ReverseProxy
+// would drop the parameters that Go cannot parse, and spell a path afresh if it has a
+// byte that should have been escaped, which also turns its %2F into a slash.
+func (p *proxy) setTarget(r *httputil.ProxyRequest) {
+	in, out := r.In.URL, r.Out.URL
+	out.RawQuery = in.RawQuery
+	r.SetURL(p.upstream)
+	if p.upstream.Scheme == "http" { // over TLS, the host has to agree with the certificate
+		r.Out.Host = r.In.Host
+	}
+	switch {
+	case in.Path == "*": // OPTIONS *
+		out.Opaque = "*"
+	case in.RawPath != "" && in.RawPath != in.EscapedPath():
+		out.Opaque = strings.TrimSuffix(p.upstream.EscapedPath(), "/") + in.RawPath
+		if strings.HasPrefix(out.Opaque, "//") { // net/http sends this as a whole URL, so it needs a host
+			out.Opaque = "//" + cmp.Or(r.Out.Host, out.Host) + out.Opaque
+		}
+	}
 }
 
 // blame returns the answer to a request that got no response from the upstream.
@@ -126,6 +161,8 @@ func (p *proxy) blame(r *http.Request, err error) refusal {
 	refused := refusal{http.StatusBadGateway, "bad_gateway", "The upstream did not answer."}
 	if errors.Is(err, context.DeadlineExceeded) {
 		refused = refusal{http.StatusGatewayTimeout, "gateway_timeout", "The upstream did not answer in time."}
+	} else if isGRPC(r) {
+		refused.message = "The upstream did not answer over HTTP/2, which a gRPC call needs."
 	}
 	p.warning.Do(func() { p.log.Warn("the upstream failed", "status", refused.status, "cause", cause(err)) })
 	return refused
@@ -160,7 +197,7 @@ func limitBodies(next http.Handler, limit int64) http.Handler {
 		switch {
 		case r.ContentLength > limit:
 			w.Header().Set("Connection", "close")
-			tooLarge().send(w)
+			httpbody.Refuse(w, r, func() { tooLarge().send(w) })
 		case r.ContentLength < 0:
 			counted.ServeHTTP(w, r)
 		default:

@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -38,7 +39,10 @@ func Run(ctx context.Context, config Config, log *slog.Logger) error {
 	settings := node.Config{
 		Policy: p, Prefix: config.Prefix, SyncInterval: config.SyncInterval, MaxWait: config.MaxWait,
 		Gossip: config.gossipConfig(), ExpectedNodes: config.ExpectedNodes, MaxKeys: config.MaxKeys, Logger: log,
-		CheckPolicy: config.checkPolicy,
+		CheckPolicy: func(p *policy.Policy) error {
+			config.warnOfIdleSettings(p, log)
+			return config.checkPolicy(p)
+		},
 	}
 	if config.Redis != "" {
 		if settings.Redis, err = redisurl.Open(config.Redis); err != nil {
@@ -140,7 +144,7 @@ func (s *server) httpService(listener *net.TCPListener, handler http.Handler) se
 	// Shutdown neither waits for upgraded connections nor ends them.
 	var upgrades sync.WaitGroup
 	requests, cutOff := context.WithCancel(context.Background())
-	handler = paceBodies(handler, s.config.ReadTimeout)
+	handler = boundStreamWrites(paceBodies(handler, s.config.ReadTimeout), s.config.WriteTimeout)
 	srv := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.Header["Upgrade"] != nil {
@@ -150,6 +154,7 @@ func (s *server) httpService(listener *net.TCPListener, handler http.Handler) se
 			handler.ServeHTTP(w, r)
 		}),
 		BaseContext:       func(net.Listener) context.Context { return requests },
+		Protocols:         httpProtocols(),
 		ReadHeaderTimeout: s.config.ReadTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
@@ -187,4 +192,21 @@ func (c *Config) checkPolicy(p *policy.Policy) error {
 		return fmt.Errorf("weir serve cannot apply %s: %w", c.Policy, err)
 	}
 	return nil
+}
+
+// warnOfIdleSettings logs what would otherwise do nothing in silence. It refuses none of
+// it, since one policy file can serve programs of several kinds.
+func (c *Config) warnOfIdleSettings(p *policy.Policy, log *slog.Logger) {
+	forEnvoy := func(r policy.Rule) bool { return r.Match.Domain != "" }
+	if c.RLS != "" && !slices.ContainsFunc(p.Rules, forEnvoy) {
+		log.Warn("no rule matches a domain, so --rls admits everything")
+	}
+	if c.Listen == "" || c.Upstream != "" {
+		return
+	}
+	for _, r := range p.Rules {
+		if !forEnvoy(r) && len(r.Count.Only)+len(r.Count.Except) > 0 {
+			log.Warn("forward auth sees no response, so count has no effect and every admitted request stays charged", "rule", r.Name)
+		}
+	}
 }
