@@ -3,6 +3,7 @@ rules:
   - name: tokens
     key: bearer
     cost_from: func:estimate
+    settle_from: response:usage.total_tokens
     limits:
       - {rate: 60k/min, burst: 200k}
       - {rate: 1M/day, algorithm: fixed-window}

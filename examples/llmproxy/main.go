@@ -1,6 +1,7 @@
 // Command llmproxy holds each API key to a budget of model tokens, in front of a
 // server with OpenAI's chat API. It reserves an estimate before each call, and
-// settles at the usage that the answer reports, streamed or not.
+// the policy's settle_from replaces it with the usage that the answer reports,
+// streamed or not.
 //
 //	go run . -upstream http://127.0.0.1:8000
 //

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"strings"
 
 	"github.com/weir/weir/httplimit"
 	"github.com/weir/weir/node"
@@ -31,20 +30,7 @@ func newProxy(n *node.Node, upstream *url.URL) http.Handler {
 			},
 		},
 	})
-	proxy := &httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) {
-			r.SetURL(upstream)
-			r.Out.Header.Del("Accept-Encoding") // the meter needs plain text
-		},
-		ModifyResponse: func(r *http.Response) error {
-			r.Body = &meter{
-				ReadCloser: r.Body,
-				streamed:   strings.HasPrefix(r.Header.Get("Content-Type"), "text/event-stream"),
-				settle:     func(tokens int64) { httplimit.Settle(r.Request.Context(), "tokens", tokens) },
-			}
-			return nil
-		},
-	}
+	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(upstream) }}
 	mux := http.NewServeMux()
 	mux.Handle("POST /v1/chat/completions", estimate(limit(proxy)))
 	return mux
@@ -73,45 +59,4 @@ func estimate(next http.Handler) http.Handler {
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		next.ServeHTTP(w, r)
 	})
-}
-
-// A meter passes an answer through, and at its end settles at the last usage in it.
-// If the answer has none, or is cut short, the estimate stays charged.
-type meter struct {
-	io.ReadCloser
-	streamed bool
-	settle   func(tokens int64)
-
-	pending []byte // a stream's current line, or else the whole answer
-	tokens  int64
-}
-
-func (m *meter) Read(p []byte) (int, error) {
-	n, err := m.ReadCloser.Read(p)
-	for line := range bytes.Lines(p[:n]) {
-		if len(m.pending) < maxBody {
-			m.pending = append(m.pending, line...)
-		}
-		if m.streamed && bytes.HasSuffix(line, []byte("\n")) {
-			m.note()
-		}
-	}
-	if errors.Is(err, io.EOF) {
-		if m.note(); m.tokens > 0 {
-			m.settle(m.tokens)
-		}
-	}
-	return n, err
-}
-
-func (m *meter) note() {
-	var answer struct {
-		Usage struct {
-			TotalTokens int64 `json:"total_tokens"`
-		} `json:"usage"`
-	}
-	if json.Unmarshal(bytes.TrimPrefix(m.pending, []byte("data:")), &answer) == nil {
-		m.tokens = cmp.Or(answer.Usage.TotalTokens, m.tokens)
-	}
-	m.pending = m.pending[:0]
 }

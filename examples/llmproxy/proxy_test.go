@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -53,6 +54,36 @@ func TestCallsAreChargedWhatTheyUsed(t *testing.T) {
 				t.Errorf("charged %d tokens, want %d", got, c.charged)
 			}
 		})
+	}
+}
+
+func TestUsageIsChargedThoughTheClientHangsUp(t *testing.T) {
+	model := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		w.Header().Set("Content-Type", "text/event-stream")
+		_, _ = io.WriteString(w, "data: {\"usage\":{\"total_tokens\":9000}}\n\n")
+		_ = http.NewResponseController(w).Flush()
+		<-r.Context().Done()
+	}))
+	defer model.Close()
+	upstream, _ := url.Parse(model.URL)
+	n := start(t)
+	front := httptest.NewServer(newProxy(n, upstream))
+
+	r, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, front.URL+"/v1/chat/completions", strings.NewReader("{}"))
+	r.Header.Set("Authorization", "Bearer demo")
+	resp, err := front.Client().Do(r)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := bufio.NewReader(resp.Body).ReadString('\n'); err != nil {
+		t.Error(err)
+	}
+	_ = resp.Body.Close()
+	front.Close() // waits for the handler
+
+	if got := usedToday(t, n); got != 9000 {
+		t.Errorf("charged %d tokens, want 9000", got)
 	}
 }
 
