@@ -16,6 +16,16 @@ data:
         match: {path: /v1/}
         key: header:X-API-Key
         limits: {rate: 20/s, burst: 40}
+
+      # Envoy's calls meet only rules with a domain. These two match the
+      # descriptors that examples/envoy sends.
+      - name: envoy-address
+        match: {domain: edge, descriptor: remote_address}
+        limits: {rate: 100/s, burst: 200}
+
+      - name: envoy-api
+        match: {domain: edge, descriptor: api_key}
+        limits: {rate: 20/s, burst: 40}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -32,7 +42,8 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false # they would add WEIR_ variables of their own
-      terminationGracePeriodSeconds: 30 # the pause below, the drain, and the last sync
+      # The pause below takes 5 s, the drain up to 20 s, and the last sync up to 10 s.
+      terminationGracePeriodSeconds: 45
       containers:
         - name: weir
           image: weir # built from deploy/Dockerfile

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os/exec"
@@ -40,7 +41,11 @@ type manifest struct {
 	Spec struct {
 		Template struct {
 			Spec struct {
+				Grace      int `yaml:"terminationGracePeriodSeconds"`
 				Containers []struct {
+					Lifecycle struct {
+						PreStop struct{ Sleep struct{ Seconds int } } `yaml:"preStop"`
+					}
 					Args []string
 					Env  []struct{ Name, Value string }
 				}
@@ -59,6 +64,8 @@ func TestManifestStartsAServer(t *testing.T) {
 		"value: weir-gossip", `value: "`+gossip+`"`)))
 	env := []string{"WEIR_REDIS=" + testenv.StartRedis(t).URL, "WEIR_GOSSIP_SECRET=sixteen bytes or more"}
 	help := run(t, nil, "serve", "--help").stdout
+	const drainSeconds, closeSeconds = 20, 10 // the default --drain-timeout, and Node.Close at its slowest
+	contains(t, help, fmt.Sprintf("--drain-timeout=%ds", drainSeconds))
 	var args []string
 	var policyFile string
 	for {
@@ -73,14 +80,21 @@ func TestManifestStartsAServer(t *testing.T) {
 		}
 		for _, container := range m.Spec.Template.Spec.Containers {
 			args = container.Args
+			pause, grace := container.Lifecycle.PreStop.Sleep.Seconds, m.Spec.Template.Spec.Grace
+			if shutdown := pause + drainSeconds + closeSeconds; grace <= shutdown {
+				t.Errorf("the grace period is %d s, and a shutdown can take %d s", grace, shutdown)
+			}
 			for _, v := range container.Env {
 				contains(t, help, "($"+v.Name+")")
 				env = append(env, v.Name+"="+v.Value)
 			}
 		}
 	}
-	start(t, command(append(env, "WEIR_POLICY="+policyFile), args...), admin)
+	pod := start(t, command(append(env, "WEIR_POLICY="+policyFile), args...), admin)
 	if got := fetch(t, "GET", "http://"+admin+"/healthz"); got.status != http.StatusOK {
 		t.Errorf("the probe gets %+v", got)
+	}
+	if log := pod.Output(); strings.Contains(log, "admits everything") {
+		t.Errorf("a port has no rule:\n%s", log)
 	}
 }
