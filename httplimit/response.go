@@ -57,25 +57,28 @@ func (l *limiter) watch(ctx *gateway.Context, w http.ResponseWriter, r *http.Req
 func (resp *response) writer() http.ResponseWriter {
 	return httpsnoop.Wrap(resp.w, httpsnoop.Hooks{
 		WriteHeader: func(next httpsnoop.WriteHeaderFunc) httpsnoop.WriteHeaderFunc {
+			if _, postpones := resp.w.(ginWriter); postpones {
+				return next
+			}
 			return func(status int) { resp.begin(status); next(status) }
 		},
 		Write: func(next httpsnoop.WriteFunc) httpsnoop.WriteFunc {
 			return func(p []byte) (int, error) {
-				resp.begin(http.StatusOK)
+				resp.begin(impliedStatus(resp.w))
 				_, _ = resp.meter.Write(p) // first, so that usage counts even if the client has gone
 				return next(p)
 			}
 		},
 		ReadFrom: func(next httpsnoop.ReadFromFunc) httpsnoop.ReadFromFunc {
 			return func(src io.Reader) (int64, error) {
-				if resp.begin(http.StatusOK); resp.meter.ReadsBody() {
+				if resp.begin(impliedStatus(resp.w)); resp.meter.ReadsBody() {
 					src = io.TeeReader(src, &resp.meter)
 				}
 				return next(src)
 			}
 		},
 		Flush: func(next httpsnoop.FlushFunc) httpsnoop.FlushFunc {
-			return func() { resp.begin(http.StatusOK); next() }
+			return func() { resp.begin(impliedStatus(resp.w)); next() }
 		},
 		Hijack: func(next httpsnoop.HijackFunc) httpsnoop.HijackFunc {
 			return func() (net.Conn, *bufio.ReadWriter, error) { resp.begin(http.StatusSwitchingProtocols); return next() }

@@ -10,17 +10,36 @@ import (
 	"github.com/weir/weir/internal/gateway"
 )
 
+// A statusRecorder remembers the status that it was given, as chi's and gin's writers do.
+type statusRecorder interface{ Status() int }
+
+// A ginWriter sends its status only with the body. Until then, another can replace it.
+type ginWriter interface {
+	statusRecorder
+	Written() bool
+	WriteHeaderNow()
+}
+
+// impliedStatus returns the status that writing the body sends, if the middleware has seen
+// none. A framework may have given one to its own writer.
+func impliedStatus(w http.ResponseWriter) int {
+	if recorder, ok := w.(statusRecorder); ok && recorder.Status() >= http.StatusOK {
+		return recorder.Status()
+	}
+	return http.StatusOK
+}
+
 // silentStatus returns the status of a handler that returned without writing to the
 // middleware, if that can be known.
 //
 // For net/http it is 200. But a framework may have written to its own writer, as gin
 // does, or may yet turn the handler's error into a status, as echo does.
 func silentStatus(w http.ResponseWriter) (status int, known bool) {
-	if recorder, ok := w.(interface{ Status() int }); ok { // as gin's and chi's writers are
-		if gin, ok := w.(interface{ Written() bool }); ok && !gin.Written() && recorder.Status() == http.StatusOK {
-			return 0, false // only the default, which an error handler may still replace
-		}
-		return cmp.Or(recorder.Status(), http.StatusOK), true
+	switch w := w.(type) {
+	case ginWriter: // an unsent 200 is only the default, which an error handler may still replace
+		return w.Status(), w.Written() || w.Status() != http.StatusOK
+	case statusRecorder:
+		return cmp.Or(w.Status(), http.StatusOK), true
 	}
 	switch from := packageOf(w); {
 	case from == "github.com/felixge/httpsnoop": // only observes, as for otelhttp or another Middleware
