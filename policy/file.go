@@ -62,6 +62,9 @@ func parse(data []byte) (*Policy, *Error) {
 	if fault != nil {
 		return nil, fault
 	}
+	if isEnvoyConfig(root) {
+		return nil, &Error{Line: root.Line, Message: `this is a configuration of envoyproxy/ratelimit, not a policy; "weir import envoy FILE" converts it`}
+	}
 	if fault := new(expansion).check(root, 0); fault != nil {
 		return nil, fault
 	}
@@ -96,6 +99,16 @@ func onlyDocument(data []byte) (*yaml.Node, *Error) {
 		}
 		root = doc.Content[0]
 	}
+}
+
+// isEnvoyConfig reports whether a document has the top fields of a file of
+// envoyproxy/ratelimit, and no rules.
+func isEnvoyConfig(root *yaml.Node) bool {
+	has := map[string]bool{}
+	for i := 0; root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
+		has[root.Content[i].Value] = true
+	}
+	return !has["rules"] && (has["domain"] || has["descriptors"])
 }
 
 var yamlErrorSyntax = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)

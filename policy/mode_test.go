@@ -15,7 +15,7 @@ func TestApproximateModeRefusesWhatItCannotDo(t *testing.T) {
 		"mode: approximate, limits: [1/min, " + leaky + "]":           "one queue",
 		"mode: approximate, limits: 5/s, plans: {pro: " + leaky + "}": "plans.pro",
 		"mode: approximate, limits: 5/s, max_wait: 5ms":               "never waits",
-		"mode: aproximate, limits: 5/s":                               `"approximate"`,
+		"mode: approximat, limits: 5/s":                               `"approximate"`,
 	} {
 		if _, err := parseRule(fields); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want an error with %s", fields, err, want)

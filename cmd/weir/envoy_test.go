@@ -86,6 +86,17 @@ func TestImportEnvoy(t *testing.T) {
 	contains(t, run(t, nil, "import", "envoy", "--merge-domains", ratelimitExample, other).stdout, "edge.org", "standard")
 }
 
+func TestCheckPointsAnEnvoyFileToTheImport(t *testing.T) {
+	t.Parallel()
+	for _, file := range []string{ratelimitExample, tempFile(t, "bare.json", `{"descriptors": [], "domain": "edge"}`)} {
+		if r := run(t, nil, "check", file); r.status != 1 || !strings.Contains(r.stderr, "weir import envoy") {
+			t.Errorf("%s: %+v", file, r)
+		}
+	}
+	misplaced := tempFile(t, "limits.yaml", "domain: edge\nrules: [{name: api, limits: 1/s}]")
+	contains(t, run(t, nil, "check", misplaced).stderr, `unknown field "domain"`)
+}
+
 // Envoy may send a call's check to one node, and its report to another.
 func TestAnImportedTokenBudgetBindsAcrossAFleet(t *testing.T) {
 	t.Parallel()

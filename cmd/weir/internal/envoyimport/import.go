@@ -111,7 +111,7 @@ func (n notes) inOrder(files []string) (lines []string) {
 	})
 	for _, note := range slices.Compact(n) {
 		// A line break in a file's name would end the comment that holds the note.
-		lines = append(lines, strings.Join(strings.Fields(note.place.String()), " ")+": "+note.message)
+		lines = append(lines, strings.Join(strings.Fields(note.String()), " ")+": "+note.message)
 	}
 	return lines
 }
