@@ -9,6 +9,11 @@ REDIS_VERSIONS := 6.2.6 8.8.0
 REDIS_SERVERS := $(REDIS_VERSIONS:%=.tools/redis-%/bin/redis-server)
 VERSION_TESTS := Script|ACL|Version1|CannotWrite|Refusals|Sharded|IdleTLS|FollowsASentinel|EveryNotice
 
+# Debian has no Traefik, so its example is tested with one from conda-forge.
+TRAEFIK_VERSION := 3.7.1
+TRAEFIK_DIR := $(CURDIR)/.tools/traefik-$(TRAEFIK_VERSION)
+export PATH := $(PATH):$(TRAEFIK_DIR)/bin
+
 # The simulations are long and single-threaded: the race detector would only slow them.
 SIMULATIONS := /weir/sim(/|$$)
 
@@ -50,6 +55,19 @@ lint: tools
 # The benchmarks are a module of their own.
 lint-bench: tools
 	cd bench && "$(LINT)" run ./... && go vet ./...
+
+.PHONY: test-recipes lint-recipes traefik
+
+# So are the recipes, which import web frameworks. The tag spares compiling a codec of gin's.
+test-recipes:
+	cd examples/recipes && go test -count=1 -tags nomsgpack $(TESTFLAGS) .
+
+lint-recipes: tools
+	cd examples/recipes && "$(LINT)" run --build-tags nomsgpack . && go vet -tags nomsgpack .
+
+traefik:
+	@[ -x "$(TRAEFIK_DIR)/bin/traefik" ] || ! command -v micromamba >/dev/null || \
+		micromamba create -q -y -p "$(TRAEFIK_DIR)" -c conda-forge traefik=$(TRAEFIK_VERSION)
 
 # Measures Weir beside its peers, in five or six minutes. BENCHFLAGS=--help lists the choices.
 bench:
