@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weir/weir/node"
 	"github.com/weir/weir/policy"
 )
 
@@ -29,11 +28,11 @@ func IsPreflight(r *http.Request) bool {
 
 // preflightLimits returns what each address may send of preflights that have no key. The
 // rule's own limits would not do: they may be 0, or a small part of a customer's plan.
-func (r *Rule) preflightLimits() *node.Rule {
-	if plan := r.plans[preflightPlan]; plan != nil {
-		return plan
+func (r *Rule) preflightLimits() (plan string, own []policy.Limit) {
+	if r.hasPlan(preflightPlan) {
+		return preflightPlan, nil
 	}
-	return r.handle.WithLimits(policy.Limit{Rate: policy.Rate{Count: 20, Per: time.Second}, Burst: 100})
+	return "", []policy.Limit{{Rate: policy.Rate{Count: 20, Per: time.Second}, Burst: 100}}
 }
 
 // inPreflights reports whether a browser's preflight has the values that make a rule's

@@ -28,6 +28,8 @@ type Protocol[R any] struct {
 	// Header is given a name in canonical form. Query is nil if there are no queries.
 	Header, Query func(r R, name string) []string
 	Address       func(R) netip.Addr
+	// ClientName, if not nil, gives the key of a client that has no Address, as in a log of host names.
+	ClientName func(R) string
 	// Path, if not nil, replaces a Target's Path with RoutedPath's.
 	Path func(R) string
 	// Preflight is nil if there are no CORS preflights.
@@ -78,6 +80,15 @@ type ruleSet struct {
 	words  map[string]bool // the segments of the rules' paths
 }
 
+func (s *ruleSet) add(spec *policy.Rule) *Rule {
+	rule := newRule(spec)
+	s.rules = append(s.rules, rule)
+	for _, segment := range slices.Concat(rule.match.paths...) {
+		s.words[segment.word] = true
+	}
+	return rule
+}
+
 // New returns a gate. It logs each rule that cannot be applied, now and at the
 // first request after a reload.
 func New[R any](n *node.Node, protocol Protocol[R], logger *slog.Logger) *Gate[R] {
@@ -109,14 +120,11 @@ func (g *Gate[R]) compile() *ruleSet {
 		if err != nil || !g.protocol.serves(&spec.Match) {
 			continue
 		}
-		rule := newRule(spec, handle)
+		rule := set.add(spec)
+		rule.attach(handle)
 		if err := g.protocol.fault(spec); err != nil {
 			rule.broken = true
 			g.logger.Error("a rate limit rule cannot be applied", "rule", spec.Name, "refuses_requests", !rule.Shadow(), "error", err)
-		}
-		set.rules = append(set.rules, rule)
-		for _, segment := range slices.Concat(rule.match.paths...) {
-			set.words[segment.word] = true
 		}
 	}
 	g.current.Store(set)
@@ -141,25 +149,16 @@ func (g *Gate[R]) Admit(ctx context.Context, request R, target Target, ticket *T
 }
 
 // checks reads a request, and adds the rules that apply to its ticket.
-func (g *Gate[R]) checks(request R, target Target, ticket *Ticket) (checks []node.Check, _ *Denial) {
+func (g *Gate[R]) checks(request R, target Target, ticket *Ticket) (checks []node.Check, denial *Denial) {
 	set := g.ruleSet()
 	in := g.protocol.read(request, target, set.words)
 	defer in.finish()
 	ticket.token = in.token
-	for _, rule := range set.rules {
-		if !in.matches(rule) {
-			continue
-		}
-		check, applies, denial := in.check(rule)
-		if denial != nil && !rule.Shadow() {
-			return nil, denial
-		}
-		if applies {
-			checks = append(checks, check)
-			ticket.Add(rule)
-		}
-	}
-	return checks, nil
+	denial = in.charges(set.rules, func(i int, c Charge) {
+		checks = append(checks, set.rules[i].limiter(&c).Check(c.Key, c.Cost))
+		ticket.Add(set.rules[i])
+	})
+	return checks, denial
 }
 
 // Terms returns the limits and the cost of a request whose key the caller has made.
@@ -168,6 +167,6 @@ func (g *Gate[R]) Terms(request R, rule *Rule, key string) (*node.Rule, int64, *
 		return nil, 0, misconfigured(rule.Name)
 	}
 	in := reading[R]{protocol: &g.protocol, request: request}
-	limits, cost := in.limits(rule, key), in.cost(rule)
-	return limits, cost, in.refusal(rule)
+	c := in.terms(rule, key)
+	return rule.limiter(&c), c.Cost, in.refusal(rule)
 }

@@ -67,32 +67,51 @@ func (in *reading[R]) finish() {
 	}
 }
 
-// check returns a rule's part in the request, if it has one.
-func (in *reading[R]) check(rule *Rule) (_ node.Check, applies bool, _ *Denial) {
+// charges gives each rule's part in the request, with the rule's index. It stops at a
+// rule that refuses the request.
+func (in *reading[R]) charges(rules []*Rule, each func(rule int, c Charge)) *Denial {
+	for i, rule := range rules {
+		if !in.matches(rule) {
+			continue
+		}
+		c, applies, denial := in.charge(rule)
+		if denial != nil && !rule.Shadow() {
+			return denial
+		}
+		if applies {
+			each(i, c)
+		}
+	}
+	return nil
+}
+
+// charge returns a rule's part in the request, if it has one.
+func (in *reading[R]) charge(rule *Rule) (c Charge, applies bool, _ *Denial) {
 	if rule.broken {
-		return node.Check{}, false, misconfigured(rule.Name)
+		return Charge{}, false, misconfigured(rule.Name)
 	}
 	in.complaint = ""
 	key, missing := in.key(rule)
 	apart := in.preflight && (missing != nil || rule.inPreflights())
 	switch {
 	case in.complaint != "":
-		return node.Check{}, false, in.refusal(rule)
+		return Charge{}, false, in.refusal(rule)
 	case missing == nil:
 	case rule.OnMissingKey == policy.MissingKeyIP:
 		key = in.addressKey(rule)
 	case rule.OnMissingKey == policy.MissingKeySkip:
-		return node.Check{}, false, nil
+		return Charge{}, false, nil
 	case in.preflight:
-		return rule.preflightLimits().Check(preflightKey+in.usualAddressKey(), 1), true, nil
+		c.Key, c.Cost = preflightKey+in.usualAddressKey(), 1
+		c.Plan, c.Limits = rule.preflightLimits()
+		return c, true, nil
 	default:
-		return node.Check{}, false, missingKey(rule.Name, missing.Source)
+		return Charge{}, false, missingKey(rule.Name, missing.Source)
 	}
-	limits, cost := in.limits(rule, key), in.cost(rule)
-	if apart {
-		key = Shorten(preflightKey + key)
+	if c = in.terms(rule, key); apart {
+		c.Key = Shorten(preflightKey + key)
 	}
-	return limits.Check(key, cost), in.complaint == "", in.refusal(rule)
+	return c, in.complaint == "", in.refusal(rule)
 }
 
 func (in *reading[R]) refusal(rule *Rule) *Denial {
@@ -133,30 +152,31 @@ func (in *reading[R]) keyPart(rule *Rule, from *source) string {
 	return value
 }
 
-// limits chooses, in this order: the key's override, the request's own limits, the
-// plan that it names, and the rule's plan.
-func (in *reading[R]) limits(rule *Rule, key string) *node.Rule {
+// terms returns the charge against a key. Its limits are, in this order: the key's
+// override, the request's own, the plan that it names, and the rule's plan.
+func (in *reading[R]) terms(rule *Rule, key string) Charge {
+	c := Charge{Key: key}
 	if plan, overridden := rule.overrides.Get(key); overridden {
-		return rule.plans[plan]
+		c.Plan = plan
+	} else if c.Limits = in.ownLimits(&rule.limitsFrom); len(c.Limits) == 0 {
+		c.Plan = cmp.Or(in.namedPlan(rule), rule.Plan)
 	}
-	if own := in.ownLimits(&rule.limitsFrom); len(own) > 0 {
-		return rule.handle.WithLimits(own...)
-	}
-	return cmp.Or(in.namedPlan(rule), rule.usual)
+	c.Cost = in.cost(rule)
+	return c
 }
 
-// namedPlan returns nil if the request names none of the rule's plans. Of an array
+// namedPlan returns "" if the request names none of the rule's plans. Of an array
 // claim, it takes the first item that names one.
-func (in *reading[R]) namedPlan(rule *Rule) *node.Rule {
-	if rule.planFrom.Kind != policy.FromJWT {
-		return rule.plans[in.text(&rule.planFrom, in.protocol.PlanFuncs)]
-	}
-	for _, name := range claimTexts(in.claim(&rule.planFrom)) {
-		if plan := rule.plans[name]; plan != nil {
-			return plan
+func (in *reading[R]) namedPlan(rule *Rule) string {
+	if rule.planFrom.Kind == policy.FromJWT {
+		names := claimTexts(in.claim(&rule.planFrom))
+		if i := slices.IndexFunc(names, rule.hasPlan); i >= 0 {
+			return names[i]
 		}
+	} else if name := in.text(&rule.planFrom, in.protocol.PlanFuncs); rule.hasPlan(name) {
+		return name
 	}
-	return nil
+	return ""
 }
 
 func (in *reading[R]) ownLimits(from *source) []policy.Limit {
@@ -257,7 +277,11 @@ func (in *reading[R]) client() netip.Addr {
 }
 
 func (in *reading[R]) usualAddressKey() string {
-	if in.addrKey == "" {
+	switch {
+	case in.addrKey != "":
+	case in.protocol.ClientName != nil && !in.client().IsValid():
+		in.addrKey = Shorten(in.protocol.ClientName(in.request))
+	default:
 		in.addrKey = AddressKey(in.client())
 	}
 	return in.addrKey
@@ -265,7 +289,7 @@ func (in *reading[R]) usualAddressKey() string {
 
 // addressKey returns the client's address as the whole of a rule's key.
 func (in *reading[R]) addressKey(rule *Rule) string {
-	if rule.overrides == nil || in.client().Is4() {
+	if rule.overrides == nil || !in.client().Is6() {
 		return in.usualAddressKey()
 	}
 	return addressKey(rule.overrides, in.client())

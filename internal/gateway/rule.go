@@ -15,7 +15,6 @@ type Rule struct {
 	*policy.Rule
 
 	handle *node.Rule            // follows the overrides
-	usual  *node.Rule            // for a request that names no plan
 	plans  map[string]*node.Rule // by name
 	broken bool
 
@@ -40,16 +39,9 @@ func newSource(s policy.Source) source {
 	return source{s, s.Name}
 }
 
-func newRule(spec *policy.Rule, handle *node.Rule) *Rule {
+func newRule(spec *policy.Rule) *Rule {
 	r := &Rule{
-		Rule: spec, handle: handle, usual: handle, plans: map[string]*node.Rule{},
-		planFrom: newSource(spec.PlanFrom), limitsFrom: newSource(spec.LimitsFrom), costFrom: newSource(spec.CostFrom),
-	}
-	for name := range spec.Plans {
-		r.plans[name] = handle.Plan(name)
-	}
-	if spec.Plan != "" {
-		r.usual = r.plans[spec.Plan]
+		Rule: spec, planFrom: newSource(spec.PlanFrom), limitsFrom: newSource(spec.LimitsFrom), costFrom: newSource(spec.CostFrom),
 	}
 	r.match, r.overrides = newSelector(&spec.Match), overridesOf(spec)
 	for _, e := range spec.Match.Except {
@@ -62,6 +54,30 @@ func newRule(spec *policy.Rule, handle *node.Rule) *Rule {
 		r.key = []source{newSource(policy.Source{Kind: policy.FromIP})}
 	}
 	return r
+}
+
+// attach gives the rule a node to decide with.
+func (r *Rule) attach(handle *node.Rule) {
+	r.handle, r.plans = handle, map[string]*node.Rule{}
+	for name := range r.Plans {
+		r.plans[name] = handle.Plan(name)
+	}
+}
+
+// limiter returns the node's rule with a charge's plan or limits.
+func (r *Rule) limiter(c *Charge) *node.Rule {
+	switch {
+	case len(c.Limits) > 0:
+		return r.handle.WithLimits(c.Limits...)
+	case c.Plan != "":
+		return r.plans[c.Plan]
+	}
+	return r.handle
+}
+
+func (r *Rule) hasPlan(name string) bool {
+	_, found := r.Plans[name]
+	return found
 }
 
 // Shadow reports whether the rule only observes.
