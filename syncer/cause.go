@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/internal/runner"
 )
 
 // A Cause says in a few fixed words why Redis failed. It holds nothing from the
@@ -62,7 +64,7 @@ func networkCause(err error) Cause {
 		return TLSFailure
 	case errors.Is(err, context.Canceled):
 		return Canceled
-	case isNetwork && network.Timeout(), errors.Is(err, errSilent):
+	case isNetwork && network.Timeout(), errors.Is(err, runner.ErrSilent):
 		return Timeout
 	case isNetwork, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, redis.ErrClosed),
 		says(err, "sentinels", "cluster has no nodes"):

@@ -1,16 +1,14 @@
 package syncer
 
 import (
-	"context"
-	"errors"
 	"net"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/runner"
 	"github.com/weir/weir/internal/testenv"
 )
 
@@ -86,7 +84,7 @@ func TestSilentServerHoldsUpNoCallerAndFewConnections(t *testing.T) {
 	for range 100 {
 		wantCause(t, exchangeWithin(t, s, 10*time.Millisecond, asking(keyOf(1))), Timeout)
 	}
-	if conns, most := int(s.PoolStats().TotalConns), maxStranded*(1+int(time.Since(start)/strandedFor)); conns > most {
+	if conns, most := int(s.PoolStats().TotalConns), runner.MaxStranded*(1+int(time.Since(start)/runner.StrandedFor)); conns > most {
 		t.Errorf("%d connections, want at most %d", conns, most)
 	}
 	server.Resume()
@@ -123,32 +121,4 @@ func TestSyncingFollowsASentinelFailover(t *testing.T) {
 	sentinel.Failover()
 	awaitRecovery(t, s, keyOf(2))
 	wantUsed(t, mustExchange(t, s, asking(keyOf(1))), 2)
-}
-
-func TestRunnerBoundsStrandedCalls(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var r runner
-		hang := make(chan struct{})
-		defer close(hang)
-		try := func(work func() error, want error) {
-			t.Helper()
-			ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
-			defer cancel()
-			if err := r.run(ctx, work, nil); !errors.Is(err, want) {
-				t.Fatalf("got %v, want %v", err, want)
-			}
-		}
-		silent, answering := func() error { <-hang; return nil }, func() error { return nil }
-		for range maxStranded {
-			try(answering, nil)
-			try(silent, context.DeadlineExceeded)
-		}
-		try(answering, errSilent)
-		hang <- struct{}{}
-		synctest.Wait()
-		try(silent, context.DeadlineExceeded)
-		try(answering, errSilent)
-		time.Sleep(strandedFor)
-		try(answering, nil)
-	})
 }

@@ -31,7 +31,7 @@ func (s *Syncer) Memory(ctx context.Context) (Memory, error) {
 		}
 		return err
 	}
-	err := s.memoryRunner.run(ctx, func() error {
+	err := s.memoryRunner.Run(ctx, func() error {
 		if s.cluster == nil {
 			return measure(s.client)
 		}

@@ -10,13 +10,15 @@ import (
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/internal/runner"
 )
 
 var errPoolExhausted = errors.New("every connection of the Redis client's pool was in use")
 
 // A server is the way to one primary, through the client's pool of connections to it.
 type server struct {
-	runner
+	runner.Runner
 	pool atomic.Pointer[pooledClient] // on Cluster, nil until Shards has found the primary
 	// lostConnection is set from when a connection is found closed until the pool's
 	// idle ones have been tested.
@@ -40,8 +42,8 @@ func (s *server) use(client pooledClient) {
 // that ends while it waits for a full pool is blamed on the pool, unless it is this
 // server's own unanswered calls that hold the connections.
 func (s *server) call(ctx context.Context, written *atomic.Bool, send func() error) error {
-	waitingForPool := func() bool { return !written.Load() && s.stranded.Load() == 0 && s.poolIsFull() }
-	return s.run(ctx, func() error {
+	waitingForPool := func() bool { return !written.Load() && s.Stranded() == 0 && s.poolIsFull() }
+	return s.Run(ctx, func() error {
 		err := s.try(ctx, send)
 		if connectionLost(err) && !written.Load() {
 			err = s.try(ctx, send)
@@ -51,8 +53,8 @@ func (s *server) call(ctx context.Context, written *atomic.Bool, send func() err
 		switch {
 		case errors.Is(err, context.DeadlineExceeded) && !onConnection && waitingForPool():
 			return fmt.Errorf("%w: %w", errPoolExhausted, err)
-		case poolRefused(err) && s.stranded.Load() > 0:
-			return errSilent // it is Redis's silence that has filled the pool
+		case poolRefused(err) && s.Stranded() > 0:
+			return runner.ErrSilent // it is Redis's silence that has filled the pool
 		}
 		return err
 	}, waitingForPool)

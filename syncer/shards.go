@@ -31,7 +31,7 @@ func (s *Syncer) Shards(ctx context.Context) ([allocation.Tags]int, error) {
 		owners  [allocation.Tags]string
 		clients [allocation.Tags]*redis.Client
 	)
-	err := s.topologyRunner.run(ctx, func() error {
+	err := s.topologyRunner.Run(ctx, func() error {
 		for tag := range owners {
 			primary, err := s.cluster.MasterForKey(ctx, string(s.names.appendTag(nil, tag)))
 			if err != nil {

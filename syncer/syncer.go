@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/runner"
 )
 
 // A Syncer is one node's way to the ledger in Redis. It is safe for concurrent
@@ -27,7 +28,7 @@ type Syncer struct {
 
 	topology                     topology
 	servers                      [allocation.Tags]server // by shard
-	topologyRunner, memoryRunner runner
+	topologyRunner, memoryRunner runner.Runner
 
 	// clockOffset is how far Redis's clock was ahead of ours at the last reply.
 	clockOffset atomic.Int64
