@@ -39,6 +39,10 @@ type Result struct {
 	// heartbeats, and Batches the round trips that carried both. A Scorer leaves
 	// them to its caller.
 	StoreOps, Heartbeats, Batches int64
+	// Polls is the part of StoreOps that no request caused: nodes read their latest long
+	// quotas again, to notice a loss of data. Only Run measures it, and Peak.
+	Polls int64
+	Peak  StorePeak
 	// Notices counts the notices that closed a key of an approximate rule, each
 	// once, however many nodes heard it. A Scorer leaves it to its caller.
 	Notices int64

@@ -45,10 +45,13 @@ func TestMemoryDoesNotGrowWithDuration(t *testing.T) { // not parallel: it reads
 
 func TestIdleDaysAreSkippedAndAllowancesAreFullAfterThem(t *testing.T) {
 	t.Parallel()
-	r := simulateHealthy(t, Config{Rule: bucket(t, "10000/min", 0.05), Nodes: 4, Traffic: Traffic{
+	w := worldOf(t, Config{Rule: bucket(t, "10000/min", 0.05), Nodes: 4, Traffic: Traffic{
 		Requests: slices.Concat(steady(0, 100, 0, 1), steady(30*policy.Day, 100, 0, 2)),
 	}})
-	measure(t, "heartbeats", r.Heartbeats, 1, 1000)
+	r := play(t, w)
+	measure(t, "events", int64(w.ticks), 1, 10_000)
+	measure(t, "heartbeats of each node, a second", ratio(r.Heartbeats, 4*30*86_400), 0.9999, 1.0001)
+	measure(t, "fallbacks", r.Fallbacks, 0, 0)
 	measure(t, "waited", r.Waited, 0, 0)
 }
 

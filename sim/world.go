@@ -53,6 +53,7 @@ type world struct {
 	err         error
 
 	redis   redis
+	gauge   gauge
 	mesh    *mesh
 	nodes   []*process // by node, from 1; nil while it is down
 	running []*process // with those that are still leaving
@@ -76,6 +77,7 @@ func newWorld(c Config) *world {
 	if !c.NoGossip && (len(c.Faults) > 0 || c.Nodes <= idleMeshNodes) {
 		w.mesh = &mesh{world: w, byName: make(map[string]*process)}
 	}
+	w.redis.observe = func(b *allocation.Batch, r *allocation.Reply) { w.gauge.count(b, r, w.redis.ledger.Len(), w.now) }
 	w.now = -w.warmUp()
 	w.asleepUntil = w.now
 	for i := range c.Faults {
@@ -142,6 +144,7 @@ func (w *world) run(ctx context.Context) (*Result, error) {
 	}
 	result := w.scorer.Result()
 	result.StoreOps, result.Heartbeats, result.Batches = w.redis.ops, w.redis.heartbeats, w.redis.batches
+	result.Peak, result.Polls = w.gauge.peak, w.gauge.polls
 	return result, nil
 }
 
@@ -170,8 +173,7 @@ func (w *world) sleepUntil(ctx context.Context, end micros) {
 		return allocation.ToMicros(f.From) < end && allocation.ToMicros(max(f.From, f.To)) >= w.now
 	}
 	if !slices.ContainsFunc(w.config.Faults, upcoming) {
-		w.runUntil(ctx, w.now+windDown)
-		w.asleepUntil = end
+		w.windDownUntil(ctx, end)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/loadsim/tuning"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )
@@ -122,13 +123,33 @@ func (f *limitFlags) chooseRule(p *policy.Policy) (policy.Rule, error) {
 type settingFlags struct {
 	Nodes        int           `default:"8" placeholder:"N" help:"The fleet's size (default: ${default})."`
 	SyncInterval time.Duration `default:"200ms" placeholder:"TIME" help:"How often a busy key renews its lease (default: ${default})."`
-	Tolerance    *tolerance    `placeholder:"PERCENT" help:"How far over the limit the fleet may go (default: the rule's, or 5%)."`
+	Mode         mode          `placeholder:"MODE" help:"bounded, which keeps to a hard bound, or approximate, which never waits (default: the rule's, or bounded)."`
+	Tolerance    *tolerance    `placeholder:"PERCENT" help:"How far over the limit the fleet may go (default: the rule's, or 5%; 100% in approximate mode)."`
 }
 
-func (f *settingFlags) apply(_ *shell, c *sim.Config) error {
+func (f *settingFlags) apply(sh *shell, c *sim.Config) error {
 	c.Nodes, c.SyncInterval = f.Nodes, f.SyncInterval
 	c.Rule.Tolerance = cmp.Or((*policy.Tolerance)(f.Tolerance), c.Rule.Tolerance)
-	return cmp.Or(checkNodes(f.Nodes), checkSyncInterval(f.SyncInterval))
+	err := cmp.Or(checkNodes(f.Nodes), checkSyncInterval(f.SyncInterval), checkMode(sh, c.Rule, policy.Mode(f.Mode)))
+	c.Rule = tuning.InMode(c.Rule, policy.Mode(f.Mode))
+	return err
+}
+
+// checkMode returns why a rule cannot be in a mode. The empty mode is the rule's own.
+func checkMode(sh *shell, rule policy.Rule, m policy.Mode) error {
+	if m = cmp.Or(m, rule.Mode); m == policy.Approximate && sh.given["max-wait"] && *rule.MaxWait > 0 {
+		return errors.New("--max-wait contradicts approximate mode, which never waits: remove it, or give --mode bounded")
+	}
+	return checkLimits(rule, m)
+}
+
+func checkLimits(rule policy.Rule, m policy.Mode) error {
+	for _, limits := range append(slices.Collect(maps.Values(rule.Plans)), rule.Limits) {
+		if bad, found := errors.AsType[*policy.Error](m.Check(limits)); found {
+			return fmt.Errorf("--mode %s: %s", m, bad.Message)
+		}
+	}
+	return nil
 }
 
 func checkNodes(n int) error { return within("nodes", n, 1, maxNodes) }

@@ -44,6 +44,8 @@ type score struct {
 	Error          float64
 	StoreOps       int64 `json:"store_ops"`
 	Nodes          int
+	Mode           string
+	MaxWaitMS      float64 `json:"max_wait_ms"`
 	Tolerance      float64
 	SyncIntervalMS float64 `json:"sync_interval_ms"`
 	DurationMS     float64 `json:"duration_ms"`

@@ -85,8 +85,9 @@ func writeRunPage(ctx context.Context, sh *shell, path string, run *report.Run) 
 	slices.Sort(intervals)
 	erase := sh.showProgress("Charting the trade-off", &config.Progress)
 	points, err := simulator().Sweep(ctx, config, tuning.Grid{
+		Mode:          config.Rule.Mode,
 		Nodes:         []int{config.Nodes},
-		Tolerances:    []policy.Tolerance{*cmp.Or(config.Rule.Tolerance, new(policy.DefaultTolerance))},
+		Tolerances:    []policy.Tolerance{config.Rule.EffectiveTolerance()},
 		SyncIntervals: slices.Compact(intervals),
 	})
 	erase()

@@ -60,7 +60,9 @@ func TestEveryFlagReachesTheRun(t *testing.T) {
 		"": {
 			"--nodes 3", "--burst 20", "--algorithm sliding-log", "--keys 5", "--skew 0.9", "--sync-interval 30ms",
 			"--tolerance 50%", "--max-wait 0", "--rtt 9ms", "--fault redis-down@1s",
+			"--rtt 1ms,9ms", "--limit 250/min", "--sticky 1", "--shape ramp", "--shape wave:1s", "--shape on-off:1s/1s", "--costs 1:90%,5-9:10%",
 		},
+		"--shape ramp":                     {"--trough 50%"},
 		"--keys 5":                         {"--zipf 2"},
 		"--skew 0.9":                       {"--move 1s"},
 		"--skew 0.9 --fault redis-down@0s": {"--no-gossip", "--fault crash:2,3@1s"},
@@ -84,6 +86,24 @@ func TestValuesMayBeSpelledInSeveralWays(t *testing.T) {
 		if got := scoreOf(t, "run --duration 1s "+flags); got != want {
 			t.Errorf("%s gives %+v, want %+v", flags, got, want)
 		}
+	}
+}
+
+func TestRedisFiguresCoverTheQuietHours(t *testing.T) {
+	t.Parallel()
+	got := decode[struct {
+		Heartbeats int64
+		Polls      int64   `json:"redis_polls"`
+		Mean       float64 `json:"redis_mean_ops_per_second"`
+		Peak       float64 `json:"redis_peak_ops_per_second"`
+		Records    int64   `json:"redis_records"`
+	}](t, succeed(t, "run --json --nodes 2 --limit 100/month --algorithm fixed-window --keys 3 --load 2/hour --duration 1d"))
+	// Each node beats once a second, and polls twice a second from its first request on.
+	if day := int64(86_400); got.Heartbeats < 2*day-100 || got.Heartbeats > 2*day+100 || got.Polls < 3*day || got.Polls > 4*day+100 {
+		t.Errorf("got %+v", got)
+	}
+	if got.Mean < 5 || got.Mean > 6.1 || got.Peak < 7 || got.Records != 3 {
+		t.Errorf("got %+v", got)
 	}
 }
 
@@ -112,60 +132,73 @@ func TestAPolicyGivesTheRule(t *testing.T) {
 
 func TestBadFlagsAreNamedWithWhatIsExpected(t *testing.T) {
 	for line, want := range map[string]string{
-		"run --nodes 0":                            "--nodes is 0: want 1 to",
-		"run --nodes -3":                           "--nodes is -3: want 1 to",
-		"run --nodes many":                         `int but got "many"`,
-		"run --limit 100":                          `"100": write a count and a period`,
-		"run --burst 0":                            "--burst is 0: want 1 to",
-		"run --burst 5 --algorithm fixed-window":   "--burst 5: a fixed-window has no burst",
-		"run --algorithm gcra":                     `"gcra"; use one of`,
-		"run --load 0":                             `--load: "0": want`,
-		"run --load NaN":                           `--load: "NaN": want`,
-		"run --load Inf":                           `--load: "Inf": want`,
-		"run --load 1e9":                           "3e+10 requests: want at most",
-		"run --duration 0":                         "--duration is 0s: want",
-		"run --keys 0":                             "--keys is 0: want",
-		"run --keys 99999999999":                   "--keys is 99999999999: want",
-		"run --keys 9 --zipf NaN":                  "--zipf is NaN: want",
-		"run --zipf 1.1":                           "add --keys",
-		"run --skew 90":                            `--skew: "90": want a part from 0 to 1`,
-		"run --move 2s":                            "add --skew",
-		"run --sync-interval 0":                    "--sync-interval is 0s: want 1ms to 10s",
-		"run --tolerance 5":                        `"5" is ambiguous`,
-		"run --max-wait -1s":                       "--max-wait is -1s: want 0s to",
-		"run --rtt 0":                              "--rtt is 0s: want",
-		"run --fault meteor@1s":                    `unknown kind "meteor"`,
-		"run --fault crash:9@1s":                   "no node 9 in a fleet of 8",
-		"run --fault redis-down@40s":               "never happens: the traffic ends at 30s",
-		"run --nodes 9999 --load 1 --duration 99h": "too much to simulate",
-		"run --nodes 9999 --fault redis-down@1s":   "or --no-gossip",
-		"run --plan pro":                           "--plan needs --policy",
-		"run --policy absent.yaml":                 "absent.yaml",
-		"run --policy P":                           "needs --rule NAME: the rules of testdata/limits.yaml are: api, login",
-		"run --policy P --rule x":                  `--rule "x": the rules of`,
-		"run --policy P --rule api --plan x":       `--plan "x": the plans of rule api are: pro`,
-		"run --policy P --limit 1/s":               "--limit contradicts --policy",
-		"run --html --json":                        `--html "--json": want a file's name`,
-		"run --html absent/r.html":                 "there is no directory absent",
-		"run --redis=":                             "--redis is empty",
-		"run --redis nowhere":                      "must start with redis://",
-		"run --redis nowhere --rtt 2ms":            "--rtt is simulated",
-		"run --redis nowhere --nodes 500":          "with --redis, want at most 128",
-		"run --redis nowhere --duration 99h":       "plays it in real time",
-		"run --speed 2":                            "unknown flag --speed",
-		"replay absent.csv":                        "absent.csv",
-		"replay S --speed 0":                       "--speed is 0: want",
-		"replay S --key nobody":                    `"nobody"`,
-		"replay S --load 5":                        "unknown flag --load",
-		"sweep S --load 5":                         "--load contradicts the trace",
-		"sweep --key user":                         "--key needs a trace",
-		"sweep --nodes 4,0":                        "--nodes is 0: want",
-		"sweep --tolerance=":                       "--tolerance has 0 values",
-		"sweep --csv --json":                       "--csv contradicts --json",
-		"sweep --load 1e7":                         "54 runs make",
-		"tune":                                     "--max-error",
-		"tune --max-ops 9 --max-error 0.5":         `--max-error: "0.5": want a percentage`,
-		"chaos --seeds 0":                          "--seeds is 0: want",
+		"run --nodes 0":                                   "--nodes is 0: want 1 to",
+		"run --nodes -3":                                  "--nodes is -3: want 1 to",
+		"run --nodes many":                                `int but got "many"`,
+		"run --limit 100":                                 `"100": write a count and a period`,
+		"run --burst 0":                                   "--burst is 0: want 1 to",
+		"run --burst 5 --algorithm fixed-window":          "--burst 5: a fixed-window has no burst",
+		"run --algorithm gcra":                            `"gcra"; use one of`,
+		"run --load 0":                                    `--load: "0": want`,
+		"run --load NaN":                                  `--load: "NaN": want`,
+		"run --load Inf":                                  `--load: "Inf": want`,
+		"run --load 1e9":                                  "3e+10 requests: want at most",
+		"run --duration 0":                                "--duration is 0s: want",
+		"run --keys 0":                                    "--keys is 0: want",
+		"run --keys 99999999999":                          "--keys is 99999999999: want",
+		"run --keys 9 --zipf NaN":                         "--zipf is NaN: want",
+		"run --zipf 1.1":                                  "add --keys",
+		"run --skew 90":                                   `--skew: "90": want a part from 0 to 1`,
+		"run --move 2s":                                   "add --skew",
+		"run --sync-interval 0":                           "--sync-interval is 0s: want 1ms to 10s",
+		"run --tolerance 5":                               `"5" is ambiguous`,
+		"run --max-wait -1s":                              "--max-wait is -1s: want 0s to",
+		"run --rtt 0":                                     "--rtt is 0s: want",
+		"run --fault meteor@1s":                           `unknown kind "meteor"`,
+		"run --fault crash:9@1s":                          "no node 9 in a fleet of 8",
+		"run --fault redis-down@40s":                      "never happens: the traffic ends at 30s",
+		"run --nodes 9999 --load 1 --duration 99h":        "too much to simulate",
+		"run --nodes 9999 --fault redis-down@1s":          "or --no-gossip",
+		"run --plan pro":                                  "--plan needs --policy",
+		"run --policy absent.yaml":                        "absent.yaml",
+		"run --policy P":                                  "needs --rule NAME: the rules of testdata/limits.yaml are: api, login",
+		"run --policy P --rule x":                         `--rule "x": the rules of`,
+		"run --policy P --rule api --plan x":              `--plan "x": the plans of rule api are: pro`,
+		"run --policy P --limit 1/s":                      "--limit contradicts --policy",
+		"run --html --json":                               `--html "--json": want a file's name`,
+		"run --html absent/r.html":                        "there is no directory absent",
+		"run --redis=":                                    "--redis is empty",
+		"run --redis nowhere":                             "must start with redis://",
+		"run --redis nowhere --rtt 2ms":                   "--rtt is simulated",
+		"run --redis nowhere --nodes 500":                 "with --redis, want at most 128",
+		"run --redis nowhere --duration 99h":              "plays it in real time",
+		"run --speed 2":                                   "unknown flag --speed",
+		"replay absent.csv":                               "absent.csv",
+		"replay S --speed 0":                              "--speed is 0: want",
+		"replay S --key nobody":                           `"nobody"`,
+		"replay S --load 5":                               "unknown flag --load",
+		"sweep S --load 5":                                "--load contradicts the trace",
+		"sweep --key user":                                "--key needs a trace",
+		"sweep --nodes 4,0":                               "--nodes is 0: want",
+		"sweep --tolerance=":                              "--tolerance has 0 values",
+		"sweep --csv --json":                              "--csv contradicts --json",
+		"sweep --load 1e7":                                "90 runs make",
+		"run --mode exact":                                "want bounded or approximate",
+		"run --mode approximate --max-wait 5ms":           "never waits",
+		"run --mode approximate --algorithm leaky-bucket": "--mode approximate: a leaky-bucket",
+		"sweep --mode bounded,approximate --algorithm leaky-bucket": "--mode approximate: a leaky-bucket",
+		"run --policy P --policy P":                                 "--policy is given twice",
+		"run --limit 1/s --limit 5/min --burst 3":                   "--burst could belong to any --limit",
+		"run --duration 2y":                                         "--duration",
+		"run --shape wave":                                          "want wave:PERIOD",
+		"run --trough 10%":                                          "add --shape",
+		"run --costs 1,000":                                         "--costs",
+		"run --sticky 0":                                            "--sticky is 0: want",
+		"run --sticky 1 --skew 0.9":                                 "--skew contradicts --sticky",
+		"run --nodes 2 --rtt 1ms,2ms,3ms":                           "3 values for 2 nodes",
+		"tune":                                                      "--max-error",
+		"tune --max-ops 9 --max-error 0.5":                          `--max-error: "0.5": want a percentage`,
+		"chaos --seeds 0":                                           "--seeds is 0: want",
 	} {
 		got := loadsim(t, "", strings.NewReplacer(" P", " "+policies, " S", " "+sample).Replace(line))
 		if got.status != exitFailure || got.out != "" || !strings.Contains(got.log, want) {

@@ -4,17 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/loadsim/report"
-	"github.com/weir/weir/internal/loadsim/tuning"
 	"github.com/weir/weir/policy"
-	"github.com/weir/weir/sim"
 )
-
-// maxList bounds the values of one setting.
-const maxList = 12
 
 func usualSyncIntervals() []time.Duration {
 	const ms = time.Millisecond
@@ -44,50 +38,11 @@ func (f *workloadFlags) setup(sh *shell, others ...section) (s report.Setup, err
 	return s, err
 }
 
-// newGrid checks lists of settings, and puts them in order.
-func newGrid(nodes []int, tolerances []tolerance, intervals []time.Duration) (tuning.Grid, error) {
-	g := tuning.Grid{Nodes: distinct(nodes), SyncIntervals: distinct(intervals)}
-	for _, t := range distinct(tolerances) {
-		g.Tolerances = append(g.Tolerances, policy.Tolerance(t))
-	}
-	err := cmp.Or(checkList("nodes", g.Nodes), checkList("tolerance", g.Tolerances), checkList("sync-interval", g.SyncIntervals))
-	for _, n := range g.Nodes {
-		err = cmp.Or(err, checkNodes(n))
-	}
-	for _, d := range g.SyncIntervals {
-		err = cmp.Or(err, checkSyncInterval(d))
-	}
-	return g, err
-}
-
-func distinct[T cmp.Ordered](values []T) []T {
-	return slices.Compact(slices.Sorted(slices.Values(values)))
-}
-
-func checkList[T cmp.Ordered](flag string, values []T) error {
-	if len(values) < 1 || len(values) > maxList {
-		return fmt.Errorf("--%s has %d values: want 1 to %d, with commas between them", flag, len(values), maxList)
-	}
-	return nil
-}
-
-// checkGrid refuses what would fail, or take too long, at any of a grid's points.
-func checkGrid(workload sim.Config, g tuning.Grid, check func(sim.Config) error) (err error) {
-	for _, workload.Nodes = range g.Nodes {
-		err = cmp.Or(err, check(workload))
-	}
-	if total := requestsOf(workload) * float64(g.Size()); err == nil && total > maxGridRequests {
-		return fmt.Errorf("%d runs make %.3g requests: want at most %.0e; shorten --duration, or list fewer settings",
-			g.Size(), total, float64(maxGridRequests))
-	}
-	return err
-}
-
 type sweepCmd struct {
 	Workload     workloadFlags   `embed:""`
 	Nodes        []int           `group:"Fleet" default:"4,8,32" placeholder:"LIST" help:"The fleet's sizes (default: ${default})."`
 	SyncInterval []time.Duration `group:"Fleet" placeholder:"LIST" help:"The sync intervals (default: 20ms,50ms,100ms,200ms,500ms,1s)."`
-	Tolerance    []tolerance     `group:"Fleet" default:"0,5%,20%" placeholder:"LIST" help:"The tolerances (default: ${default})."`
+	Modes        modeFlags       `embed:"" group:"Fleet"`
 	Store        storeFlags      `embed:"" group:"Fleet"`
 	Output       outputFlags     `embed:"" group:"Output"`
 	CSV          bool            `group:"Output" help:"Print CSV in place of the text."`
@@ -99,31 +54,42 @@ func (cmd *sweepCmd) Run(ctx context.Context, sh *shell) error {
 	if !sh.given["sync-interval"] {
 		cmd.SyncInterval = usualSyncIntervals()
 	}
-	grid, err := newGrid(cmd.Nodes, cmd.Tolerance, cmd.SyncInterval)
+	base, err := newGrid(cmd.Nodes, cmd.SyncInterval)
 	if err := cmp.Or(err, cmd.checkOutputs(sh)); err != nil {
 		return err
 	}
-	setup, err := cmd.Workload.setup(sh, &cmd.Store, &cmd.Output)
+	setup, err := cmd.Workload.setup(sh, &cmd.Modes, &cmd.Store, &cmd.Output)
 	if err != nil {
 		return err
 	}
-	if err := checkGrid(setup.Config, grid, cmd.Store.check); err != nil {
+	grids := cmd.Modes.grids(sh, setup.Config.Rule, base, sweptTolerances)
+	if err := checkGrids(setup.Config, grids, cmd.Store.check); err != nil {
 		return err
 	}
 	setup.Live = cmd.Store.Redis != nil
 	sweep := &report.Sweep{Setup: setup}
 	erase := sh.showProgress("Sweeping", &setup.Config.Progress)
-	sweep.Points, err = cmd.Store.runner(sh).Sweep(ctx, setup.Config, grid)
+	sweep.Points, err = cmd.Store.runner(sh).Sweep(ctx, setup.Config, grids...)
 	erase()
-	if err != nil {
+	if sweep.Interrupted = err != nil; sweep.Interrupted && (ctx.Err() == nil || len(sweep.Points) == 0) {
 		return err
 	}
+	return cmp.Or(err, checkExcess(worstExcess(sweep.Points)),
+		cmd.print(sh, sweep), writeFile(cmd.Output.HTML, sweep.WriteHTML), writeFile(cmd.SVG, sweep.WriteSVG))
+}
+
+func (cmd *sweepCmd) print(sh *shell, sweep *report.Sweep) error {
 	if cmd.CSV {
-		err = sweep.WriteCSV(sh.out)
-	} else {
-		err = cmd.Output.print(sh, sweep)
+		return sweep.WriteCSV(sh.out)
 	}
-	return cmp.Or(checkExcess(worstExcess(sweep.Points)), err, writeFile(cmd.Output.HTML, sweep.WriteHTML), writeFile(cmd.SVG, sweep.WriteSVG))
+	return cmd.Output.print(sh, sweep)
+}
+
+func sweptTolerances(m policy.Mode) []policy.Tolerance {
+	if m == policy.Approximate {
+		return []policy.Tolerance{0.5, 1}
+	}
+	return []policy.Tolerance{0, 0.05, 0.2}
 }
 
 func (cmd *sweepCmd) checkOutputs(sh *shell) error {

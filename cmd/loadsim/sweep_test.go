@@ -48,8 +48,8 @@ func TestSweepSaysTheSameInEveryForm(t *testing.T) {
 func TestSweepHasRangesOfItsOwnAndTakesATrace(t *testing.T) {
 	t.Parallel()
 	points := decode[struct{ Points []score }](t, succeed(t, "sweep --json", tempFile(t, "t.csv", "time_ms\n0\n5\n"))).Points
-	if len(points) != 54 || points[53].Requests != 2 {
-		t.Errorf("got %+v, want 54 runs of the trace", points)
+	if len(points) != 90 || points[53].Mode != "bounded" || points[54].Mode != "approximate" || points[89].Requests != 2 {
+		t.Errorf("got %+v, want 54 bounded and 36 approximate runs of the trace", points)
 	}
 }
 
@@ -81,4 +81,33 @@ func TestTuneSaysWhyNothingWillDo(t *testing.T) {
 	}
 	contains(t, got.out, "None of the 2 settings", "takes at least", "None is within that budget", "small beside the fleet")
 	contains(t, loadsim(t, "", tune+" --json").out, `"choice":null,"cheapest":{`)
+}
+
+func adviceOf(t *testing.T, line string, more ...string) score {
+	t.Helper()
+	return decode[struct{ Choice score }](t, succeed(t, "tune --json "+line, more...)).Choice
+}
+
+func TestAdviceDoesNotDependOnTheLengthOfSteadyTraffic(t *testing.T) {
+	t.Parallel()
+	const tune = "--mode bounded --tolerance 0 --sync-interval 50ms,100ms,200ms,500ms --limit 500/s --load 1000 --nodes 4 --max-error 0.5% --max-ops 200"
+	if short, long := adviceOf(t, tune+" --duration 30s"), adviceOf(t, tune+" --duration 2min"); short.SyncIntervalMS != long.SyncIntervalMS {
+		t.Errorf("got %v ms for 30 s, and %v ms for 120 s", short.SyncIntervalMS, long.SyncIntervalMS)
+	}
+}
+
+func TestTuneWaitsLongEnoughForAFarRedis(t *testing.T) {
+	t.Parallel()
+	got := adviceOf(t, "--mode bounded --sync-interval 200ms --rtt 40ms --limit 5/s --keys 10 --load 100 --duration 5s --max-error 5% --max-ops 1000")
+	if got.MaxWaitMS <= 40 || got.Fallbacks != 0 {
+		t.Errorf("got %+v, want a wait that covers the round trip", got)
+	}
+}
+
+func TestASweepMarksWhatItRecommends(t *testing.T) {
+	t.Parallel()
+	text := succeed(t, "sweep --nodes 2,3 --sync-interval 20ms --mode bounded,approximate --tolerance 5%"+brief)
+	if n := strings.Count(text, "★ bounded"); n != 2 || strings.Count(text, "approximate") != 2 {
+		t.Errorf("want a mark for each fleet, and both modes, in:\n%s", text)
+	}
 }

@@ -48,6 +48,15 @@ func (f *fault) UnmarshalText(text []byte) error {
 	return err
 }
 
+type mode policy.Mode
+
+func (m *mode) UnmarshalText(text []byte) error {
+	if *m = mode(strings.ToLower(strings.TrimSpace(string(text)))); *m != mode(policy.Bounded) && *m != mode(policy.Approximate) {
+		return fmt.Errorf("%.40q: want bounded or approximate", text)
+	}
+	return nil
+}
+
 // durations lets every flag of time take days and weeks too.
 func durations() kong.Option {
 	return kong.TypeMapper(reflect.TypeFor[time.Duration](), kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {

@@ -74,11 +74,7 @@ func (r *Run) costs() []fact {
 	if s.Fallbacks > 0 {
 		fallbacks = plural(s.Fallbacks, "request") + " decided without Redis"
 	}
-	facts := []fact{
-		{"Waited", waits},
-		{"Redis", fmt.Sprintf("%s, or %s a request", plural(s.StoreOps, "key operation"), amount(ratio(s.StoreOps, s.Requests)))},
-		{"Fallbacks", fallbacks},
-	}
+	facts := slices.Concat([]fact{{"Waited", waits}}, r.redis(), []fact{{"Fallbacks", fallbacks}})
 	if r.has(policy.Approximate) {
 		facts = append(facts, fact{"Notices", plural(s.Notices, "notice") + " closed a key"})
 	}

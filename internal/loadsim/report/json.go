@@ -36,6 +36,7 @@ type score struct {
 	Batches           int64   `json:"batches"`
 	Notices           int64   `json:"notices"`
 	fairnessJSON
+	*redisJSON
 }
 
 type fairnessJSON struct {
@@ -117,6 +118,7 @@ func (r *Run) score() score {
 		Waited: s.Waited, LongestWaitMS: milliseconds(s.LongestWait), Fallbacks: s.Fallbacks,
 		StoreOps: s.StoreOps, StoreOpsPerSecond: perSecond(s.StoreOps, s.Duration), Heartbeats: heartbeats, Batches: s.Batches,
 		Mode: r.Config.Rule.Mode, Denied: s.Denied, ExactDenied: s.ExactDenied, Notices: s.Notices, fairnessJSON: fairnessJSON(s.Fairness),
+		redisJSON: r.redisJSON(),
 	}
 }
 

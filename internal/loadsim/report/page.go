@@ -63,7 +63,7 @@ func (s *Sweep) WriteHTML(w io.Writer) error {
 	p := &page{Title: "One workload, " + plural(int64(len(s.Points)), "setting"), Facts: s.facts()}
 	p.Sections = append(p.Sections, s.section("Each dot is one run of the same requests."))
 	p.Sections = append(p.Sections, typical.sections(" For "+typical.describeSettings()+".")...)
-	p.Sections = append(p.Sections, section{Title: "Every run", Table: pointTable(s.Points)})
+	p.Sections = append(p.Sections, section{Title: "Every run", Note: s.verdict(), Table: s.table()})
 	p.Sections = append(p.Sections, s.Source.sections()...)
 	return p.write(w)
 }
@@ -77,7 +77,7 @@ func (r *Run) cards() []card {
 	return []card{
 		{Name: "Error", Value: signedPercent(s.Error), Note: count(s.Admitted) + " against " + count(s.Exact)},
 		{Name: "Waited", Value: percent(ratio(s.Waited, s.Requests)), Note: "of " + plural(s.Requests, "request")},
-		{Name: "Redis ops/s", Value: amount(perSecond(s.StoreOps, s.Duration)), Note: amount(ratio(s.StoreOps, s.Requests)) + " a request"},
+		{Name: "Redis ops/s", Value: amount(perSecond(s.StoreOps, s.Duration)), Note: amount(opsPerRequest(s)) + " a request"},
 		{Name: "Fallbacks", Value: percent(ratio(s.Fallbacks, s.Requests)), Note: "decided without Redis"},
 		{Name: "Excess", Value: count(s.Excess), Note: "tokens past the bound", Alarm: s.Excess > 0},
 	}

@@ -86,6 +86,9 @@ func (s *Setup) syncInterval() time.Duration {
 }
 
 func (s *Setup) maxWait() time.Duration {
+	if s.mode() == policy.Approximate {
+		return 0
+	}
 	return *cmp.Or(s.Config.Rule.MaxWait, new(engine.DefaultMaxWait.Duration()))
 }
 
@@ -111,6 +114,13 @@ func (s *Setup) describeSettings() string {
 }
 
 func (s *Setup) describeNetwork() string {
+	if s.mode() == policy.Approximate {
+		return s.describeStore()
+	}
+	return "max wait " + span(s.maxWait()) + ", " + s.describeStore()
+}
+
+func (s *Setup) describeStore() string {
 	store := describeRTT(&s.Config)
 	if s.Live {
 		store = "real Redis"
@@ -118,7 +128,7 @@ func (s *Setup) describeNetwork() string {
 	if s.Config.NoGossip {
 		store += ", no gossip"
 	}
-	return "max wait " + span(s.maxWait()) + ", " + store
+	return store
 }
 
 func (s *Setup) describeLimits() string {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -19,6 +20,8 @@ import (
 type Sweep struct {
 	Setup
 	Points []tuning.Point
+	// Interrupted says that there would have been more.
+	Interrupted bool
 }
 
 func (s *Setup) at(p tuning.Point) *Run {
@@ -27,58 +30,157 @@ func (s *Setup) at(p tuning.Point) *Run {
 	return run
 }
 
-func (s *Sweep) facts() []fact { return append(s.workload(), fact{"Fleet", s.describeNetwork()}) }
+func (s *Sweep) facts() []fact {
+	facts := append(s.workload(), fact{"Fleet", s.at(s.Points[0]).describeNetwork()})
+	if s.Interrupted {
+		facts = append(facts, interruption(s.Points))
+	}
+	return facts
+}
 
-// WriteText writes a table with a row for each point.
+func interruption(points []tuning.Point) fact {
+	return fact{"Interrupted", "after " + plural(int64(len(points)), "run") + ", so a better setting may have gone untried"}
+}
+
+// WriteText writes a table with a row for each point, and marks those that it recommends.
 func (s *Sweep) WriteText(w io.Writer) error {
-	_, err := fmt.Fprint(w, listFacts(s.facts()), "\n", pointTable(s.Points))
+	_, err := fmt.Fprint(w, listFacts(s.facts()), "\n", s.table(), "\n", s.verdict(), "\n")
 	return err
 }
 
-func pointTable(points []tuning.Point) *table {
-	t := &table{Header: []string{"nodes", "tolerance", "sync", "error", "waited", "Redis ops/s", "ops/request", "fallbacks", "excess"}}
-	for _, p := range points {
-		r := p.Result
-		t.add(count(int64(p.Nodes)), p.Tolerance.String(), span(p.SyncInterval), signedPercent(r.Error), percent(p.Waited()),
-			amount(p.OpsPerSecond()), amount(ratio(r.StoreOps, r.Requests)), percent(ratio(r.Fallbacks, r.Requests)), count(r.Excess))
+// sweepError is the total error for which a sweep recommends settings. Tune takes any other.
+const sweepError = 0.01
+
+// recommended returns what tune would choose for each fleet size, with no budget for Redis.
+func (s *Sweep) recommended() (choices []tuning.Point) {
+	bySize := map[int][]tuning.Point{}
+	for _, p := range s.Points {
+		bySize[p.Nodes] = append(bySize[p.Nodes], p)
+	}
+	for _, nodes := range slices.Sorted(maps.Keys(bySize)) {
+		if choice, _ := tuning.NewGoal(sweepError, math.Inf(1)).Choose(bySize[nodes]); choice != nil {
+			choices = append(choices, *choice)
+		}
+	}
+	return choices
+}
+
+const recommendedMark = "★"
+
+func (s *Sweep) table() *table {
+	t, choices := pointTable(s.Points), s.recommended()
+	for i, p := range s.Points {
+		if slices.Contains(choices, p) {
+			t.Rows[i][0] = recommendedMark + " " + t.Rows[i][0]
+		}
 	}
 	return t
 }
 
-// WriteCSV writes a row for each point. It holds only numbers, named as in JSON.
+func (s *Sweep) verdict() string {
+	goal := describeAccuracy(tuning.NewGoal(sweepError, 0))
+	if len(s.recommended()) == 0 {
+		return "No run has " + goal + "."
+	}
+	return recommendedMark + " is what tune would choose for each fleet, given " + goal + "."
+}
+
+func mixesModes(points []tuning.Point) bool {
+	return slices.ContainsFunc(points, func(p tuning.Point) bool { return p.IsApproximate() != points[0].IsApproximate() })
+}
+
+func modeOf(p tuning.Point) policy.Mode { return cmp.Or(p.Mode, policy.Bounded) }
+
+func pointTable(points []tuning.Point) *table {
+	t := &table{Header: []string{
+		"mode", "nodes", "tolerance", "sync", "error", "worst stretch", "worst key", "waited", "Redis ops/s", "peak", "ops/request", "fallbacks", "excess",
+	}}
+	for _, p := range points {
+		r, peak, excess := p.Result, amount(p.PeakOps()), count(p.Result.Excess)
+		if r.Peak.Ops == 0 { // a live run
+			peak = none
+		}
+		if p.IsApproximate() {
+			excess = none
+		}
+		t.add(string(modeOf(p)), count(int64(p.Nodes)), p.Tolerance.String(), span(p.SyncInterval),
+			signedPercent(r.Error), signedPercent(p.Worst.Error), signedPercent(p.KeyError()), percent(p.Waited()),
+			amount(p.OpsPerSecond()), peak, amount(opsPerRequest(r)), percent(p.Fallbacks()), excess)
+	}
+	return t
+}
+
+// WriteCSV writes a row for each point, with columns named as in JSON.
 func (s *Sweep) WriteCSV(w io.Writer) error {
-	rows := [][]string{{
+	header := []string{
 		"nodes", "sync_interval_ms", "tolerance", "duration_ms", "error", "store_ops_per_second",
 		"requests", "keys", "offered", "admitted", "exact", "excess", "waited", "fallbacks", "store_ops",
-	}}
+		"worst_stretch_error", "key_error_min", "key_error_max", "within_limit", "wrongly_denied",
+	}
+	if !s.Live {
+		header = append(header, "redis_mean_ops_per_second", "redis_peak_ops_per_second", "redis_bytes")
+	}
+	if s.Points[0].Mode != "" {
+		header = append(header, "mode")
+	}
+	rows := [][]string{header}
 	for _, p := range s.Points {
-		c := s.at(p).score()
-		var row []string
-		for _, x := range []float64{float64(c.Nodes), c.SyncIntervalMS, c.Tolerance, c.DurationMS, c.Error, c.StoreOpsPerSecond} {
-			row = append(row, strconv.FormatFloat(x, 'f', -1, 64))
+		c := s.pointJSON(p)
+		row := slices.Concat(
+			decimals(float64(c.Nodes), c.SyncIntervalMS, c.Tolerance, c.DurationMS, c.Error, c.StoreOpsPerSecond),
+			integers(c.Requests, c.Keys, c.Offered, c.Admitted, c.Exact, c.Excess, c.Waited, c.Fallbacks, c.StoreOps),
+			decimals(c.WorstStretchError, c.KeyErrorMin, c.KeyErrorMax), integers(c.WithinLimit, c.WronglyDenied))
+		if !s.Live {
+			row = append(row, decimals(c.MeanOps, c.PeakOps, float64(c.Bytes))...)
 		}
-		for _, n := range []int64{c.Requests, c.Keys, c.Offered, c.Admitted, c.Exact, c.Excess, c.Waited, c.Fallbacks, c.StoreOps} {
-			row = append(row, strconv.FormatInt(n, 10))
-		}
-		rows = append(rows, row)
+		rows = append(rows, append(row, string(c.Mode))[:len(header)])
 	}
 	return csv.NewWriter(w).WriteAll(rows)
+}
+
+func decimals(values ...float64) (cells []string) {
+	for _, x := range values {
+		cells = append(cells, strconv.FormatFloat(x, 'f', -1, 64))
+	}
+	return cells
+}
+
+func integers(values ...int64) (cells []string) {
+	for _, n := range values {
+		cells = append(cells, strconv.FormatInt(n, 10))
+	}
+	return cells
 }
 
 // WriteJSON writes one object, on one line.
 func (s *Sweep) WriteJSON(w io.Writer) error {
 	return json.NewEncoder(w).Encode(struct {
 		setupJSON
-		Rules  []ruleJSON `json:"rules"`
-		Points []score    `json:"points"`
-	}{s.json(), rulesJSON(s.Points[0].Result), s.scores(s.Points)})
+		Interrupted bool        `json:"interrupted"`
+		Recommended []pointJSON `json:"recommended"`
+		Points      []pointJSON `json:"points"`
+	}{s.json(), s.Interrupted, s.pointsJSON(s.recommended()), s.pointsJSON(s.Points)})
 }
 
-func (s *Setup) scores(points []tuning.Point) (scores []score) {
+type pointJSON struct {
+	score
+	MaxWaitMS          float64 `json:"max_wait_ms"`
+	WorstStretchError  float64 `json:"worst_stretch_error"`
+	WorstStretchFromMS float64 `json:"worst_stretch_from_ms"`
+	WorstStretchToMS   float64 `json:"worst_stretch_to_ms"`
+}
+
+func (s *Setup) pointJSON(p tuning.Point) pointJSON {
+	run := s.at(p)
+	return pointJSON{run.score(), milliseconds(run.maxWait()), p.Worst.Error, milliseconds(p.Worst.From), milliseconds(p.Worst.To)}
+}
+
+func (s *Setup) pointsJSON(points []tuning.Point) []pointJSON {
+	all := []pointJSON{}
 	for _, p := range points {
-		scores = append(scores, s.at(p).score())
+		all = append(all, s.pointJSON(p))
 	}
-	return scores
+	return all
 }
 
 // typical returns the run nearest to the default settings, in the middle fleet size.

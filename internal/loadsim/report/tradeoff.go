@@ -60,6 +60,9 @@ func (s *Sweep) dimensions() (across, colour, dash *dimension) {
 		of:    func(p tuning.Point) float64 { return float64(p.Tolerance) },
 		label: func(v float64) string { return policy.Tolerance(v).String() },
 	}}
+	if mixesModes(s.Points) { // then the mode matters more than the fleet's size, and gets the colours
+		all[1], all[2] = modeDimension(), all[1]
+	}
 	for _, d := range all {
 		for _, p := range s.Points {
 			d.values = append(d.values, d.of(p))
@@ -69,6 +72,25 @@ func (s *Sweep) dimensions() (across, colour, dash *dimension) {
 	}
 	slices.SortStableFunc(all, func(a, b *dimension) int { return cmp.Compare(min(len(b.values), 2), min(len(a.values), 2)) })
 	return all[0], all[1], all[2]
+}
+
+// modeDimension is the tolerance within each mode. Those of approximate mode are negative.
+func modeDimension() *dimension {
+	return &dimension{
+		name: "mode and tolerance", legend: "%s",
+		of: func(p tuning.Point) float64 {
+			if p.IsApproximate() {
+				return -1 - float64(p.Tolerance)
+			}
+			return float64(p.Tolerance)
+		},
+		label: func(v float64) string {
+			if v < 0 {
+				return "approximate " + percentLabel(-1-v)
+			}
+			return "bounded " + percentLabel(v)
+		},
+	}
 }
 
 // WriteSVG writes the trade-off chart. It has no background, and suits a light page
@@ -90,7 +112,7 @@ func (s *Sweep) tradeOff() *figure {
 	waits.Y.Max = max(waits.Y.Max, leastRange)
 	mark(&waits.Y, 5, percentLabel)
 
-	load := s.panel("Redis key operations a second", tuning.Point.OpsPerSecond)
+	load := s.panel("Mean Redis operations a second", tuning.Point.OpsPerSecond)
 	if load.Y.Min > 0 && load.Y.Max > linearRatio*load.Y.Min {
 		markDecades(&load.Y, amount)
 	} else {
@@ -102,12 +124,15 @@ func (s *Sweep) tradeOff() *figure {
 		colour.entries(func(i int) draw.LineStyle { return nthHue(i).pen(0) }),
 		dash.entries(ink.pen),
 	}
-	if len(dash.values) == 1 { // then one name serves for both
+	switch {
+	case len(dash.values) == 1: // then one name serves for both
 		for i := range legend[0] {
 			legend[0][i].name += ", " + legend[1][0].name
 		}
 		legend = slices.Collect(slices.Chunk(legend[0], 4))
-	} else {
+	case mixesModes(s.Points):
+		legend = append(slices.Collect(slices.Chunk(legend[0], 5)), legend[1])
+	default:
 		legend = slices.Collect(slices.Chunk(slices.Concat(legend...), 7))
 	}
 	return &figure{height: 240, legend: legend, plots: []*plot.Plot{errors, waits, load}}

@@ -3,106 +3,125 @@ package tuning
 import (
 	"cmp"
 	"context"
-	"math"
 	"slices"
+	"time"
 
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )
 
-// Differences smaller than these are taken for chance.
-const (
-	sameWaits = 0.005 // of the requests
-	sameOps   = 1.1   // times the fewest
-)
-
-// A Goal is what a user accepts.
-type Goal struct {
-	// Error bounds Result.Error, on either side.
-	Error float64
-	// OpsPerSecond bounds the mean load on Redis.
-	OpsPerSecond float64
-}
-
-// Accurate reports whether a point has no excess, and an error that is accepted.
-func (g Goal) Accurate(p Point) bool {
-	return p.Result.Excess == 0 && math.Abs(p.Result.Error) <= g.Error
-}
-
-// Affordable reports whether a point is within the budget.
-func (g Goal) Affordable(p Point) bool { return p.OpsPerSecond() <= g.OpsPerSecond }
-
 // Advice is the outcome of a search. It has a Choice, or else whichever of the
 // near misses exist.
 type Advice struct {
-	Goal   Goal
-	Tried  []Point
-	Choice *Point
+	Goal  Goal
+	Tried []Point
+	// Other is the best point that meets the goal in the mode that was not chosen.
+	Choice, Other *Point
 	// Cheapest is the accurate point with the least load on Redis, and Closest the
-	// affordable point with the least error.
+	// affordable point that comes nearest to being accurate.
 	Cheapest, Closest *Point
 }
 
-// Tune searches a grid, whose tolerances must ascend, for settings that meet a goal.
-//
-// A tolerance is the worst that the fleet may do, so one above the accepted error
-// is tried only when no lower one will do. Of the points that meet the goal, it takes
-// those with the fewest waits, of them those with the least load on Redis, and of
-// them the one nearest the default sync interval.
-func (r Runner) Tune(ctx context.Context, workload sim.Config, grid Grid, goal Goal) (*Advice, error) {
-	advice := &Advice{Goal: goal}
-	tell, all := workload.Progress, grid.Tolerances
-	for from, to := 0, 0; from < len(all); from = to {
-		for to++; to < len(all) && float64(all[to]) <= goal.Error; {
-			to++
+// Tune searches grids, one for each mode, for settings that meet a goal. Their
+// tolerances must ascend. If it fails or is interrupted, it returns the error
+// with advice from the points that it has.
+func (r Runner) Tune(ctx context.Context, workload sim.Config, goal Goal, grids ...Grid) (*Advice, error) {
+	a := &Advice{Goal: goal}
+	workload.Slot = cmp.Or(workload.Slot, fineSlot(workload.Traffic.Duration))
+	r.Run = withoutNodes(r.Run)
+	stages, tell := goal.stages(grids), workload.Progress
+	for i, stage := range stages {
+		if a.canSkip(stage) {
+			continue
 		}
 		if tell != nil {
-			workload.Progress = func(done float64) { tell((float64(from) + done*float64(to-from)) / float64(len(all))) }
+			workload.Progress = func(done float64) { tell((float64(i) + done) / float64(len(stages))) }
 		}
-		grid.Tolerances = all[from:to]
-		points, err := r.Sweep(ctx, workload, grid)
+		points, err := r.Sweep(ctx, workload, stage)
+		if a.add(points); err != nil {
+			return a, err
+		}
+	}
+	return a, nil
+}
+
+// stages cuts grids by tolerance, in the order of trial. Approximate mode starts at its
+// highest, which costs least. Bounded mode starts with all that are within the accepted
+// error, since its tolerance is the worst that the fleet may do. Then the modes take
+// turns, so that a search that is cut short has seen both.
+func (g Goal) stages(grids []Grid) (stages []Grid) {
+	for left := slices.Clone(grids); len(left) > 0; {
+		for i := range left {
+			stage, all := left[i], left[i].Tolerances
+			if stage.Mode == policy.Approximate {
+				left[i].Tolerances, stage.Tolerances = all[:len(all)-1], all[len(all)-1:]
+			} else {
+				n := 1
+				for n < len(all) && float64(all[n]) <= g.Error {
+					n++
+				}
+				stage.Tolerances, left[i].Tolerances = all[:n], all[n:]
+			}
+			stages = append(stages, stage)
+		}
+		left = slices.DeleteFunc(left, func(grid Grid) bool { return len(grid.Tolerances) == 0 })
+	}
+	return stages
+}
+
+// canSkip reports whether a stage's mode has met the goal already. Once approximate
+// mode has, a bound that is looser than the default is not worth looking for either.
+func (a *Advice) canSkip(stage Grid) bool {
+	approximate := stage.Mode == policy.Approximate
+	return a.Other != nil || a.Choice != nil &&
+		(a.Choice.IsApproximate() == approximate || !approximate && stage.Tolerances[0] > max(policy.DefaultTolerance, policy.Tolerance(a.Goal.Error)))
+}
+
+func (a *Advice) add(points []Point) {
+	a.Tried, a.Cheapest, a.Closest = append(a.Tried, points...), nil, nil
+	if a.Choice, a.Other = a.Goal.Choose(a.Tried); a.Choice == nil {
+		a.Cheapest = least(only(a.Tried, a.Goal.Accurate), Point.BusyOps)
+		a.Closest = least(only(a.Tried, a.Goal.Affordable), a.Goal.strain)
+	}
+}
+
+// withoutNodes drops each node's part from a timeline, which is most of a fine one's memory.
+func withoutNodes(run runFunc) runFunc {
+	return func(ctx context.Context, c sim.Config) (*sim.Result, error) {
+		result, err := run(ctx, c)
 		if err != nil {
 			return nil, err
 		}
-		advice.Tried = append(advice.Tried, points...)
-		if advice.Choice = choose(only(only(points, goal.Accurate), goal.Affordable)); advice.Choice != nil {
-			return advice, nil
+		for i := range result.Timeline.Slots {
+			slot := &result.Timeline.Slots[i]
+			slot.Nodes, slot.NodesOffered = nil, nil
+		}
+		return result, nil
+	}
+}
+
+// MaxWaits returns the waits worth trying for a workload in bounded mode: the rule's own, the
+// default, and round ones that let two and four round trips pass. None is made up below the
+// default, since a real Redis has pauses that the simulated one lacks.
+func MaxWaits(c sim.Config) []time.Duration {
+	usual, trip := engine.DefaultMaxWait.Duration(), c.RTT
+	for _, f := range c.Faults {
+		trip = max(trip, c.RTT+f.Latency)
+	}
+	waits := []time.Duration{usual, *cmp.Or(c.Rule.MaxWait, &usual), max(usual, roundUp(2*trip)), max(usual, roundUp(4*trip))}
+	slices.Sort(waits)
+	return slices.Compact(waits)
+}
+
+// roundUp returns 1, 2 or 5 times a power of ten milliseconds, or a minute at most.
+func roundUp(d time.Duration) time.Duration {
+	for unit := time.Millisecond; unit <= 10*time.Second; unit *= 10 {
+		for _, round := range []time.Duration{unit, 2 * unit, 5 * unit} {
+			if round >= d {
+				return round
+			}
 		}
 	}
-	advice.Cheapest = least(only(advice.Tried, goal.Accurate), Point.OpsPerSecond)
-	advice.Closest = least(only(advice.Tried, goal.Affordable), func(p Point) float64 { return math.Abs(p.Result.Error) })
-	return advice, nil
-}
-
-// Tolerances returns those worth trying for a goal, ascending.
-func (g Goal) Tolerances() []policy.Tolerance {
-	all := []policy.Tolerance{0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, policy.Tolerance(g.Error)}
-	slices.Sort(all)
-	return slices.Compact(all)
-}
-
-func choose(points []Point) *Point {
-	if len(points) == 0 {
-		return nil
-	}
-	waits := least(points, Point.Waited).Waited()
-	points = only(points, func(p Point) bool { return p.Waited() <= waits+sameWaits })
-	ops := least(points, Point.OpsPerSecond).OpsPerSecond()
-	points = only(points, func(p Point) bool { return p.OpsPerSecond() <= ops*sameOps })
-	return least(points, func(p Point) float64 {
-		return math.Abs(math.Log(float64(p.SyncInterval) / float64(engine.DefaultSyncInterval.Duration())))
-	})
-}
-
-func only(points []Point, keep func(Point) bool) []Point {
-	return slices.DeleteFunc(slices.Clone(points), func(p Point) bool { return !keep(p) })
-}
-
-// least returns the first point with the lowest measure, or nil if there are none.
-func least(points []Point, measure func(Point) float64) *Point {
-	if len(points) == 0 {
-		return nil
-	}
-	return new(slices.MinFunc(points, func(a, b Point) int { return cmp.Compare(measure(a), measure(b)) }))
+	return time.Minute
 }

@@ -1,0 +1,141 @@
+package sim
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/weir/weir/allocation"
+)
+
+// What the script stores, in bytes. A test of live runs compares them with a real Redis.
+const (
+	// recordBytes is a record's header, its key, and Redis's own entries for the key and its expiry.
+	recordBytes   = 200
+	tierBytes     = 50
+	logEntryBytes = 14
+	// A record remembers each node that has held a lease or reported in the last holderLife.
+	holderBytes = 53
+	holderLife  = 30 * allocation.Second
+)
+
+const sustainedSeconds = 20
+
+// A StorePeak is the most that a run asked of Redis at once.
+type StorePeak struct {
+	// Ops counts the key operations and heartbeats of the busiest second, and
+	// Batches the round trips of the second that had most.
+	Ops, Batches int64
+	// SustainedOps is Ops for each second of the busiest twenty in a row, or less in a shorter run.
+	SustainedOps float64
+	// Records is the most keys that Redis held. Bytes estimates their memory, as
+	// if each had as many tiers and log entries as the largest.
+	Records, Bytes int64
+}
+
+// A gauge finds a StorePeak, and counts polls.
+type gauge struct {
+	peak  StorePeak
+	polls int64
+
+	second  micros                  // since the load began
+	batches int64                   // in that second
+	ops     [sustainedSeconds]int64 // in it and those before, by second modulo their number
+	opsSum  int64
+
+	largest      int             // record, without its holders
+	holders      map[holder]bool // since holdersSince
+	holdersSince micros
+}
+
+type holder struct {
+	key  allocation.KeyID
+	node allocation.NodeID
+}
+
+// count takes in a batch that left the ledger with so many records.
+func (g *gauge) count(b *allocation.Batch, reply *allocation.Reply, records int, now micros) {
+	if now < 0 {
+		return
+	}
+	ops := int64(len(b.Syncs))
+	if b.Heartbeat != nil {
+		ops++
+	}
+	for i := range b.Syncs {
+		if isPoll(&b.Syncs[i], &reply.Results[i]) {
+			g.polls++
+		}
+	}
+	g.advance(now / allocation.Second)
+	latest := &g.ops[g.second%sustainedSeconds]
+	*latest, g.opsSum, g.batches = *latest+ops, g.opsSum+ops, g.batches+1
+	g.weigh(b, reply, now)
+
+	p := &g.peak
+	p.Ops, p.Batches = max(p.Ops, *latest), max(p.Batches, g.batches)
+	p.SustainedOps = max(p.SustainedOps, float64(g.opsSum)/sustainedSeconds)
+	p.Records, p.Bytes = max(p.Records, int64(records)), max(p.Bytes, int64(records*g.largest+len(g.holders)*holderBytes))
+}
+
+func (g *gauge) advance(second micros) {
+	for g.second = max(g.second, second-sustainedSeconds); g.second < second; {
+		g.second++
+		oldest := &g.ops[g.second%sustainedSeconds]
+		g.opsSum, *oldest, g.batches = g.opsSum-*oldest, 0, 0
+	}
+}
+
+func (g *gauge) weigh(b *allocation.Batch, reply *allocation.Reply, now micros) {
+	if g.holders == nil || now >= g.holdersSince+holderLife {
+		g.holders, g.holdersSince = make(map[holder]bool), now
+	}
+	for i := range b.Syncs {
+		if s := &b.Syncs[i]; s.Lease.Life > 0 || len(s.Charges) > 0 {
+			g.holders[holder{s.Key, b.Node}] = true
+		}
+		size := recordBytes
+		for _, state := range reply.Results[i].States {
+			if size += tierBytes; state.Log != nil {
+				size += len(*state.Log) * logEntryBytes
+			}
+		}
+		g.largest = max(g.largest, size)
+	}
+}
+
+// isPoll reports whether a sync only reads a key again, as a node does to notice a loss of data.
+func isPoll(s *allocation.Sync, r *allocation.Result) bool {
+	written := r.Revision >= r.Now
+	return len(s.Asks) == 0 && !written && !r.Stale
+}
+
+// An idleWork counts what a fleet sends to Redis without any request.
+type idleWork struct{ heartbeats, polls, batches int64 }
+
+func (w *world) idleWork() idleWork {
+	return idleWork{w.redis.heartbeats, w.gauge.polls, w.redis.batches}
+}
+
+// windDownUntil lets an idle fleet wind down, and then counts the work that it would do
+// until end without playing it. The rate is the median of its last seconds awake.
+func (w *world) windDownUntil(ctx context.Context, end micros) {
+	const samples = 5
+	var heartbeats, polls, batches [samples]int64
+	w.runUntil(ctx, w.now+windDown-samples*allocation.Second)
+	for i := range samples {
+		before := w.idleWork()
+		w.runUntil(ctx, w.now+allocation.Second)
+		after := w.idleWork()
+		heartbeats[i], polls[i], batches[i] = after.heartbeats-before.heartbeats, after.polls-before.polls, after.batches-before.batches
+	}
+	asleep := func(perSecond []int64) int64 {
+		slices.Sort(perSecond)
+		return int64(math.Round(float64(perSecond[samples/2]) * (end - w.now).Duration().Seconds()))
+	}
+	w.redis.heartbeats += asleep(heartbeats[:])
+	w.redis.batches += asleep(batches[:])
+	w.redis.ops += asleep(polls[:])
+	w.gauge.polls += asleep(polls[:])
+	w.asleepUntil = end
+}
