@@ -77,6 +77,21 @@ func TestAHeaderOrATrailerSettlesTheCost(t *testing.T) {
 	}
 }
 
+func TestAHeaderAloneSettlesOnlyIfTheBodyWasRead(t *testing.T) {
+	for coding, charged := range map[string]int64{"identity": 6, "br": 100} {
+		bubble(t, coding, func(t *testing.T) {
+			s := newSite(t, httplimit.Options{}, "name: r, key: global, cost: 100, limits: 1k/day, settle_from: [response-header:x-cost, response:tokens]")
+			s.backend = func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("X-Cost", "6")
+				w.Header().Set("Content-Encoding", coding)
+				_, _ = io.WriteString(w, "{}")
+			}
+			s.get("/")
+			equal(t, "charged", s.used(), charged)
+		})
+	}
+}
+
 func TestUsageIsChargedWhenAStreamIsCutOff(t *testing.T) {
 	for name, c := range map[string]struct {
 		stream  string

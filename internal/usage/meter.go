@@ -20,6 +20,7 @@ type Meter struct {
 	fields  scanner
 	body    io.Writer // takes the body as it is sent; nil if it is not read
 	inflate *inflater
+	began   bool // the body is or was read
 }
 
 // Want adds the fields of the body that some terms name. Call it before Begin.
@@ -52,6 +53,7 @@ func (m *Meter) Begin(header http.Header) {
 		m.inflate = newInflater(open, plain)
 		m.body = m.inflate
 	}
+	m.began = m.body != nil
 }
 
 // Write takes the next piece of the body. It never fails.
@@ -98,7 +100,9 @@ func (m *Meter) Cost(terms []policy.CostTerm, header http.Header, cut bool) Cost
 	// followed the last count, they carried output that nothing has counted yet.
 	// And an object that is cut off may have been about to give the other terms.
 	stale := cut && (m.fields.sinceCount > 1 || lacking && m.fields.sinceCount == 0 && m.fields.depth > 0)
-	return Cost{Amount: roundUp(sum), Found: inHeader || inBody, Partial: wantsBody && (!inBody || stale)}
+	// A header alone is the whole cost only if all of the body was read, and had no term.
+	unread := !inBody && (!inHeader || cut || !m.began)
+	return Cost{Amount: roundUp(sum), Found: inHeader || inBody, Partial: wantsBody && (unread || stale)}
 }
 
 func headerOrTrailer(header http.Header, name string) string {
