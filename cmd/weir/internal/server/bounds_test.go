@@ -111,10 +111,7 @@ func TestHTTP2ClientsAreBoundedToo(t *testing.T) {
 			_, err = w.Write(block)
 		}
 	}, roomy, "--read-timeout", "1s", "--write-timeout", "1s")
-	transport := &http.Transport{Protocols: new(http.Protocols)}
-	transport.Protocols.SetUnencryptedHTTP2(true)
-	defer transport.CloseIdleConnections()
-	client := http.Client{Transport: transport}
+	client := http2Client(t)
 
 	unread, err := client.Get("http://" + s.addr)
 	check(t, err)

@@ -2,11 +2,13 @@ package server_test
 
 import (
 	"compress/gzip"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -27,6 +29,35 @@ func TestPathAndQueryArriveByteForByte(t *testing.T) {
 			if got := c.send(head("GET " + target)).answer(); got.body != base+target {
 				t.Errorf("%s arrived as %s", base+target, got.body)
 			}
+		}
+	}
+}
+
+func TestNoSpellingOfAQueryEvadesItsKey(t *testing.T) {
+	t.Parallel()
+	const policy = `rules: [{name: api, key: "query:key", on_missing_key: skip, limits: 1/day}]`
+	c := proxyTo(t, mirror, policy).dial(t)
+	c.send(head("GET /?ids=1;2&key=a")).expect(200, "")
+	for query, want := range map[string]int{
+		"key=a": 429, "k%65y=%61": 429, "x=%zz&key=a": 429, "x=1;key=a": 429, "key=a;x=1": 400, "key=b&x=1;key=a": 400, "key=a%": 400,
+	} {
+		if got := c.send(head("GET /?" + query)).answer(); got.status != want {
+			t.Errorf("?%s got %d, want %d", query, got.status, want)
+		}
+	}
+}
+
+func TestAnHTTP2TargetWithASpaceIsRefused(t *testing.T) {
+	t.Parallel()
+	s := proxyTo(t, mirror, roomy)
+	for _, target := range []url.URL{{Opaque: "/login x"}, {Path: "/", RawQuery: "key=a x"}} {
+		target.Scheme, target.Host = "http", s.addr
+		resp, err := http2Client(t).Do(&http.Request{URL: &target})
+		check(t, err)
+		body, err := io.ReadAll(resp.Body)
+		check(t, errors.Join(err, resp.Body.Close()))
+		if resp.StatusCode != http.StatusBadRequest || !strings.Contains(string(body), "%20") {
+			t.Errorf("%s got %d %s", target.RequestURI(), resp.StatusCode, body)
 		}
 	}
 }

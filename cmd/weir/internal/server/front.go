@@ -60,7 +60,7 @@ func (s *server) openHTTP(listener *net.TCPListener) (service, error) {
 	options.Deny = denyInProtocol
 	limit := httplimit.Middleware(s.node, options)
 	proxy := newProxy(upstream, s.config.UpstreamTimeout, options.TrustedProxies, s.log)
-	return s.httpService(listener, limitBodies(limit(proxy), s.config.MaxBodyBytes)), nil
+	return s.httpService(listener, refuseSpaces(limitBodies(limit(proxy), s.config.MaxBodyBytes))), nil
 }
 
 // admit answers a forward-auth check that passed.

@@ -74,6 +74,13 @@ func (s running) log(t testing.TB) string {
 	return string(text)
 }
 
+func http2Client(t testing.TB) *http.Client {
+	transport := &http.Transport{Protocols: new(http.Protocols)}
+	transport.Protocols.SetUnencryptedHTTP2(true)
+	t.Cleanup(transport.CloseIdleConnections)
+	return &http.Client{Transport: transport}
+}
+
 // A client writes raw bytes, so that it can be as slow or as wrong as it likes.
 type client struct {
 	t testing.TB

@@ -187,6 +187,18 @@ func tooLarge() refusal {
 	return refusal{http.StatusRequestEntityTooLarge, "request_too_large", "The request's body is too large."}
 }
 
+// refuseSpaces refuses a target with a space, which only HTTP/2 can bring. In HTTP/1 a
+// space ends the target, so the upstream would read another one than the rules did.
+func refuseSpaces(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.Contains(r.RequestURI, " ") {
+			refusal{http.StatusBadRequest, "bad_request", "A space in a path or a query must be written %20."}.send(w)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
 // limitBodies refuses a body over limit bytes: at once, if its length is declared.
 func limitBodies(next http.Handler, limit int64) http.Handler {
 	if limit == 0 {
