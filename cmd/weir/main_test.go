@@ -42,6 +42,18 @@ func TestCheck(t *testing.T) {
 	contains(t, r.stderr, "bad.yaml:3", `did you mean "burst"`)
 }
 
+func TestCheckWarnsWithoutFailing(t *testing.T) {
+	t.Parallel()
+	file := tempFile(t, "limits.yaml", "rules: [{name: api, limits: 1000/month}]")
+	r := run(t, nil, "check", file)
+	contains(t, r.stdout, "is valid")
+	contains(t, r.stderr, "limits.yaml: warning: rule api: limits: 1000/month is a token bucket")
+	got := decode[checkResult](t, run(t, nil, "check", file, "--json").stdout)
+	if r.status != 0 || !got.Valid || len(got.Warnings) != 1 || got.Warnings[0].Field != "limits" {
+		t.Errorf("status %d, and as JSON %+v", r.status, got)
+	}
+}
+
 func TestQueriesSeeTheWholeFleet(t *testing.T) {
 	t.Parallel()
 	redis, file := testenv.StartRedis(t), tempFile(t, "limits.yaml", quota)

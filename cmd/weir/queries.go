@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/url"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/weir/weir/internal/gateway/adminapi"
 	"github.com/weir/weir/node"
-	"github.com/weir/weir/policy"
 )
 
 type output struct {
@@ -32,38 +30,6 @@ func (o output) print(answer any, text func(io.Writer)) error {
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	text(out)
 	return out.Flush()
-}
-
-type checkCmd struct {
-	File string `arg:"" predictor:"file" help:"The policy file."`
-	output
-}
-
-type checkResult struct {
-	Valid bool     `json:"valid"`
-	Rules []string `json:"rules,omitempty"`
-	Hash  string   `json:"hash,omitempty"`
-	Error string   `json:"error,omitempty"`
-	Line  int      `json:"line,omitempty"`
-	Field string   `json:"field,omitempty"`
-}
-
-func (c *checkCmd) Run() error {
-	p, err := policy.Load(c.File)
-	if err != nil {
-		result := checkResult{Error: err.Error()}
-		if fault, ok := errors.AsType[*policy.Error](err); ok {
-			result.Line, result.Field = fault.Line, fault.Field
-		}
-		return errors.Join(err, c.print(result, func(io.Writer) {}))
-	}
-	result := checkResult{Valid: true, Hash: p.Hash()}
-	for _, rule := range p.Rules {
-		result.Rules = append(result.Rules, rule.Name)
-	}
-	return c.print(result, func(w io.Writer) {
-		fmt.Fprintf(w, "%s is valid\nrules\t%s\nhash\t%s\n", c.File, strings.Join(result.Rules, ", "), result.Hash)
-	})
 }
 
 // remote holds the flags of a command that asks a running node.

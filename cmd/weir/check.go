@@ -1,0 +1,49 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/weir/weir/cmd/weir/internal/lint"
+	"github.com/weir/weir/policy"
+)
+
+type checkCmd struct {
+	File string `arg:"" predictor:"file" help:"The policy file."`
+	output
+}
+
+type checkResult struct {
+	Valid    bool           `json:"valid"`
+	Rules    []string       `json:"rules,omitempty"`
+	Hash     string         `json:"hash,omitempty"`
+	Warnings []lint.Warning `json:"warnings,omitempty"`
+	Error    string         `json:"error,omitempty"`
+	Line     int            `json:"line,omitempty"`
+	Field    string         `json:"field,omitempty"`
+}
+
+// Run fails only for an invalid policy. Without --json, warnings go to standard error.
+func (c *checkCmd) Run() error {
+	p, err := policy.Load(c.File)
+	if err != nil {
+		result := checkResult{Error: err.Error()}
+		if fault, ok := errors.AsType[*policy.Error](err); ok {
+			result.Line, result.Field = fault.Line, fault.Field
+		}
+		return errors.Join(err, c.print(result, func(io.Writer) {}))
+	}
+	result := checkResult{Valid: true, Hash: p.Hash(), Warnings: lint.Run(p, lint.Checks()...)}
+	for _, rule := range p.Rules {
+		result.Rules = append(result.Rules, rule.Name)
+	}
+	return c.print(result, func(w io.Writer) {
+		for _, warning := range result.Warnings {
+			fmt.Fprintf(os.Stderr, "%s: warning: %v\n", c.File, warning)
+		}
+		fmt.Fprintf(w, "%s is valid\nrules\t%s\nhash\t%s\n", c.File, strings.Join(result.Rules, ", "), result.Hash)
+	})
+}
