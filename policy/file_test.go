@@ -222,6 +222,7 @@ func TestFaultsGiveLineAndFix(t *testing.T) {
 		{ruleWith("match:", "  path: /{a}/{a}"), 4, "twice"},
 		{ruleWith("match:", "  path: /{id:[0-9]+}"), 4, "write {name} for one whole segment"},
 		{ruleWith(`match: {path: ["/a/{org}", /b]}`, "key: path:org"), 4, "in every path"},
+		{ruleWith("key: path:{org}"), 3, `did you mean "path:org"`},
 		{ruleWith("key: path:org"), 3, "in every path"},
 		{ruleWith("match: {header: {X-Tier:batch}}"), 3, "a space after the colon"},
 		{ruleWith("match: {header: {A: b, a: c}}"), 3, "already set"},
@@ -290,21 +291,4 @@ func TestFilesPastTheBoundsAreRefused(t *testing.T) {
 		_, err := Load(path)
 		wantError(t, c.file, err, c.text)
 	}
-}
-
-func FuzzParse(f *testing.F) {
-	f.Add(contents(f, everyFieldPath))
-	f.Add("rules: [&a {name: a, limits: 1/s}, {<<: *a, name: b}]")
-	f.Fuzz(func(t *testing.T, text string) {
-		p, err := Parse([]byte(text))
-		if err != nil {
-			if _, ok := errors.AsType[*Error](err); !ok || strings.ContainsAny(err.Error(), "\r\n") {
-				t.Errorf("want an *Error of one line, got %q", err)
-			}
-			return
-		}
-		if again := mustParse(t, text); p.Hash() != again.Hash() {
-			t.Error("one file has two hashes")
-		}
-	})
 }

@@ -72,6 +72,9 @@ func (r *Rule) validateKey() error {
 
 // supplies checks that every path of m has the placeholder that a source names.
 func (m *Match) supplies(s Source) error {
+	if s.Kind == FromPath && placeholderSyntax.MatchString(s.Name) {
+		return fmt.Errorf("%s has braces; did you mean %s?", quote(s.String()), quote("path:"+strings.Trim(s.Name, "{}")))
+	}
 	lacks := func(path string) bool { return !strings.Contains(path, "{"+s.Name+"}") }
 	if s.Kind == FromPath && (len(m.Paths) == 0 || slices.ContainsFunc(m.Paths, lacks)) {
 		return fmt.Errorf("%s needs the segment %s in every path of match, as in /v1/orgs/{org}", quote(s.String()), quote("{"+s.Name+"}"))

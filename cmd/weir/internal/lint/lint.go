@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -32,7 +33,7 @@ type Warn func(field, format string, args ...any)
 
 // Checks returns the checks that need only the policy.
 func Checks() []Check {
-	return []Check{costNeverFits, unlimitedExemptsNothing, overrideMatchesNoKey, literalStar, bucketForQuota}
+	return []Check{costNeverFits, unlimitedExemptsNothing, overrideMatchesNoKey, literalStar, literalPlaceholder, bucketForQuota}
 }
 
 // Run returns the warnings for a valid policy, in the order of its rules.
@@ -120,6 +121,23 @@ func literalStar(rule *policy.Rule, warn Warn) {
 		for _, key := range slices.Sorted(maps.Keys(rule.Overrides)) {
 			check("overrides", key, "list the keys, write a network such as 10.0.0.0/8, or use plan for all keys")
 		}
+	}
+}
+
+// otherPlaceholder matches a segment as Flask and Next.js write a placeholder.
+var otherPlaceholder = regexp.MustCompile(`<[^/]+>|\[[^/]+\]`)
+
+func literalPlaceholder(rule *policy.Rule, warn Warn) {
+	check := func(field string, paths []string) {
+		for _, path := range paths {
+			if found := otherPlaceholder.FindString(path); found != "" {
+				warn(field, "%q is no placeholder, and matches only that text; write {name} for one whole segment", found)
+			}
+		}
+	}
+	check("match.path", rule.Match.Paths)
+	for _, e := range rule.Match.Except {
+		check("match.except", e.Paths)
 	}
 }
 

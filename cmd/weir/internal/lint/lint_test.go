@@ -53,6 +53,9 @@ func TestEachMistakeGetsOneWarning(t *testing.T) {
 		`limits: 1/s, match: {domain: "*"}`:                                "match.domain: the *",
 		`limits: 1/s, match: {domain: d, descriptor: {key: k, value: v*}}`: "most_specific",
 
+		`limits: 1/s, match: {path: "/orgs/<int:id>"}`:         `match.path: "<int:id>" is no placeholder`,
+		`limits: 1/s, match: {except: {path: "/orgs/[id]/x"}}`: `match.except: "[id]"`,
+
 		"limits: 1000/month":                   "limits: 1000/month is a token bucket",
 		"limits: 1/s, plans: {pro: [9k/week]}": "plans.pro: ",
 	} {
