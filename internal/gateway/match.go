@@ -10,6 +10,10 @@ import (
 	"github.com/weir/weir/policy"
 )
 
+// shortHeaderBytes is the most of a header that each rule reads for itself. A longer one
+// is taken apart once for all of them.
+const shortHeaderBytes = 256
+
 // A Target is what a request is addressed to.
 type Target struct {
 	Host       string // as sent, with any port
@@ -145,17 +149,33 @@ func (in *reading[R]) pathValue(rule *Rule, name string) (value string) {
 
 // mayHaveHeader also looks in a list, since a proxy may join a header's lines by commas.
 func (in *reading[R]) mayHaveHeader(h policy.HeaderMatch) bool {
-	for _, line := range in.protocol.Header(in.request, h.Name) {
-		if slices.Contains(h.Values, strings.TrimSpace(line)) {
-			return true
+	lines := in.protocol.Header(in.request, h.Name)
+	if len(lines) == 0 {
+		return false
+	}
+	if len(lines) == 1 && len(lines[0]) < shortHeaderBytes && !strings.Contains(lines[0], ",") {
+		return slices.Contains(h.Values, strings.TrimSpace(lines[0]))
+	}
+	if in.headerItems[h.Name] == nil {
+		if in.headerItems == nil {
+			in.headerItems = map[string]map[string]bool{}
 		}
+		in.headerItems[h.Name] = itemsOf(lines)
+	}
+	items := in.headerItems[h.Name]
+	return slices.ContainsFunc(h.Values, func(value string) bool { return items[value] })
+}
+
+// itemsOf returns a header's lines, and what stands between their commas.
+func itemsOf(lines []string) map[string]bool {
+	items := map[string]bool{}
+	for _, line := range lines {
+		items[strings.TrimSpace(line)] = true
 		for item := range strings.SplitSeq(line, ",") {
-			if slices.Contains(h.Values, strings.TrimSpace(item)) {
-				return true
-			}
+			items[strings.TrimSpace(item)] = true
 		}
 	}
-	return false
+	return items
 }
 
 // surelyHasHeader is not satisfied by a line that a client put beside a proxy's.

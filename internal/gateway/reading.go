@@ -30,8 +30,11 @@ type reading[R any] struct {
 	addr    netip.Addr
 	addrKey string
 	queries map[string][]string
-	lent    R // what functions get, once isLent
-	isLent  bool
+	// headerItems holds the results of itemsOf, by header.
+	headerItems map[string]map[string]bool
+
+	lent   R // what functions get, once isLent
+	isLent bool
 	// complaint is what is wrong with the values read for the current rule. It
 	// never quotes them.
 	complaint string
