@@ -82,3 +82,15 @@ func TestADenialKeepsAnOuterHandlersChoiceOfOrigin(t *testing.T) {
 	equal(t, "origin", w.Header().Get("Access-Control-Allow-Origin"), "https://app.example.com")
 	equal(t, "exposed", strings.Contains(w.Header().Get("Access-Control-Expose-Headers"), "Retry-After"), true)
 }
+
+func TestCheckRefusesAnOriginThatNoBrowserSends(t *testing.T) {
+	p := parse(t, "name: r, limits: 1/s")
+	for valid, origins := range map[bool]string{
+		true:  "* https://App.example.com http://localhost:3000 http://[::1]:443 capacitor://localhost",
+		false: "app.example.com https://app.example.com/ https://*.example.com https://app.example.com:443 null",
+	} {
+		for name := range strings.FieldsSeq(origins) {
+			equal(t, name, httplimit.Options{CORSOrigins: []string{name}}.Check(p) == nil, valid)
+		}
+	}
+}

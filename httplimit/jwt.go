@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/weir/weir/internal/gateway/jwtverify"
 )
 
 // JWTConfig says which tokens to believe. It needs Secret or PublicKeys, not both.
@@ -34,21 +36,9 @@ func NewJWTVerifier(config JWTConfig) (func(token string) (map[string]any, error
 	if err != nil {
 		return nil, err
 	}
-	options := []jwt.ParserOption{
-		jwt.WithValidMethods(methods), jwt.WithJSONNumber(), jwt.WithLeeway(config.Leeway), jwt.WithIssuer(config.Issuer),
-	}
-	if config.Audience != "" {
-		options = append(options, jwt.WithAudience(config.Audience))
-	}
-	parser := jwt.NewParser(options...)
 	keyFor := func(*jwt.Token) (any, error) { return jwt.VerificationKeySet{Keys: keys}, nil }
-	return func(token string) (map[string]any, error) {
-		claims := jwt.MapClaims{}
-		if _, err := parser.ParseWithClaims(token, claims, keyFor); err != nil {
-			return nil, err
-		}
-		return claims, nil
-	}, nil
+	required := jwtverify.Requirements{Issuer: config.Issuer, Audience: config.Audience, Leeway: config.Leeway}
+	return required.Verifier(methods, keyFor), nil
 }
 
 func (c JWTConfig) keys() (keys []jwt.VerificationKey, methods []string, err error) {

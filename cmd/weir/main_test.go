@@ -162,6 +162,8 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"--max-wait=0":                         "max_wait: 0",
 		"--sync-interval=200":                  "--sync-interval",
 		"--jwt-issuer=me":                      "--jwt-secret or --jwt-key",
+		"--jwks-url=issuer.test/keys":          "--jwks-url: ",
+		"--cors-origin=https://app.test/":      "final slash",
 		"--policy=absent.yaml":                 "absent.yaml",
 		"--policy=" + tempFile(t, "jwt.yaml", "rules: [{name: a, key: 'jwt:sub', limits: 1/s}]"): "needs a JWT",
 	} {

@@ -15,6 +15,8 @@ import (
 	"github.com/weir/weir/internal/testenv"
 )
 
+const appOrigin = "https://app.test"
+
 // startApp starts the service behind a proxy. It answers with what it was sent.
 func startApp(t *testing.T) (addr string) {
 	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -28,7 +30,7 @@ func startApp(t *testing.T) (addr string) {
 func TestCaddyExample(t *testing.T) {
 	t.Parallel()
 	caddy, redis, front := testenv.Need(t, "caddy"), testenv.StartRedis(t), testenv.FreeAddr(t)
-	w := serve(t, "../../examples/caddy/limits.yaml", "--redis", redis.URL, "--max-wait", "10s", "--trusted-proxy", "127.0.0.1")
+	w := serve(t, "../../examples/caddy/limits.yaml", "--redis", redis.URL, "--max-wait", "10s", "--trusted-proxy", "127.0.0.1", "--cors-origin", appOrigin)
 	_, port, err := net.SplitHostPort(front)
 	check(t, err)
 	config := shipped(t, "examples/caddy/Caddyfile", ":8000", ":"+port, "127.0.0.1:8080", w.listen, "127.0.0.1:3000", startApp(t))
@@ -42,7 +44,7 @@ func TestNginxExample(t *testing.T) {
 	t.Parallel()
 	nginx, redis, front := testenv.Need(t, "nginx"), testenv.StartRedis(t), testenv.FreeAddr(t)
 	w := serve(t, "../../examples/nginx/limits.yaml", "--redis", redis.URL, "--max-wait", "10s",
-		"--trusted-proxy", "127.0.0.1", "--denial-status", "403")
+		"--trusted-proxy", "127.0.0.1", "--cors-origin", appOrigin, "--denial-status", "403")
 	config := tempFile(t, "nginx.conf", shipped(t, "examples/nginx/nginx.conf",
 		"127.0.0.1:8000", front, "127.0.0.1:8080", w.listen, "127.0.0.1:3000", startApp(t)))
 	docs := filepath.Join(filepath.Dir(config), "html", "v1", "docs")
@@ -67,7 +69,7 @@ func TestTraefikExample(t *testing.T) {
 		t.Skip("traefik is not installed, and make traefik needs micromamba")
 	}
 	traefik, redis, front := testenv.Need(t, "traefik"), testenv.StartRedis(t), testenv.FreeAddr(t)
-	w := serve(t, "../../examples/traefik/limits.yaml", "--redis", redis.URL, "--max-wait", "10s", "--trusted-proxy", "127.0.0.1")
+	w := serve(t, "../../examples/traefik/limits.yaml", "--redis", redis.URL, "--max-wait", "10s", "--trusted-proxy", "127.0.0.1", "--cors-origin", appOrigin)
 	routes := tempFile(t, "routes.yaml", shipped(t, "examples/traefik/routes.yaml", "127.0.0.1:8080", w.listen, "127.0.0.1:3000", startApp(t)))
 	config := tempFile(t, "traefik.yaml", shipped(t, "examples/traefik/traefik.yaml", "127.0.0.1:8000", front, "routes.yaml", routes))
 	start(t, exec.Command(traefik, "--configfile", config), front)
@@ -78,7 +80,7 @@ func TestTraefikExample(t *testing.T) {
 func TestHAProxyExample(t *testing.T) {
 	t.Parallel()
 	haproxy, redis, front := testenv.Need(t, "haproxy"), testenv.StartRedis(t), testenv.FreeAddr(t)
-	w := serve(t, "../../examples/haproxy/limits.yaml", "--redis", redis.URL, "--max-wait", "10s", "--trusted-proxy", "127.0.0.1")
+	w := serve(t, "../../examples/haproxy/limits.yaml", "--redis", redis.URL, "--max-wait", "10s", "--trusted-proxy", "127.0.0.1", "--cors-origin", appOrigin)
 	cmd := exec.Command(haproxy, "-db", "-f", tempFile(t, "haproxy.cfg", shipped(t, "examples/haproxy/haproxy.cfg",
 		"127.0.0.1:8000", front, "127.0.0.1:8080", w.listen, "127.0.0.1:3000", startApp(t))))
 	cmd.Dir = "../../examples/haproxy"
@@ -118,6 +120,11 @@ func testBehindProxy(t *testing.T, front string, redis *testenv.Redis, passesHea
 	})
 	t.Run("a missing key gets 401", func(t *testing.T) {
 		fetch(t, "GET", front+"/v1/a").expect(t, 401, `{"error":"missing_key"`, "Www-Authenticate: ")
+	})
+	t.Run("a preflight needs no key, and a script can read a denial", func(t *testing.T) {
+		fetch(t, "OPTIONS", front+"/v1/a", "Origin: "+appOrigin, "Access-Control-Request-Method: PUT").expect(t, 200, "OPTIONS /v1/a")
+		fetch(t, "PUT", front+"/v1/a", "Origin: "+appOrigin).expect(t, 401, "", "Access-Control-Allow-Origin: "+appOrigin,
+			"Access-Control-Allow-Credentials: true", "Access-Control-Expose-Headers: Retry-After")
 	})
 	t.Run("the app gets the body", func(t *testing.T) {
 		resp, err := http.Post(front+"/notes", "text/plain", strings.NewReader("a note"))

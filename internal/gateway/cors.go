@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -39,6 +41,21 @@ func (r *Rule) preflightLimits() (plan string, own []policy.Limit) {
 // key. It has the URL and the address, but none of the headers that a script sets.
 func (r *Rule) inPreflights() bool {
 	return !slices.ContainsFunc(r.key, func(s source) bool { return s.Kind == policy.FromHeader && s.lookup != "Host" && s.lookup != "Origin" })
+}
+
+var originSyntax = regexp.MustCompile(`^(?i)[a-z][a-z0-9+.-]*://([\w.-]+|\[[0-9a-f:.]+\])(:\d+)?$`)
+
+// CheckOrigins refuses an origin that no browser would send.
+func CheckOrigins(origins []string) error {
+	for _, origin := range origins {
+		lower := strings.ToLower(origin)
+		usualPort := strings.HasPrefix(lower, "https:") && strings.HasSuffix(lower, ":443") || strings.HasPrefix(lower, "http:") && strings.HasSuffix(lower, ":80")
+		if origin != "*" && (usualPort || !originSyntax.MatchString(origin)) {
+			return fmt.Errorf("%q is not a CORS origin; write * alone, or one such as https://app.example.com, "+
+				"with no wildcard, path, final slash or default port", origin)
+		}
+	}
+	return nil
 }
 
 // A cors is what a denial tells a browser, so that a script may read it.

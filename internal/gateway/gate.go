@@ -55,7 +55,7 @@ func (p *Protocol[R]) serves(m *policy.Match) bool { return !m.Direct && p.Serve
 
 // Check returns what keeps any of a policy's rules from being applied.
 func (p *Protocol[R]) Check(pol *policy.Policy) error {
-	var faults []error
+	faults := []error{CheckOrigins(p.CORSOrigins)}
 	for i := range pol.Rules {
 		if rule := &pol.Rules[i]; p.serves(&rule.Match) {
 			faults = append(faults, p.fault(rule))
@@ -93,6 +93,9 @@ func (s *ruleSet) add(spec *policy.Rule) *Rule {
 // first request after a reload.
 func New[R any](n *node.Node, protocol Protocol[R], logger *slog.Logger) *Gate[R] {
 	g := &Gate[R]{node: n, protocol: protocol, logger: cmp.Or(logger, slog.Default())}
+	if err := CheckOrigins(protocol.CORSOrigins); err != nil {
+		g.logger.Error("an entry of Options.CORSOrigins has no effect", "error", err)
+	}
 	g.compile()
 	return g
 }

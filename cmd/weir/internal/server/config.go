@@ -19,9 +19,11 @@ type Config struct {
 	TrustedProxy    []string `group:"Requests" placeholder:"CIDR" help:"Proxies whose forwarding headers are believed."`
 	ForwardedHeader string   `group:"Requests" default:"X-Forwarded-For" help:"The header in which they give the client's address."`
 	DenialStatus    int      `group:"Requests" placeholder:"CODE" help:"Refuse forward-auth checks with this status: 403 for nginx."`
+	CORSOrigin      []string `group:"Requests" name:"cors-origin" placeholder:"ORIGIN" help:"Origins whose scripts may read a denial, or * for all."`
 
 	JWTSecret   string `group:"Tokens, for jwt: sources" name:"jwt-secret" placeholder:"SECRET" help:"The HMAC secret that signs them."`
 	JWTKey      string `group:"Tokens, for jwt: sources" name:"jwt-key" placeholder:"FILE" predictor:"file" help:"Or their public keys, as PEM."`
+	JWKSURL     string `group:"Tokens, for jwt: sources" name:"jwks-url" placeholder:"URL" help:"Or where their issuer publishes its keys, which may rotate."`
 	JWTIssuer   string `group:"Tokens, for jwt: sources" name:"jwt-issuer" placeholder:"ISS" help:"The issuer that they must name."`
 	JWTAudience string `group:"Tokens, for jwt: sources" name:"jwt-audience" placeholder:"AUD" help:"The audience that they must name."`
 
@@ -53,6 +55,10 @@ func (c *Config) check() error {
 		return errors.New("nothing to serve: give --listen, --rls or both")
 	case c.Upstream != "" && c.Listen == "":
 		return errors.New("--upstream needs --listen")
+	case c.Listen == "" && (c.JWKSURL != "" || len(c.CORSOrigin) > 0):
+		return errors.New("--jwks-url and --cors-origin need --listen")
+	case c.JWKSURL != "" && c.JWTSecret+c.JWTKey != "":
+		return errors.New("--jwks-url cannot go with --jwt-secret or --jwt-key")
 	case c.DenialStatus != 0 && c.Upstream != "":
 		return errors.New("--denial-status is for forward auth, and cannot go with --upstream")
 	case c.DenialStatus != 0 && (c.DenialStatus < http.StatusBadRequest || c.DenialStatus > 599):

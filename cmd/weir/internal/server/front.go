@@ -1,53 +1,41 @@
 package server
 
 import (
+	"context"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/weir/weir/httplimit"
+	"github.com/weir/weir/internal/gateway"
 )
 
 // degradedHeader names a rule with on_breach: degrade that had no room for a request.
 const degradedHeader = "X-Ratelimit-Degraded"
 
-// jwtLeeway allows for an issuer's clock that differs from ours.
-const jwtLeeway = 30 * time.Second
-
-// limitOptions returns the middleware's options, as the flags give them.
-func (c *Config) limitOptions() (options httplimit.Options, err error) {
-	options = httplimit.Options{ForwardedHeader: c.ForwardedHeader, CountAll: c.Upstream == ""}
+// limitOptions returns the middleware's options, as the flags give them. Keys that rotate
+// are followed until ctx ends.
+func (c *Config) limitOptions(ctx context.Context, log *slog.Logger) (options httplimit.Options, err error) {
+	options = httplimit.Options{ForwardedHeader: c.ForwardedHeader, CountAll: c.Upstream == "", Logger: log}
 	if options.TrustedProxies, err = parseProxies(c.TrustedProxy); err != nil {
 		return options, err
 	}
-	if c.JWTSecret+c.JWTKey+c.JWTIssuer+c.JWTAudience == "" {
-		return options, nil
+	for _, origin := range c.CORSOrigin {
+		options.CORSOrigins = append(options.CORSOrigins, strings.TrimSpace(origin))
 	}
-	jwt := httplimit.JWTConfig{
-		Secret: []byte(strings.TrimSpace(c.JWTSecret)), Issuer: c.JWTIssuer, Audience: c.JWTAudience, Leeway: jwtLeeway,
+	if err := gateway.CheckOrigins(options.CORSOrigins); err != nil {
+		return options, fmt.Errorf("--cors-origin: %w", err)
 	}
-	if c.JWTKey != "" {
-		if jwt.PublicKeys, err = os.ReadFile(c.JWTKey); err != nil {
-			return options, fmt.Errorf("--jwt-key: %w", err)
-		}
-	}
-	if options.VerifyJWT, err = httplimit.NewJWTVerifier(jwt); err != nil {
-		return options, fmt.Errorf("--jwt-secret or --jwt-key: %w", err)
-	}
-	return options, nil
+	options.VerifyJWT, err = c.tokenVerifier(ctx, log)
+	return options, err
 }
 
 func (s *server) openHTTP(listener *net.TCPListener) (service, error) {
-	options, err := s.config.limitOptions()
-	if err != nil {
-		return service{}, err
-	}
-	options.Logger = s.log
+	options := s.options
 	if s.config.Upstream == "" {
 		limit := httplimit.Middleware(s.node, options)
 		checks := &forwardAuth{next: limit(http.HandlerFunc(admit)), trusted: options.TrustedProxies, log: s.log}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/grpclimit"
+	"github.com/weir/weir/httplimit"
 	"github.com/weir/weir/internal/redisurl"
 	"github.com/weir/weir/node"
 	"github.com/weir/weir/policy"
@@ -36,12 +37,18 @@ func Run(ctx context.Context, config Config, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	options, err := config.limitOptions(ctx, log)
+	if err != nil {
+		return err
+	}
 	settings := node.Config{
 		Policy: p, Prefix: config.Prefix, SyncInterval: config.SyncInterval, MaxWait: config.MaxWait,
 		Gossip: config.gossipConfig(), ExpectedNodes: config.ExpectedNodes, MaxKeys: config.MaxKeys, Logger: log,
 		CheckPolicy: func(p *policy.Policy) error {
 			config.warnOfIdleSettings(p, log)
-			return config.checkPolicy(p)
+			return config.checkPolicy(p, options)
 		},
 	}
 	if config.Redis != "" {
@@ -54,7 +61,7 @@ func Run(ctx context.Context, config Config, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	err = (&server{config: config, node: n, log: log}).run(ctx)
+	err = (&server{config: config, options: options, node: n, log: log}).run(ctx)
 	if err := n.Close(); err != nil {
 		log.Warn("leases were not returned, and will expire", "error", err)
 	}
@@ -62,9 +69,10 @@ func Run(ctx context.Context, config Config, log *slog.Logger) error {
 }
 
 type server struct {
-	config Config
-	node   *node.Node
-	log    *slog.Logger
+	config  Config
+	options httplimit.Options
+	node    *node.Node
+	log     *slog.Logger
 }
 
 // A service is what runs on one listener.
@@ -177,11 +185,7 @@ func (s *server) httpService(listener *net.TCPListener, handler http.Handler) se
 }
 
 // checkPolicy refuses a policy that the open listeners could not apply.
-func (c *Config) checkPolicy(p *policy.Policy) error {
-	options, err := c.limitOptions()
-	if err != nil {
-		return err
-	}
+func (c *Config) checkPolicy(p *policy.Policy, options httplimit.Options) (err error) {
 	if c.Listen != "" {
 		err = options.Check(p)
 	}
