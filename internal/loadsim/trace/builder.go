@@ -60,9 +60,15 @@ func (b *builder) build(in *lines, size int, opts Options) error {
 			}
 			b.skip(r.line, err)
 		}
-		if err := b.checkMemory(in.limits); err != nil {
+		if len(b.keys.queue) < batchRows {
+			continue
+		}
+		if err := b.flush(in.limits); err != nil {
 			return fmt.Errorf("line %d: %w", r.line, err)
 		}
+	}
+	if err := b.flush(in.limits); err != nil {
+		return err
 	}
 	return b.finish()
 }
@@ -126,7 +132,8 @@ func (b *builder) add(r row) error {
 	if err != nil {
 		return err
 	}
-	b.keep(r, at, Request{At: at.sinceEpoch, Key: int32(b.keys.id(key)), Cost: cost}, lasted)
+	b.keys.enqueue(key)
+	b.keep(r, at, Request{At: at.sinceEpoch, Cost: cost}, lasted)
 	return nil
 }
 
@@ -163,6 +170,19 @@ func (b *builder) keyOf(r row) (string, error) {
 		key = cell
 	}
 	return norm.NFC.String(key), nil
+}
+
+// flush numbers the keys and values of the latest requests.
+func (b *builder) flush(bounds limits) error {
+	var ids [batchRows]uint32
+	latest := b.trace.Requests[len(b.trace.Requests)-len(b.keys.queue):]
+	for i, id := range b.keys.flush(ids[:0]) {
+		latest[i].Key = int32(id)
+	}
+	for _, w := range b.wanted {
+		w.values.ids = w.values.texts.flush(w.values.ids)
+	}
+	return b.checkMemory(bounds)
 }
 
 func (b *builder) checkMemory(bounds limits) error {

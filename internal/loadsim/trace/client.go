@@ -43,6 +43,9 @@ func (a *addresses) clean(text string) string {
 	if text == "-" {
 		return ""
 	}
+	if isDotted(text) {
+		return text
+	}
 	if i := strings.IndexAny(text, ", "); i > 0 && isAddress(text[:i]) || strings.HasPrefix(text, "unknown,") {
 		if a.list = cmp.Or(a.list, text); a.end == "last" {
 			text = text[strings.LastIndexAny(text, ", ")+1:]
@@ -67,6 +70,16 @@ func (a *addresses) clean(text string) string {
 		return address.Unmap().String()
 	}
 	return text
+}
+
+// isDotted reports whether text has only digits and dots, as nearly every client has.
+func isDotted(text string) bool {
+	for i := range len(text) {
+		if text[i] < '.' || text[i] > '9' {
+			return false
+		}
+	}
+	return true
 }
 
 // mostly reports whether over half of a column's values in the sample pass a test.

@@ -39,6 +39,9 @@ type clock struct {
 	zone      string
 	previous  time.Time
 	minute    minute
+
+	lastText string // of the latest date, which a busy log in whole seconds repeats
+	last     instant
 }
 
 func newClock(opts Options, n *numbers) (*clock, error) {
@@ -103,7 +106,14 @@ func (c *clock) read(text string) (instant, error) {
 	if c.kind == number {
 		return c.readNumber(text)
 	}
-	return c.readDate(text)
+	if text == c.lastText {
+		return c.last, nil
+	}
+	at, err := c.readDate(text)
+	if err == nil {
+		c.lastText, c.last = text, at
+	}
+	return at, err
 }
 
 func (c *clock) readNumber(text string) (instant, error) {

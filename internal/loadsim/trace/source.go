@@ -125,7 +125,8 @@ func recogniseText(window []line) *lineFormat {
 	t, f := templates[i], textFormats[i]
 	g := gateway{time: "time", client: []string{"client", "forwarded_for"}, latency: f.latency, latencyUnit: f.latencyUnit}
 	return &lineFormat{describe: func([]line) (*source, splitter) {
-		return &source{format: t.format, gateway: g, columns: t.columns}, t.splitter()
+		src := &source{format: t.format, gateway: g, columns: t.columns}
+		return src, t.splitter(src)
 	}}
 }
 

@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -94,11 +95,16 @@ func (t *template) fits(text string) bool {
 }
 
 // splitter returns a function that fills cells from a line, as far as the line goes.
-func (t *template) splitter() func(text string, cells []string) error {
+// Once the source's columns are chosen, it leaves out the others.
+func (t *template) splitter(src *source) splitter {
 	unfit := fmt.Errorf("not %s line", withArticle(string(t.format)))
+	end, narrowed := len(t.slots), false
 	return func(text string, cells []string) error {
+		if src.used != nil && !narrowed {
+			end, narrowed = t.narrow(src.used), true
+		}
 		text = plainSpaces(text)
-		for i := range t.slots {
+		for i := range end {
 			value, rest, ok := t.cut(i, text)
 			if !ok {
 				if i < t.needed {
@@ -113,6 +119,18 @@ func (t *template) splitter() func(text string, cells []string) error {
 	}
 }
 
+// narrow keeps the slots without a used column from filling any, and returns how many must still be cut.
+func (t *template) narrow(used []bool) (end int) {
+	for i := range t.slots {
+		if s := &t.slots[i]; slices.ContainsFunc(s.cells, func(cell int) bool { return used[cell] }) {
+			end = i + 1
+		} else {
+			s.cells, s.split = nil, nil
+		}
+	}
+	return max(end, t.needed)
+}
+
 func withArticle(noun string) string {
 	if strings.ContainsAny(noun[:1], "aeiouAEIOUH") {
 		return "an " + noun
@@ -124,10 +142,13 @@ func withArticle(noun string) string {
 func plainSpaces(text string) string { return strings.ReplaceAll(text, "\u00a0", " ") }
 
 func (s *slot) fill(cells []string, value string) {
-	found := parts{value}
-	if s.split != nil {
-		found = s.split(value)
+	if s.split == nil {
+		for _, cell := range s.cells {
+			cells[cell] = cmp.Or(value, cells[cell])
+		}
+		return
 	}
+	found := s.split(value)
 	for i, cell := range s.cells {
 		if found[i] != "" {
 			cells[cell] = found[i]

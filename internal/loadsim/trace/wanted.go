@@ -156,7 +156,7 @@ func (s *source) headerValue(f Field, cell string) string {
 const redacted = "REDACTED"
 
 func (w *wanted) add(r row) {
-	w.values.ids = push(w.values.ids, w.values.texts.id(w.extract(w.column.text(r))))
+	w.values.texts.enqueue(w.extract(w.column.text(r)))
 }
 
 // finishFields forgets a header that no request has, since the log may well have left it out.
