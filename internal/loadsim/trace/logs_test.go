@@ -148,6 +148,12 @@ var otherLogs = map[string]struct{ text, want string }{
 			`"StartLocal":"2026-03-14T11:00:00+01:00","StartUTC":"2026-03-14T10:00:00Z","request_X-Api-Key":"k","time":"2026-03-14T10:00:01Z"}`,
 		"192.0.2.1|GET|example.com|/a|b=c|200|7ms|!|k",
 	},
+	"Caddy's console": {
+		"2026/03/14 10:00:00.000\t\x1b[34mINFO\x1b[0m\thttp.log.access.log0\thandled request\t" +
+			`{"request": {"remote_ip": "192.0.2.1", "method": "GET", "host": "example.com", "uri": "/a?b=c", "headers": {"X-Api-Key": ["k"]}}, "duration": 0.007, "status": 200}`,
+		"192.0.2.1|GET|example.com|/a|b=c|200|7ms|!|k",
+	},
+	"a data frame": {"time_s,method,path,status\n0,get,/a,200.0", "all|GET|!|/a||200|!|!|!"},
 	"nginx JSON": {
 		`{"time_local":"14/Mar/2026:10:00:00 +0000","remote_addr":"192.0.2.1","request":"GET /a?b=c HTTP/1.1","status":"200","request_time":"0.007","http_user_agent":"curl","http_x_api_key":"k"}`,
 		"192.0.2.1|GET|!|/a|b=c|200|7ms|curl|k",

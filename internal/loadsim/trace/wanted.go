@@ -63,11 +63,17 @@ func (b *builder) find(src *source, f Field, opts Options) (selection, func(stri
 		if given == nil {
 			return b.find(src, Host, opts)
 		}
-	case Method, Host, Path, Query:
+	case Method:
+		found, extract := src.requestPart(f, opts)
+		return found, func(cell string) string { return strings.ToUpper(extract(cell)) }
+	case Host, Path, Query:
 		return src.requestPart(f, opts)
 	}
 	if given == nil {
 		given = src.first(usualNames[f]...)
+	}
+	if f == Status { // which a data frame with gaps writes as 200.0
+		return given, func(cell string) string { return strings.TrimSuffix(withoutDash(cell), ".0") }
 	}
 	return given, withoutDash
 }

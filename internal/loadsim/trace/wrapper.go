@@ -31,6 +31,7 @@ var wrappers = []wrapper{
 	{"syslog", regexp.MustCompile(`^<\d+>`), after(">")},
 	{"Compose's output", regexp.MustCompile(`^(\x1b\[[\d;]+m)?[\w.@-]+ +\|`), after("|")},
 	{"kubectl's output", regexp.MustCompile(`^\[pod/\S+\] `), after("] ")},
+	{"Caddy's console", regexp.MustCompile(`^[^\t"]+\t[^\t]+\thttp\.log\.access[^\t]*\t[^\t]*\t\{"`), unwrapCaddyConsole},
 	{"timestamped lines", regexp.MustCompile(`^` + isoStamp + ` `), after(" ")},
 	inJSON("Docker's JSON log", "log"),
 	inJSON("the journal's JSON", "MESSAGE"),
@@ -77,6 +78,15 @@ func unwrapRFC5424(text string) (string, bool) {
 		return strings.TrimPrefix(inner, byteOrderMark), false
 	}
 	return text, false
+}
+
+// unwrapCaddyConsole turns "time level logger message {fields}" into the JSON that Caddy writes otherwise.
+func unwrapCaddyConsole(text string) (string, bool) {
+	cells := strings.SplitN(text, "\t", 5)
+	if len(cells) < 5 || !strings.HasPrefix(cells[4], `{"`) {
+		return text, false
+	}
+	return `{"ts":"` + cells[0] + `","logger":"` + cells[2] + `",` + cells[4][1:], false
 }
 
 func afterWords(text string, n int) string {
