@@ -45,15 +45,17 @@ func (l *Ledger) sync(b *Batch, s *Sync, now Micros) Result {
 	} else {
 		tx.copyFrom(&record{})
 	}
-	tx.sync, tx.now, tx.changed = s, now, false
-	if slot == nil && !l.makeRoom(now) {
+	tx.sync, tx.node, tx.now, tx.changed = s, b.Node, now, false
+	if slot == nil && !s.Look && !l.makeRoom(now) {
 		tx.catchUp()
 		for i := range s.Tiers {
 			tx.charge(s.Tiers[i].ID(), s.Tiers[i].Capacity, now)
 		}
-		return tx.apply(b.Node, b.Seq)
+		result := tx.apply(b.Seq)
+		result.Full = true
+		return result
 	}
-	result := tx.apply(b.Node, b.Seq)
+	result := tx.apply(b.Seq)
 	if tx.changed {
 		if slot == nil {
 			slot = l.insert(s.Key)

@@ -162,7 +162,7 @@ func TestLeasesAndAsksNeverOverdraw(t *testing.T) {
 				continue
 			}
 			lease, cost := wanting(1+Tokens(r.IntN(60))), 1+Tokens(r.IntN(8))
-			lease.Spent, lease.Keep = n.spent, n.limit-n.spent
+			lease.Spent, lease.Keep, lease.Age = n.spent, n.limit-n.spent, lease.Life/2
 			if result := f.send(NodeID(i+1), Sync{Lease: lease, Asks: []Ask{{Cost: cost}}}); r.IntN(8) != 0 {
 				n.limit, n.until = n.spent+result.Lease, f.now+result.Life
 				if result.Granted[0] {

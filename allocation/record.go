@@ -37,6 +37,7 @@ type account struct {
 type transaction struct {
 	record
 	sync    *Sync
+	node    NodeID
 	now     Micros
 	changed bool
 }
@@ -49,22 +50,25 @@ func (tx *transaction) copyFrom(r *record) {
 	tx.accounts, tx.holders = accounts, holders
 	for i := range tx.accounts {
 		a := &tx.accounts[i]
-		a.State, a.named = a.Clone(), false
+		a.State, a.named, a.Carries = a.Clone(), false, false
 	}
 }
 
 // apply runs the sync and returns its result.
-func (tx *transaction) apply(node NodeID, seq int64) Result {
-	if h := tx.holderOf(node); h != nil && h.seq >= seq {
+func (tx *transaction) apply(seq int64) Result {
+	if h := tx.holderOf(tx.node); h != nil && h.seq >= seq {
 		return Result{Now: tx.now, Stale: true}
 	}
-	alone := tx.untouchedSinceSeen(node)
+	alone := !tx.sync.Passive && tx.untouchedSinceSeen()
 	current := tx.sync.Revision >= tx.lowered
 	tx.rewind()
 	tx.catchUp()
 
-	own := tx.enrol(node, seq)
+	own := tx.enrol(seq)
 	tx.chargeReport(own)
+	if tx.sync.Report != 0 {
+		tx.charge(0, tx.sync.Report, tx.now)
+	}
 	if current {
 		tx.trustView(alone)
 	}
@@ -73,7 +77,7 @@ func (tx *transaction) apply(node NodeID, seq int64) Result {
 	}
 	result := tx.grant(own)
 
-	if tx.changed {
+	if tx.changed = tx.changed && !tx.sync.Look; tx.changed {
 		tx.at, tx.revision = tx.now, tx.nextRevision()
 	}
 	result.Now, result.Revision, result.Lowered, result.Repaired = tx.now, tx.revision, tx.lowered, tx.repaired
@@ -120,7 +124,8 @@ func (tx *transaction) rewind() {
 func (tx *transaction) catchUp() {
 	for i := range tx.sync.Tiers {
 		if a := tx.accountOf(tx.sync.Tiers[i].ID()); a != nil {
-			a.named, a.Zone, a.StartsOn = true, tx.sync.Tiers[i].Zone, tx.sync.Tiers[i].StartsOn
+			t := &tx.sync.Tiers[i]
+			a.named, a.Zone, a.StartsOn, a.Carries = true, t.Zone, t.StartsOn, t.Carries
 		}
 	}
 	tx.accounts = slices.DeleteFunc(tx.accounts, func(a account) bool { return a.abandoned(tx.now) })
@@ -160,6 +165,9 @@ func (tx *transaction) adopt(t *Tier, known int) {
 		fresh.Charge(&fresh.State, tx.inheritance(t, known), tx.now, tx.now)
 		tx.accounts = append(tx.accounts, fresh)
 		tx.changed = tx.changed || known > 0
+		return
+	}
+	if tx.sync.Passive {
 		return
 	}
 	count := t.Count
@@ -205,6 +213,23 @@ func (a *account) take(tokens Tokens, at, now Micros) {
 	a.Charge(&a.State, tokens, at, now)
 }
 
+// undo gives back the cost of an ask. A bucket that has been full since the ask
+// has made up for some of it already, so it is only refilled for as long as the
+// cost takes to refill, less the time since.
+func (tx *transaction) undo(cost Tokens, at Micros) {
+	at = min(at, tx.now)
+	for i := range tx.accounts {
+		switch a := &tx.accounts[i]; {
+		case !a.IsBucket():
+			tx.charge(a.ID(), -cost, at)
+		case a.named:
+			span, _ := mulDiv(int64(cost), int64(a.Period), 0, int64(a.Count))
+			a.At -= max(Micros(span)-(tx.now-at), 0)
+			a.Advance(&a.State, tx.now)
+		}
+	}
+}
+
 func (tx *transaction) reset() {
 	for i := range tx.accounts {
 		a := &tx.accounts[i]
@@ -241,15 +266,23 @@ func (tx *transaction) expiry() Micros {
 func (a *account) idleAt(held Tokens, settled Micros) Micros {
 	switch a.Kind {
 	case FixedWindow:
-		return a.At
+		return a.At + a.carryTime()
 	case SlidingWindow:
-		return a.At + a.Period
+		return a.At + a.Period + a.carryTime()
 	case SlidingLog:
-		return settled + a.Period
+		return max(settled, a.At) + a.Period
 	default:
 		// A bucket's record outlasts its refill by one more, so that a missing
 		// record vouches for spending that is reported late: see trustView.
 		refill := math.Ceil(float64(a.Used+held+a.Capacity) * float64(a.Period) / float64(a.Count))
 		return settled + Micros(min(refill, float64(maxRecordLife)))
 	}
+}
+
+// carryTime returns for how long the windows to come will be paying for this one.
+func (a *account) carryTime() Micros {
+	if !a.Carries {
+		return 0
+	}
+	return Micros(min(float64(a.Used/a.Capacity)*float64(a.Period), float64(maxRecordLife)))
 }

@@ -55,11 +55,19 @@ func (t *Tier) rollFixed(s *State, now Micros) {
 	if now >= Micros(s.Aux) && now < s.At {
 		return
 	}
-	if now >= s.At {
-		s.Used = 0
-	}
 	start, end := t.Window(now)
+	if now >= s.At {
+		s.Used = t.carried(s.Used, (end-s.At)/t.Period)
+	}
 	s.Aux, s.At = int64(start), end
+}
+
+// carried returns what is left of some use after so many windows have paid for it.
+func (t *Tier) carried(used Tokens, windows Micros) Tokens {
+	if !t.Carries || Tokens(windows) > used/t.Capacity {
+		return 0
+	}
+	return used - Tokens(windows)*t.Capacity
 }
 
 func (t *Tier) rollSliding(s *State, now Micros) {
@@ -68,6 +76,10 @@ func (t *Tier) rollSliding(s *State, now Micros) {
 	}
 	_, end := t.Window(now)
 	switch {
+	case end > s.At && t.Carries:
+		previous := t.carried(s.Used, (end-s.At)/t.Period-1)
+		s.Used = t.carried(previous, 1)
+		s.Aux = int64(previous - s.Used)
 	case end == s.At+t.Period:
 		s.Used, s.Aux = 0, int64(s.Used)
 	case end > s.At:
@@ -108,9 +120,19 @@ func (t *Tier) Charge(s *State, tokens Tokens, at, now Micros) {
 		}
 	case SlidingLog:
 		if at > now-t.Period {
-			s.log(tokens, at)
+			t.chargeLog(s, tokens, at)
 		}
 	}
+}
+
+// chargeLog makes an entry. A log that carries dates what does not fit in the
+// future, at the instant when half of it would have fitted.
+func (t *Tier) chargeLog(s *State, tokens Tokens, at Micros) {
+	if over := min(s.Used+tokens-t.Capacity, tokens); t.Carries && over > 0 {
+		s.log(tokens-over, at)
+		tokens, at = over, s.entryFreeing(s.Used-t.Capacity+(over+1)/2)+t.Period
+	}
+	s.log(tokens, at)
 }
 
 func bounded(t Tokens) Tokens { return min(max(t, 0), saturation) }
@@ -129,15 +151,27 @@ func (t *Tier) ReadyAt(s *State, want Tokens, now Micros) Micros {
 		return now + Micros(wait)
 	case t.Available(s, now) >= want:
 		return now
-	case t.Kind == FixedWindow:
-		return s.At
 	case t.Kind == SlidingLog:
 		return s.entryFreeing(s.Used-room) + t.Period
 	case s.Used <= room:
 		return s.At - t.fadeTime(room-s.Used, Tokens(s.Aux))
-	default:
-		return s.At + t.Period - t.fadeTime(room, s.Used)
 	}
+	end, used := t.lastWindowOver(s, room)
+	if t.Kind == FixedWindow {
+		return end
+	}
+	rest := t.carried(used, 1)
+	return end + t.Period - t.fadeTime(room-rest, used-rest)
+}
+
+// lastWindowOver returns the end and the use of the last window whose use is more than room.
+func (t *Tier) lastWindowOver(s *State, room Tokens) (end Micros, used Tokens) {
+	if !t.Carries {
+		return s.At, s.Used
+	}
+	later := (s.Used - room - 1) / t.Capacity
+	span, _ := mulDiv(int64(later), int64(t.Period), 0, 1)
+	return s.At + Micros(span), s.Used - later*t.Capacity
 }
 
 // fadeTime returns how long before a sliding window's end the use of the

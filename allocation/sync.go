@@ -49,6 +49,9 @@ type Sync struct {
 	Tiers []Tier
 	Asks  []Ask
 	Lease LeaseRequest
+	// Report is spending in approximate mode, charged now and as debt if need be.
+	// Like an ask it leaves no trace of its node, so it is never sent twice.
+	Report Tokens
 	// Charges is spending outside any lease, in rising order of Number. The
 	// node repeats each charge until a reply acknowledges it.
 	Charges []Charge
@@ -58,6 +61,11 @@ type Sync struct {
 	Revision Micros
 	// Reset forgets the key's use.
 	Reset bool
+	// Passive says that no request has come under Tiers since the last sync. They
+	// may be those of a plan that the key has left, so the record keeps its own rates.
+	Passive bool
+	// Look says that nothing is to be written.
+	Look bool
 }
 
 // An Ask is one request for the ledger to decide. Cost is positive.
@@ -86,6 +94,8 @@ type LeaseRequest struct {
 	Floor Tokens
 	// Paced says that the last lease was paced.
 	Paced bool
+	// Age is the time since the node last asked for a lease.
+	Age Micros
 }
 
 // A Charge is tokens spent at an instant, or given back if negative.
@@ -94,6 +104,10 @@ type Charge struct {
 	Tier   TierID // zero for every tier
 	Tokens Tokens
 	At     Micros // on the ledger's clock; the future means now
+	// Undo marks the refund of an ask that was granted at At and never used. It
+	// cannot break the bound, because a bucket gets back only what it cannot have
+	// refilled since.
+	Undo bool
 }
 
 // A Result answers a Sync.
@@ -102,6 +116,8 @@ type Result struct {
 	// Stale says that the sync was repeated or overtaken, and changed nothing.
 	// No field below is set.
 	Stale bool
+	// Full says that a Ledger had no room for the key, and so granted nothing.
+	Full bool
 	// Revision rises with each change to the record. It is zero for no record.
 	Revision Micros
 	// Lowered is the revision of its last refund or reset.

@@ -30,6 +30,9 @@ type Tier struct {
 	Zone *time.Location
 	// StartsOn is the day on which a calendar month begins. Zero means the first.
 	StartsOn int
+	// Carries has a window pass its overspending on to the next ones, as a bucket
+	// keeps its debt. It is not for windows that follow the calendar.
+	Carries bool
 }
 
 // A TierID names a tier by algorithm and period, so that a changed policy

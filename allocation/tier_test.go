@@ -102,10 +102,10 @@ func TestNewTier(t *testing.T) {
 		limit policy.Limit
 		want  Tier
 	}{
-		{policy.Limit{Rate: rate}, Tier{TokenBucket, 20, 20, Second, nil, 0}},
-		{policy.Limit{Rate: rate, Burst: 5, Algorithm: policy.LeakyBucket}, Tier{LeakyBucket, 20, 5, Second, nil, 0}},
-		{policy.Limit{Rate: rate, Algorithm: policy.SlidingWindow}, Tier{SlidingWindow, 20, 20, Second, nil, 0}},
-		{policy.Limit{Rate: rate, Algorithm: policy.SlidingLog}, Tier{SlidingLog, 20, 20, Second, nil, 0}},
+		{policy.Limit{Rate: rate}, Tier{Kind: TokenBucket, Count: 20, Capacity: 20, Period: Second}},
+		{policy.Limit{Rate: rate, Burst: 5, Algorithm: policy.LeakyBucket}, Tier{Kind: LeakyBucket, Count: 20, Capacity: 5, Period: Second}},
+		{policy.Limit{Rate: rate, Algorithm: policy.SlidingWindow}, Tier{Kind: SlidingWindow, Count: 20, Capacity: 20, Period: Second}},
+		{policy.Limit{Rate: rate, Algorithm: policy.SlidingLog}, Tier{Kind: SlidingLog, Count: 20, Capacity: 20, Period: Second}},
 	} {
 		if got, err := NewTier(c.limit); got != c.want || err != nil {
 			t.Errorf("NewTier(%+v) = %+v, %v", c.limit, got, err)

@@ -3,9 +3,9 @@ package allocation
 // untouchedSinceSeen reports whether the node has had the key to itself since
 // its last result, so that its view is the whole truth. A key without a record
 // has been at rest for longer than any report is late.
-func (tx *transaction) untouchedSinceSeen(node NodeID) bool {
+func (tx *transaction) untouchedSinceSeen() bool {
 	for _, h := range tx.holders {
-		if h.held > 0 && (h.node != node || h.expired(tx.now)) {
+		if h.held > 0 && (h.node != tx.node || h.expired(tx.now)) {
 			return false
 		}
 	}

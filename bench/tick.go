@@ -19,6 +19,7 @@ const (
 // A ticker drives an engine in virtual time, against the ledger in Go.
 type ticker struct {
 	engine *engine.Engine
+	driver *engine.Driver
 	ledger allocation.Ledger
 	now    allocation.Micros
 	active []string
@@ -38,7 +39,7 @@ func (b *bench) tick() error {
 		if err != nil {
 			return err
 		}
-		keys := t.engine.Stats(t.now).Keys
+		keys := t.driver.Stats(t.now).Keys
 		b.require(keys == size.idle+size.active, "the engine holds %d keys, not %d", keys, size.idle+size.active)
 		tickers = append(tickers, t)
 	}
@@ -62,14 +63,14 @@ func (b *bench) tick() error {
 
 func newTicker(idle, active int) (*ticker, error) {
 	leased := setup{count: 1000, per: time.Second, strict: true}
-	e, err := engine.New(engine.Config{
+	e, driver, err := engine.New(engine.Config{
 		Policy: &policy.Policy{Rules: []policy.Rule{roomy().rule("idle"), leased.rule("active")}},
 		Node:   1, MaxKeys: idle + active, Hooks: localbucket.Hooks{Wake: func() {}},
 	})
 	if err != nil {
 		return nil, err
 	}
-	t := &ticker{engine: e, active: keyNames(active)}
+	t := &ticker{engine: e, driver: driver, active: keyNames(active)}
 	t.stepFor(allocation.Second)
 	t.offer("idle", keyNames(idle))
 	t.turn()
@@ -109,12 +110,12 @@ func (t *ticker) offer(rule string, keys []string) {
 func (t *ticker) stepFor(span allocation.Micros) {
 	for end := t.now + span; t.now < end; {
 		began := time.Now()
-		work := t.engine.Step(t.now)
+		work := t.driver.Step(t.now)
 		t.busy += time.Since(began)
 		for _, batch := range work.Batches {
 			reply := t.ledger.Apply(&batch.Batch, t.now+allocation.Second)
 			began = time.Now()
-			t.engine.Complete(batch, &reply, t.now)
+			t.driver.Complete(batch, &reply, t.now)
 			t.busy, t.syncs = t.busy+time.Since(began), t.syncs+len(batch.Syncs)
 		}
 		if len(work.Batches) == 0 {

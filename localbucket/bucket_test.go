@@ -8,12 +8,13 @@ import (
 	"unsafe"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/localbucket/internal/lease"
 	"github.com/weir/weir/policy"
 )
 
 func TestAQuietBucketFitsItsSizeClass(t *testing.T) {
-	if size := unsafe.Sizeof(Bucket{}); size > 128 {
-		t.Errorf("a Bucket takes %d bytes, want at most 128", size)
+	if size := unsafe.Sizeof(Bucket{}); size > 144 {
+		t.Errorf("a Bucket takes %d bytes, want at most 144", size)
 	}
 }
 
@@ -28,7 +29,7 @@ func leased(t *testing.T, size tokens) *Plan {
 	}
 	var turn Turn
 	plan.Lock("k", 0, &turn)
-	turn.activate().lease = lease{ceiling: size, low: size / 2, until: never}
+	turn.activate().lease.Grant(&allocation.Result{Lease: size, Life: never / 2}, lease.Rhythm{}, 0)
 	turn.Unlock()
 	return plan
 }
@@ -62,27 +63,12 @@ func TestTheGateNeitherLosesNorInventsTokens(t *testing.T) {
 
 		var turn Turn
 		plan.Lock("k", micros(clock.Load()), &turn)
-		if got, booked := tokens(admitted.Load()), turn.a.lease.spent; got != booked || got > size || got <= size-3*unit {
+		if got, booked := tokens(admitted.Load()), size-turn.a.lease.Left(0); got != booked || got > size || got <= size-3*unit {
 			t.Errorf("unit %d: admitted %d and booked %d of a lease of %d", unit, got, booked, size)
 		}
 		turn.Unlock()
 		if usedGate := passed.Load() > 0; usedGate != (unit <= maxGateTokens) {
 			t.Errorf("unit %d: %d requests passed the gate", unit, passed.Load())
 		}
-	}
-}
-
-func TestUnsentChargesStayBoundedAndWhole(t *testing.T) {
-	var a activity
-	for i := range micros(10_000) {
-		a.note(allocation.Charge{Tokens: -2, At: i})
-		a.note(allocation.Charge{Tokens: 5, At: i})
-	}
-	var sum tokens
-	for _, c := range a.charges {
-		sum += c.Tokens
-	}
-	if len(a.charges) > maxCharges || sum != 30_000 {
-		t.Errorf("%d charges sum to %d, want at most %d that sum to 30000", len(a.charges), sum, maxCharges)
 	}
 }

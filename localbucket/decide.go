@@ -1,6 +1,8 @@
 package localbucket
 
-import "github.com/weir/weir/allocation"
+import (
+	"github.com/weir/weir/allocation"
+)
 
 // Decide decides one request from what the node has, and reports whether it
 // could. b is what Pass returned. The cost has passed Screen.
@@ -10,7 +12,7 @@ func (p *Plan) Decide(b *Bucket, key string, cost allocation.Tokens, now allocat
 		b.mu.Lock()
 		// Whoever had the lock may have armed the gate again. Using it keeps a
 		// queue at the lock from shutting the gate once for each in the queue.
-		if b.Repeat(p, cost, now, out) {
+		if b.activity.Load() != nil && b.Repeat(p, cost, now, out) {
 			b.mu.Unlock()
 			return true
 		}
@@ -18,101 +20,94 @@ func (p *Plan) Decide(b *Bucket, key string, cost allocation.Tokens, now allocat
 	if (b == nil || !p.space.table.begin(b, now, &t)) && !p.Lock(key, now, &t) {
 		return false
 	}
-	t.follow(p)
-	t.weigh(cost, out)
-	decided := out.Verdict != Undecided
-	if decided {
-		t.conclude(cost, out)
-		t.arm(cost, out)
+	t.weigh(p, cost, out)
+	switch out.Verdict {
+	case Undecided:
+		t.Unlock()
+		return false
+	case Admitted:
+		t.admit(cost, out)
+		t.record(1, 0, cost)
+	default:
+		t.refuse(cost, out)
+		t.record(0, 1, cost)
+	}
+	if t.hot() {
+		t.armGate(cost, out)
 	}
 	t.Unlock()
-	return decided
+	return true
 }
 
 // weigh finds what would decide a request, and spends nothing.
-func (t *Turn) weigh(cost tokens, out *Outcome) {
-	a := t.a
-	switch {
-	case a != nil && a.lease.released(t.now) >= cost:
-		*out = Outcome{Verdict: Admitted, Source: FromLease}
-	case t.allowanceLeft() >= cost:
-		*out = Outcome{Verdict: Admitted, Source: FromAllowance}
-	case a == nil:
-		*out = Outcome{}
-	case a.lease.paced(t.now) && !a.promise.dueFor(cost, t.now):
-		t.denyFromPace(cost, out)
-	case a.lease.left(t.now) >= cost:
-		*out = Outcome{Verdict: Admitted, Source: FromLease}
-	default:
-		t.recall(cost, out)
+func (t *Turn) weigh(p *Plan, cost tokens, out *Outcome) {
+	*out = Outcome{}
+	if p != t.b.plan {
+		if p.method == alone && !p.sameLimits(t.b.plan) {
+			return // the ledger must first hear of the use under the old limits
+		}
+		t.follow(p)
+	}
+	switch p.method {
+	case estimating:
+		t.weighEstimate(cost, out)
+	case leasing:
+		t.weighBounded(cost, out)
+	case alone:
+		t.weighAlone(cost, out)
 	}
 }
 
-// dueFor reports whether a request may be the client that was last denied, back
-// at the time it was told. Pacing does not turn that one away again.
-func (p promise) dueFor(cost tokens, now micros) bool { return cost <= p.cost && now >= p.at }
-
-func (t *Turn) denyFromPace(cost tokens, out *Outcome) {
-	l := &t.a.lease
-	if l.left(t.now) >= cost {
-		_, tier := t.pool()
-		t.deny(out, FromLease, l.releaseTime(cost)-t.now, tier)
+// weighAlone decides for a node without Redis. No other node spends, so its view is exact.
+func (t *Turn) weighAlone(cost tokens, out *Outcome) {
+	if t.b.flags&authoritative == 0 || t.fleet.Closing {
+		return
+	}
+	if left, _ := t.pool(); left >= cost {
+		out.Verdict, out.Source = Admitted, FromAllowance
 		return
 	}
 	wait, tier := t.waitFor(cost)
-	t.deny(out, FromLease, max(wait, l.pace.until-t.now), tier)
+	t.deny(out, FromMemory, wait, tier)
 }
 
-// recall denies a request that the ledger's last answer rules out, even by the
-// time an ask would arrive.
-func (t *Turn) recall(cost tokens, out *Outcome) {
-	*out = Outcome{}
-	if t.now >= t.a.trustUntil {
-		return
-	}
-	if wait, tier := t.waitFor(cost); wait > t.fleet.RoundTrip {
-		t.denyFromView(out, FromMemory, wait, tier)
-	}
-}
-
-// conclude acts on an outcome that weigh found, and counts the request.
-func (t *Turn) conclude(cost tokens, out *Outcome) {
-	t.carryOut(cost, out)
-	if out.Verdict == Admitted {
-		t.count(1, 0, cost)
-	} else {
-		t.count(0, 1, cost)
-	}
-}
-
-func (t *Turn) carryOut(cost tokens, out *Outcome) {
-	if out.Verdict != Admitted {
-		t.a.promise = promise{t.now + out.RetryAfter, cost}
-		return
-	}
-	if queue := t.b.plan.queue; queue >= 0 && out.Source == FromLease {
-		out.Delay = t.queueDelay(*t.b.view(queue), t.heldElsewhere())
-		t.a.urgent = true // the queue only drains what is reported
+// admit spends a cost from the source that was found for it, and completes the outcome.
+func (t *Turn) admit(cost tokens, out *Outcome) {
+	if queue := t.b.plan.queue; queue >= 0 && out.Source != FromFallback {
+		out.Delay = t.queueDelay(*t.b.view.State(queue), t.heldElsewhere())
+		if out.Source == FromLease {
+			t.a.hurry() // the ledger's queue only drains what is reported
+		}
 	}
 	t.spend(out.Source, cost)
 	t.describeAdmission(out, 0)
-	if out.Source == FromFallback {
-		t.a.share.describe(t, out)
+	if plan := t.b.plan; out.Source == FromFallback {
+		t.describeShare(out)
+	} else if plan.method == alone && 2*out.Remaining <= plan.tiers[out.Tier].Capacity {
+		t.activate() // the key may soon be denied, and is worth a tally
 	}
 }
 
 func (t *Turn) spend(source Source, cost tokens) {
 	switch source {
+	case FromEstimate:
+		t.addToCount(cost)
 	case FromLease:
 		t.spendLease(cost)
 	case FromAllowance:
 		t.spendAllowance(cost)
 	case FromFallback:
-		t.a.share.spend(t, cost)
+		t.spendShare(cost)
 	}
-	t.chargeView(cost, t.ledgerNow())
-	if t.a != nil {
-		t.a.flight.spentSince += cost
-		t.a.promise = promise{}
+	v := t.view()
+	v.Charge(cost, v.Now)
+	if a := t.a; a != nil && source != FromEstimate { // the count has that
+		a.flight.spentSince += cost
+		a.retry = retry{}
 	}
+}
+
+// refuse remembers when a denied request was told to come back.
+func (t *Turn) refuse(cost tokens, out *Outcome) {
+	t.activate().retry = retry{t.now + out.RetryAfter, cost}
 }

@@ -1,14 +1,20 @@
-// Package localbucket holds what one node knows of each key: its lease, its
-// allowance, its share for outages, and its view of the ledger. A [Table] keeps
-// a bounded number of these buckets, and an agenda of those that need a sync.
+// Package localbucket holds what one node knows of each key, and decides requests
+// by it. A [Table] keeps a bounded number of buckets, one for each rule and key.
 //
-// A busy key is decided by [Plan.Pass] with one atomic operation. Everything
-// else happens in a [Turn], under the key's own lock. No clock is read and no
-// goroutine started: time is an argument.
+// A request is decided by one of two routes. A [Turn] takes the key's lock and
+// weighs the request. For a busy key it leaves the gate open behind it, through which
+// [Plan.Pass] repeats that decision for a millisecond, with one atomic operation.
 //
-// A view is as old as the key's last sync. It never admits anything that a
-// lease, an allowance or a fallback does not cover; it only explains decisions,
-// and spares Redis the asks that it would refuse.
+// The parts of a bucket are packages of their own, under internal: the view, the
+// lease, the allowance, the outage share, the count of approximate mode, and the
+// state of the key's sync. This package puts them together. It reads no clock and
+// starts no goroutine: time is an argument.
+//
+// # Lock order
+//
+//  1. Buckets. A request that needs several takes them in order of rule and key.
+//  2. The table's lock, to add or remove a bucket. Under it, other buckets are only tried.
+//  3. The agenda's inbox, and whatever [Hooks] and [Claim.Wake] take.
 //
 // Programs that only limit requests need package node, not this one.
 package localbucket

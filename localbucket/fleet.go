@@ -21,6 +21,15 @@ type Fleet struct {
 	Shares map[allocation.KeyID]Share
 	// Closing stops new leases and allowances.
 	Closing bool
+	// Down says for each tag whether its shard is out of reach. SteadyFrom is when
+	// Redis will have been back for long enough to be trusted.
+	Down       [allocation.Tags]bool
+	SteadyFrom allocation.Micros
+
+	// Alone says that the node has the ledger to itself, and Seed is its source of
+	// randomness. A Table reads these two only when it is made.
+	Alone bool
+	Seed  uint64
 }
 
 // A Share is a node's part of one busy key's limit, as agreed with its peers.

@@ -16,8 +16,6 @@ const (
 	hotPasses = 4
 	hotGap    = 32
 	hotStreak = 8
-	// floodPasses is how many requests through one gate make a key the hottest.
-	floodPasses = 1024
 )
 
 // A gate's word, from the lowest bit: tokens admitted, requests admitted,
@@ -53,30 +51,21 @@ type gate struct {
 	armed bool // under the bucket's lock
 }
 
-// Pass decides a request for a busy key or a light client, without an
-// allocation. It reports false if the request needs a turn, and then returns
-// the key's bucket if there is one.
+// Pass decides a request for a busy key, without a lock. It reports false if the
+// request needs a turn, and then returns the key's bucket if there is one.
 func (p *Plan) Pass(key string, cost allocation.Tokens, now allocation.Micros, out *Outcome) (*Bucket, bool) {
-	b := p.space.buckets.find(key)
-	if b == nil {
-		return nil, false
-	}
-	if b.activity.Load() != nil {
-		return b, b.Repeat(p, cost, now, out)
-	}
-	b.mu.Lock()
-	passed := b.passLight(p, cost, now, out)
-	b.mu.Unlock()
-	return b, passed
+	b := p.space.index.Find(key)
+	return b, b != nil && b.activity.Load() != nil && b.Repeat(p, cost, now, out)
 }
 
-// Hottest spares the lookup of a key that has most of its rule's traffic, as a
-// global limit or a flood has. It returns nil for any other key, or a nil plan.
+// Hottest returns the bucket of a busy key. It returns nil for any other key, or a nil plan.
+//
+// Deprecated: Pass finds the bucket and tries it.
 func (p *Plan) Hottest(key string) *Bucket {
 	if p == nil {
 		return nil
 	}
-	if b := p.space.hottest.Load(); b != nil && b.key == key {
+	if b := p.space.index.Find(key); b != nil && b.activity.Load() != nil {
 		return b
 	}
 	return nil
@@ -92,6 +81,9 @@ func (b *Bucket) Repeat(p *Plan, cost allocation.Tokens, now allocation.Micros, 
 	for {
 		word := g.word.Load()
 		if word&oneGeneration == 0 || int64(now) >= g.expires.Load() || g.plan.Load() != p {
+			return false
+		}
+		if b.activity.Load() != a { // the gate has gone to another key
 			return false
 		}
 		budget, label := tokens(g.budget.Load()), g.label.Load()
@@ -119,43 +111,45 @@ func (b *Bucket) Repeat(p *Plan, cost allocation.Tokens, now allocation.Micros, 
 	}
 }
 
-// arm lets the requests that follow repeat an outcome, if the key is busy
-// enough to gain by it. It stops them short of anything that needs a turn.
-func (t *Turn) arm(cost tokens, out *Outcome) {
-	if !t.hot() {
-		return
+// hot reports whether the key is busy enough to gain by a gate.
+func (t *Turn) hot() bool {
+	if t.gap >= hotGap {
+		t.b.streak = 0
+	} else if t.b.streak < hotStreak {
+		t.b.streak++
 	}
-	budget, expires := tokens(0), t.now+gateLife
-	switch l := &t.a.lease; {
-	case out.Verdict == Denied:
-		budget, expires = -cost, min(expires, t.now+out.RetryAfter)
-	case out.Source == FromLease:
-		budget, expires = l.released(t.now), min(expires, l.until)
-		if l.spent < l.low {
-			budget = min(budget, l.low-l.spent-1)
-		}
-	case out.Source == FromAllowance:
-		budget, expires = t.allowanceLeft(), min(expires, t.fleet.Until)
-		if half := t.untilHalfGone(); half > 0 {
-			budget = min(budget, half-1)
-		}
-	}
-	if out.Verdict == Denied || (out.Verdict == Admitted && budget > 0) {
-		t.a.gate.open(t, min(budget, maxGateTokens), expires, out)
+	return t.gap < hotGap && (t.a != nil || t.b.streak == hotStreak)
+}
+
+// armGate lets the requests that follow repeat an outcome.
+func (t *Turn) armGate(cost tokens, out *Outcome) {
+	gate := &t.activate().gate
+	if out.Verdict == Denied {
+		gate.open(t, -cost, t.now+min(gateLife, out.RetryAfter), out)
+	} else if budget, until := t.gateBudget(out.Source); budget > 0 && t.b.plan.queue < 0 {
+		gate.open(t, min(budget, maxGateTokens), min(until, t.now+min(gateLife, t.view().UntilEdge())), out)
 	}
 }
 
-func (t *Turn) hot() bool {
+// gateBudget returns how much can be spent from a source, and until when, before
+// something needs a turn.
+func (t *Turn) gateBudget(source Source) (budget tokens, until micros) {
+	b, untilReport := t.b, tokens(0)
 	switch {
-	case !t.recent:
-		t.b.streak = 0
-		return false
-	case t.a == nil && t.b.streak < hotStreak:
-		t.b.streak++
-		return false
+	case source == FromLease:
+		return t.a.lease.Budget(t.now)
+	case source == FromEstimate:
+		budget, until, untilReport = t.room(), never, b.count.UntilDue(t.lumps().Size, b.phase)
+	case b.plan.method == alone:
+		budget, _ = t.pool()
+		until = never
+	default:
+		budget, until, untilReport = t.allowanceLeft(), t.fleet.Until, b.allowance.UntilReport(t.allowanceTerms())
 	}
-	t.activate()
-	return true
+	if untilReport > 0 {
+		budget = min(budget, untilReport-1)
+	}
+	return budget, until
 }
 
 func (g *gate) open(t *Turn, budget tokens, expires micros, out *Outcome) {
@@ -170,14 +164,14 @@ func (g *gate) open(t *Turn, budget tokens, expires micros, out *Outcome) {
 	g.remaining.Store(int64(out.Remaining))
 	g.retryAt.Store(int64(t.now + out.RetryAfter))
 	g.resetAt.Store(int64(t.now + out.ResetAfter))
-	g.clock.Store(int64(t.b.clock))
+	g.clock.Store(int64(t.b.view.Clock))
 	g.resetPerToken.Store(math.Float64bits(perToken))
 	g.armed = true
 	g.word.Add(oneGeneration)
 }
 
-// collect shuts the gate and books what passed, as late as it can have passed.
-func (t *Turn) collect(now micros) {
+// shutGate shuts the gate and books what passed, as late as it can have passed.
+func (t *Turn) shutGate(now micros) {
 	g := &t.a.gate
 	generation := g.word.Load() &^ (oneGeneration - 1)
 	word := g.word.Swap(generation + oneGeneration)
@@ -187,11 +181,12 @@ func (t *Turn) collect(now micros) {
 	if admitted+denied == 0 {
 		return
 	}
-	t.recent = t.recent || (admitted+denied >= hotPasses && now-t.b.touched < 2*gateLife)
-	t.b.plan.space.rank(t.b, admitted+denied)
+	if admitted+denied >= hotPasses && t.gap < 2*gateLife {
+		t.gap = 0
+	}
 	t.advance(max(min(now, micros(g.expires.Load())-1), t.b.touched))
 	if admitted > 0 {
 		t.spend(Source(g.label.Load()), spent)
 	}
-	t.count(admitted, denied, spent+tokens(denied)*-tokens(min(g.budget.Load(), 0)))
+	t.record(admitted, denied, spent+tokens(denied)*-tokens(min(g.budget.Load(), 0)))
 }

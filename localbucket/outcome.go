@@ -34,6 +34,7 @@ const (
 	FromMemory // the ledger's last answer
 	FromAsk
 	FromFallback
+	FromEstimate // the node's own view or a notice, in approximate mode
 )
 
 // An Outcome is a verdict and the state of the tier that binds: the one with

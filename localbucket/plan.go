@@ -1,10 +1,15 @@
 package localbucket
 
 import (
+	"fmt"
+	"hash/fnv"
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/localbucket/internal/allowance"
+	"github.com/weir/weir/localbucket/internal/lump"
 	"github.com/weir/weir/policy"
 )
 
@@ -15,8 +20,6 @@ const (
 	// quotaPeriod is the shortest window that is worth guarding against a loss
 	// of Redis's data while its key is idle.
 	quotaPeriod = 3600 * allocation.Second
-	// driftMargin is by how much a node's clock may run fast or slow beside Redis's.
-	driftMargin = 1.0 / 1024
 )
 
 // Settings are what the plans of one rule have in common.
@@ -25,7 +28,17 @@ type Settings struct {
 	SyncInterval allocation.Micros
 	MaxWait      allocation.Micros
 	OnOutage     policy.OutageAction
+	Mode         policy.Mode
 }
+
+// A method is how a plan's requests are decided.
+type method uint8
+
+const (
+	leasing    method = iota // in bounded mode
+	estimating               // in approximate mode
+	alone                    // without Redis, which is exact in either mode
+)
 
 // A Plan is a set of limits ready to decide by. It is immutable.
 type Plan struct {
@@ -35,26 +48,27 @@ type Plan struct {
 
 	space    *Space
 	tiers    []allocation.Tier
+	method   method
 	blocked  bool
+	windowed bool
+	quota    bool
 	tightest uint8  // the tier with the least capacity
 	maxCost  tokens // that capacity
+	queue    int    // the leaky bucket's index, or -1
 	interval micros
 	rate     float64 // tokens a microsecond that every tier sustains
-	// refillTime is the microseconds for each token of a lone token bucket, else zero.
-	refillTime float64
-	queue      int // the leaky bucket's index, or -1
-	windowed   bool
-	quota      bool
-	// The whole fleet's allowance, in tokens and tokens a microsecond.
-	allowanceSize, allowanceRate float64
+
+	allowance   allowance.Terms             // the whole fleet's
+	lumps       *atomic.Pointer[lump.Terms] // for the fleet's size when they were last used
+	fingerprint uint32                      // by which notices name the limits
 }
 
 // NewPlan prepares limits that policy.ValidateLimits accepts, for the keys of s.
 func (s *Space) NewPlan(limits []policy.Limit, settings Settings) (*Plan, error) {
-	p := &Plan{
-		Settings: settings, space: s, queue: -1, interval: settings.SyncInterval,
-		rate: math.Inf(1), allowanceSize: math.Inf(1), allowanceRate: math.Inf(1),
+	if err := settings.Mode.Check(limits); err != nil {
+		return nil, err
 	}
+	p := &Plan{Settings: settings, space: s, queue: -1, interval: settings.SyncInterval, rate: math.Inf(1)}
 	for _, l := range limits {
 		switch {
 		case l.Unlimited:
@@ -69,11 +83,14 @@ func (s *Space) NewPlan(limits []policy.Limit, settings Settings) (*Plan, error)
 			p.add(tier)
 		}
 	}
-	if p.queue >= 0 {
-		p.allowanceSize, p.allowanceRate = 0, 0
-	}
-	if len(p.tiers) == 1 && p.tiers[0].Kind == allocation.TokenBucket {
-		p.refillTime = float64(p.tiers[0].Period) / float64(p.tiers[0].Count)
+	switch {
+	case !p.Counts():
+	case s.table.alone:
+		p.method = alone
+	case settings.Mode == policy.Approximate:
+		p.prepareEstimates()
+	default:
+		p.allowance = allowance.ForFleet(p.tiers, float64(p.Tolerance))
 	}
 	return p, nil
 }
@@ -82,7 +99,7 @@ func (p *Plan) add(t allocation.Tier) {
 	if len(p.tiers) == 0 || t.Capacity < p.maxCost {
 		p.tightest, p.maxCost = uint8(len(p.tiers)), t.Capacity
 	}
-	rate, part := float64(t.Count)/float64(t.Period), float64(p.Tolerance)
+	rate := float64(t.Count) / float64(t.Period)
 	interval := float64(t.Capacity) / (4 * rate)
 	switch t.Kind {
 	case allocation.LeakyBucket:
@@ -91,19 +108,24 @@ func (p *Plan) add(t allocation.Tier) {
 		interval = float64(t.Period) / slidingSyncs
 	}
 	if !t.IsBucket() {
-		// A window would get both the allowance's size and a period's refill.
-		part /= 2
 		p.windowed, p.quota = true, p.quota || t.Period >= quotaPeriod
-	}
-	sustained := rate
-	if t.Zone != nil {
-		sustained *= 0.95 // a day can last 25 hours, and a month 31 days
 	}
 	p.tiers = append(p.tiers, t)
 	p.rate = min(p.rate, rate)
 	p.interval = micros(min(float64(p.interval), interval))
-	p.allowanceSize = min(p.allowanceSize, part*float64(t.Capacity))
-	p.allowanceRate = min(p.allowanceRate, part*sustained*(1-driftMargin))
+}
+
+// prepareEstimates has short windows carry their debt, or a client could get ahead in each.
+func (p *Plan) prepareEstimates() {
+	p.method, p.lumps = estimating, new(atomic.Pointer[lump.Terms])
+	hash := fnv.New32a()
+	for i := range p.tiers {
+		t := &p.tiers[i]
+		t.Carries = !t.IsBucket() && t.Period < quotaPeriod
+		_, _ = fmt.Fprintln(hash, int64(t.ID()), int64(t.Count), int64(t.Capacity), p.Limits[i].Zone, t.StartsOn)
+	}
+	p.fingerprint = hash.Sum32()
+	p.resizeLumps(p.space.table.fleet.Load().Nodes)
 }
 
 // Screen decides a request that needs no bucket, and reports whether it did.
@@ -143,7 +165,7 @@ func (p *Plan) Rule() string { return p.space.name }
 
 // sameLimits reports whether a lease and an allowance under p are good under q.
 func (p *Plan) sameLimits(q *Plan) bool {
-	return p == q || (p.Tolerance == q.Tolerance && slices.Equal(p.Limits, q.Limits))
+	return p == q || (p.method == q.method && p.Tolerance == q.Tolerance && slices.Equal(p.Limits, q.Limits))
 }
 
 // tierLike returns the index of the tier with t's identity, or -1.

@@ -25,12 +25,17 @@ func (r *Rule) Charge(key string, cost int64) {
 // It denies a key that has nothing left or, under charge: always, one that is in
 // debt. It asks Redis each time, since what other nodes have charged would
 // otherwise never reach this one. If the answer takes longer than MaxWait, it
-// decides as the node would for a cost of 1, and sets Fallback.
+// decides as the node would for a cost of 1, and sets Fallback. An approximate rule
+// always decides that way, and is no fallback.
 func (r *Rule) Peek(ctx context.Context, key string) (d Decision) {
 	began := time.Since(r.state.node.epoch)
 	plan := r.limiter.PlanFor(key)
 	var out localbucket.Outcome
-	if !plan.Screen(1, &out) {
+	switch {
+	case plan.Screen(1, &out):
+	case r.limiter.Terms().Approximate:
+		plan, out = r.peekLocally(ctx, key)
+	default:
 		plan, out = r.peek(ctx, key, plan.MaxWait.Duration())
 	}
 	r.explain(&d, plan, &out)
@@ -55,7 +60,9 @@ func (r *Rule) peek(ctx context.Context, key string, maxWait time.Duration) (*lo
 		return r.limiter.PlanFor(key), localbucket.Outcome{Verdict: localbucket.Cancelled}
 	}
 	stop()
-	return r.peekLocally(patience, key)
+	plan, out := r.peekLocally(patience, key)
+	out.Source = localbucket.FromFallback
+	return plan, out
 }
 
 // standing returns the outcome of a Peek at a key with the given use of each tier.
@@ -91,10 +98,10 @@ func refillTime(tokens allocation.Tokens, limit policy.Limit) allocation.Micros 
 	return allocation.Micros(float64(tokens) * float64(limit.Rate.Per.Microseconds()) / float64(limit.Rate.Count))
 }
 
-// peekLocally takes one token from what the node has, and gives it back. The
-// context has ended, so nothing waits.
-func (r *Rule) peekLocally(ended context.Context, key string) (*localbucket.Plan, localbucket.Outcome) {
-	claim := r.call(ended, key, 1, localbucket.Hold)
+// peekLocally takes one token from what the node has, and gives it back. Nothing
+// waits, since either the context has ended or the rule is approximate.
+func (r *Rule) peekLocally(ctx context.Context, key string) (*localbucket.Plan, localbucket.Outcome) {
+	claim := r.call(ctx, key, 1, localbucket.Hold)
 	out := claim.Outcome
 	switch out.Verdict {
 	case localbucket.Admitted:
@@ -105,7 +112,6 @@ func (r *Rule) peekLocally(ended context.Context, key string) (*localbucket.Plan
 			out.Verdict, out.RetryAfter = localbucket.Unavailable, allocation.Second
 		}
 	}
-	out.Source = localbucket.FromFallback
 	return claim.Plan, out
 }
 

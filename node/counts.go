@@ -23,7 +23,7 @@ const (
 )
 
 const (
-	sources = localbucket.FromFallback + 1
+	sources = localbucket.FromEstimate + 1
 	// sampleEvery is how many decisions of a kind pass for each one that is timed.
 	sampleEvery = 256
 	// unsampled stands for the start of a decision that queued by choice.

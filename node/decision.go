@@ -22,7 +22,10 @@ type Decision struct {
 	// Fallback says that the decision was taken without Redis, and so is outside
 	// the guarantee.
 	Fallback bool
-	Reason   Reason
+	// Approximate says that the rule is in that mode, and so that Remaining and
+	// ResetAfter are estimates.
+	Approximate bool
+	Reason      Reason
 
 	// Limit is the tier's capacity: a bucket's burst, or a window's count.
 	Limit int64
@@ -105,7 +108,8 @@ func (r *Rule) explain(d *Decision, plan *localbucket.Plan, out *localbucket.Out
 	default:
 		r.explainUnusual(d, out.Verdict)
 	}
-	if terms := r.limiter.Terms(); terms.Soft {
+	terms := r.limiter.Terms()
+	if d.Approximate = terms.Approximate; terms.Soft {
 		d.soften(terms.OnBreach)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/allocation"
@@ -13,7 +14,8 @@ import (
 )
 
 const (
-	shardsEvery = time.Second
+	shardsEvery      = time.Second
+	slowWarningEvery = 10 * time.Second
 	// Close gives up after closeSilence without an answer, or closeLimit in all.
 	closeSilence = 500 * time.Millisecond
 	closeLimit   = 10 * time.Second
@@ -28,19 +30,23 @@ type driver struct {
 	answered chan struct{} // signalled by each reply
 	drained  chan struct{}
 
-	mu     sync.Mutex // around the engine's driver methods, and for what follows
+	warnedSlow      atomic.Bool
+	nextSlowWarning atomic.Int64
+
+	mu     sync.Mutex // for what follows
+	engine *engine.Driver
 	ledger allocation.Ledger
 	store  storeState
 }
 
 // storeState is what the node has seen of Redis.
 type storeState struct {
-	reached   bool
-	down      bool
-	cause     syncer.Cause
-	err       error
-	errAt     time.Time
-	rollbacks int64
+	reached    bool
+	down, slow bool
+	cause      syncer.Cause
+	err        error
+	errAt      time.Time
+	rollbacks  int64
 }
 
 func (d *driver) init(maxKeys int) {
@@ -58,7 +64,7 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-// drive calls one of the engine's driver methods, and has a step follow.
+// drive calls the engine's driver, and has a step follow.
 func (n *Node) drive(call func(now allocation.Micros)) {
 	n.driver.mu.Lock()
 	call(n.now())
@@ -92,10 +98,10 @@ func (n *Node) run(next allocation.Micros) {
 func (n *Node) step() allocation.Micros {
 	d := &n.driver
 	d.mu.Lock()
-	work := n.engine.Step(n.now())
-	if n.engine.Drained() {
+	work := d.engine.Step(n.now())
+	if d.engine.Drained() {
 		signal(d.drained)
-	} else if !n.engine.Awaiting() {
+	} else if !d.engine.Awaiting() {
 		signal(d.answered)
 	}
 	d.mu.Unlock()
@@ -109,12 +115,13 @@ func (n *Node) step() allocation.Micros {
 	for _, peer := range work.Peers {
 		n.mesh.Send(peer, work.Gossip)
 	}
+	n.publishNotices(work.Notices)
 	return work.Next
 }
 
 func (n *Node) applyInProcess(batch *engine.Batch, now allocation.Micros) {
 	reply := n.driver.ledger.Apply(&batch.Batch, now+allocation.Micros(n.epoch.UnixMicro()))
-	n.engine.Complete(batch, &reply, now)
+	n.driver.engine.Complete(batch, &reply, now)
 	signal(n.driver.answered)
 }
 
@@ -128,12 +135,12 @@ func (n *Node) exchange(batch *engine.Batch) {
 	var before, after storeState
 	n.drive(func(now allocation.Micros) {
 		if err != nil {
-			n.engine.Fail(batch, now)
+			n.driver.engine.Fail(batch, now)
 		} else {
-			n.engine.Complete(batch, &reply, now)
+			n.driver.engine.Complete(batch, &reply, now)
 		}
 		before = n.driver.store
-		n.driver.store.update(n.engine.Health(), err)
+		n.driver.store.update(n.driver.engine.Health(), err)
 		after = n.driver.store
 	})
 	if n.driver.ctx.Err() == nil {
@@ -143,13 +150,16 @@ func (n *Node) exchange(batch *engine.Batch) {
 		return
 	}
 	signal(n.driver.answered)
+	if batch.Heartbeat != nil && !before.down {
+		n.checkNotices()
+	}
 	if n.mesh != nil && len(reply.Membership.Peers) > 0 {
 		n.mesh.Introduce(reply.Membership.Peers)
 	}
 }
 
 func (s *storeState) update(health engine.Health, err error) {
-	s.down, s.rollbacks = health.ShardsDown > 0, health.Rollbacks
+	s.down, s.slow, s.rollbacks = health.ShardsDown > 0, health.ShardsSlow > 0, health.Rollbacks
 	if err != nil {
 		s.cause, s.err, s.errAt = syncer.Classify(err), err, time.Now()
 	} else {
@@ -164,8 +174,24 @@ func (n *Node) logChange(before, after storeState) {
 	case before.down && !after.down:
 		n.log.Info("weir: Redis is back")
 	}
+	if !after.down {
+		n.logSpeed(after.slow)
+	}
 	if after.rollbacks > before.rollbacks {
 		n.log.Warn("weir: Redis has lost data; restoring windows and quotas from this node's view")
+	}
+}
+
+// logSpeed says when Redis has become slow, and when it no longer is. One that hovers
+// around MaxWait gets a warning only once in slowWarningEvery.
+func (n *Node) logSpeed(slow bool) {
+	d := &n.driver
+	switch now := int64(n.now()); {
+	case slow && now >= d.nextSlowWarning.Load() && !d.warnedSlow.Swap(true):
+		d.nextSlowWarning.Store(now + slowWarningEvery.Microseconds())
+		n.log.Warn("weir: Redis is slower than MaxWait; requests that need it fall back at once. Raise MaxWait, or use mode: approximate")
+	case !slow && d.warnedSlow.Swap(false):
+		n.log.Info("weir: Redis answers within MaxWait again")
 	}
 }
 
@@ -178,7 +204,7 @@ func (n *Node) followShards() {
 		routes, err := n.syncer.Shards(ctx)
 		cancel()
 		if err == nil { // else syncs fail too, and say why
-			n.drive(func(now allocation.Micros) { n.engine.SetShards(routes, now) })
+			n.drive(func(now allocation.Micros) { n.driver.engine.SetShards(routes, now) })
 		}
 		select {
 		case <-n.driver.ctx.Done():
@@ -192,24 +218,25 @@ func (n *Node) onPeerEvent(event gossip.Event) {
 	n.drive(func(now allocation.Micros) {
 		switch event.Kind {
 		case gossip.Joined:
-			n.engine.PeerJoined(event.Peer, now)
+			n.driver.engine.PeerJoined(event.Peer, now)
 		case gossip.Left:
-			n.engine.PeerLeft(event.Peer, now)
+			n.driver.engine.PeerLeft(event.Peer, now)
 		case gossip.Died:
-			n.engine.PeerDied(event.Peer, now)
+			n.driver.engine.PeerDied(event.Peer, now)
 		}
 	})
 }
 
 func (n *Node) onPeerMessage(from string, payload []byte) (err error) {
-	n.drive(func(now allocation.Micros) { err = n.engine.Receive(from, payload, now) })
+	n.drive(func(now allocation.Micros) { err = n.driver.engine.Receive(from, payload, now) })
 	return err
 }
 
 func (n *Node) close() error {
-	n.drive(func(allocation.Micros) { n.engine.Close() })
+	n.drive(func(allocation.Micros) { n.driver.engine.Close() })
 	err := n.drain()
 	n.driver.stop()
+	n.closeNotices()
 	n.driver.running.Wait()
 	if n.mesh != nil {
 		err = errors.Join(err, n.mesh.Close())

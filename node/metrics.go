@@ -37,7 +37,7 @@ type reading struct {
 }
 
 func sourceName(s localbucket.Source) string {
-	return [sources]string{"policy", "lease", "allowance", "remembered", "ask", "fallback"}[s]
+	return [sources]string{"policy", "lease", "allowance", "remembered", "ask", "fallback", "estimate"}[s]
 }
 
 func (o outcome) String() string {
@@ -79,6 +79,12 @@ func describeReadings(fleet prometheus.Labels) map[string]reading {
 	const counter, gauge = prometheus.CounterValue, prometheus.GaugeValue
 	add(counter, "decisions_total", "Decisions, by what they rested on.", "rule", "outcome", "source")
 	add(counter, "overdraft_tokens_total", "Tokens that were admitted here and proved to be over the limit.", "rule")
+	add(counter, "decisions_waited_total", "Decisions that waited for Redis. Divide by weir_decisions_total for their part.", "rule")
+	add(counter, "reports_total", "Reports to Redis of what approximate rules have admitted.")
+	add(counter, "notices_total", "Notices that a key of an approximate rule is closed or open: sent, or received from any node.", "result")
+	add(counter, "notice_messages_dropped_total", "Messages of notices that could not be sent.")
+	add(gauge, "closed_keys", "Keys of approximate rules that are closed.")
+	add(gauge, "redis_slow_shards", "Redis shards that answer later than MaxWait.")
 	add(gauge, "breakers_open", "Redis shards that are failing.")
 	add(gauge, "redis_shards", "Redis primaries in use.")
 	add(counter, "redis_rollbacks_total", "Times that Redis was found to have lost data.")
@@ -154,6 +160,7 @@ func (s scrape) rules() {
 	s.node.rulesMu.Unlock()
 	for _, r := range rules {
 		s.put("overdraft_tokens_total", float64(r.limiter.Overdraft()), r.state.name)
+		s.put("decisions_waited_total", float64(r.state.waited.Load()), r.state.name)
 		for source := range sources {
 			for o := range outcomes {
 				// The usual outcomes are there from the start, so that rates see their first count.
@@ -168,6 +175,12 @@ func (s scrape) rules() {
 func (s scrape) engine() Status {
 	status, stats := s.node.status()
 	s.put("breakers_open", float64(status.ShardsDown))
+	s.put("redis_slow_shards", float64(status.ShardsSlow))
+	s.put("reports_total", float64(stats.Reports))
+	s.put("notices_total", float64(stats.NoticesSent), "sent")
+	s.put("notices_total", float64(stats.NoticesReceived), "received")
+	s.put("notice_messages_dropped_total", float64(s.node.noticeStats().Dropped))
+	s.put("closed_keys", float64(stats.ClosedKeys))
 	s.put("redis_shards", float64(status.Shards))
 	s.put("redis_rollbacks_total", float64(status.Rollbacks))
 	s.put("fleet_nodes", float64(status.Nodes))
@@ -186,7 +199,7 @@ func (s scrape) redis(mode Mode) {
 	s.put("redis_pool_connections", float64(pool.IdleConns), "idle")
 	s.put("redis_pool_connections", max(float64(pool.TotalConns)-float64(pool.IdleConns), 0), "busy")
 	s.put("redis_pool_timeouts_total", float64(pool.Timeouts))
-	if mode != ModeConnected {
+	if mode != ModeConnected && mode != ModeSlow {
 		return
 	}
 	ctx, cancel := context.WithTimeout(s.node.driver.ctx, memoryTimeout)

@@ -5,12 +5,14 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/gossip"
@@ -29,13 +31,16 @@ type Node struct {
 	prefix     string
 	log        *slog.Logger
 
-	syncer *syncer.Syncer // nil without Redis
-	mesh   *gossip.Mesh   // nil without gossip
+	syncer  *syncer.Syncer // nil without Redis
+	mesh    *gossip.Mesh   // nil without gossip
+	notices noticeChannel
 
 	policy  atomic.Pointer[policy.Policy]
 	rulesMu sync.Mutex
-	rules   map[string]*Rule // every rule that any policy has had
-	reload  reloadState
+	rules   map[string]*Rule // the policy's
+	// states also has the rules that were removed, for as long as anyone holds one.
+	states map[string]weak.Pointer[ruleState]
+	reload reloadState
 
 	metrics   *metrics
 	offenders offenders
@@ -62,10 +67,10 @@ func New(config Config) (*Node, error) {
 		id:         allocation.NodeID(1 + rand.Int64N(1<<52-1)),
 		prefix:     cmp.Or(config.Prefix, defaultPrefix),
 		log:        cmp.Or(config.Logger, slog.Default()),
-		rules:      make(map[string]*Rule),
+		states:     make(map[string]weak.Pointer[ruleState]),
 		reload:     reloadState{check: config.CheckPolicy},
 	}
-	n.metrics = newMetrics(n)
+	n.metrics, n.notices.client = newMetrics(n), config.Redis
 	n.driver.init(cmp.Or(config.MaxKeys, engine.DefaultMaxKeys))
 	if err := n.connect(&config); err != nil {
 		n.driver.stop()
@@ -78,7 +83,7 @@ func New(config Config) (*Node, error) {
 }
 
 func (n *Node) connect(config *Config) (err error) {
-	n.engine, err = engine.New(engine.Config{
+	n.engine, n.driver.engine, err = engine.New(engine.Config{
 		Policy:        config.Policy,
 		Node:          n.id,
 		SyncInterval:  allocation.ToMicros(config.SyncInterval),
@@ -99,7 +104,7 @@ func (n *Node) connect(config *Config) (err error) {
 		Name: n.name(), Fleet: n.prefix, Logger: n.log, OnEvent: n.onPeerEvent, OnMessage: n.onPeerMessage,
 	})
 	if err == nil {
-		n.drive(func(allocation.Micros) { n.engine.SetAddress(n.mesh.Addr()) })
+		n.drive(func(allocation.Micros) { n.driver.engine.SetAddress(n.mesh.Addr()) })
 	}
 	return err
 }
@@ -113,8 +118,8 @@ func (n *Node) now() allocation.Micros { return allocation.ToMicros(time.Since(n
 func (n *Node) Rule(name string) (*Rule, error) {
 	n.rulesMu.Lock()
 	defer n.rulesMu.Unlock()
-	if n.engine.Limiter(name) != nil {
-		return n.rules[name], nil
+	if r := n.rules[name]; r != nil {
+		return r, nil
 	}
 	var names []string
 	for _, r := range n.Policy().Rules {
@@ -145,15 +150,31 @@ func (n *Node) SetPolicy(p *policy.Policy) error {
 
 // adopt follows the engine to a new policy.
 func (n *Node) adopt(p *policy.Policy) {
+	rules := make(map[string]*Rule, len(p.Rules))
 	for i := range p.Rules {
-		if name := p.Rules[i].Name; n.rules[name] == nil {
-			n.rules[name] = &Rule{n.engine.Limiter(name), &ruleState{node: n, name: name, counts: newCounts()}}
+		name := p.Rules[i].Name
+		if rules[name] = n.rules[name]; rules[name] == nil {
+			rules[name] = &Rule{n.engine.Limiter(name), n.stateOf(name)}
+		}
+		if p.Rules[i].Mode == policy.Approximate {
+			n.openNotices()
 		}
 	}
+	n.rules = rules
+	maps.DeleteFunc(n.states, func(_ string, s weak.Pointer[ruleState]) bool { return s.Value() == nil })
 	own := *p
 	own.Rules = slices.Clone(p.Rules)
 	n.policy.Store(&own)
 	n.reload.hash = p.Hash()
+}
+
+func (n *Node) stateOf(rule string) *ruleState {
+	s := n.states[rule].Value()
+	if s == nil {
+		s = &ruleState{node: n, name: rule, counts: newCounts()}
+		n.states[rule] = weak.Make(s)
+	}
+	return s
 }
 
 // WatchPolicy keeps the node's policy the same as a file, until ctx ends or the

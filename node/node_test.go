@@ -114,7 +114,7 @@ func TestEveryDecisionIsCountedAndReported(t *testing.T) {
 				}
 			}
 		}
-		equal(t, "decisions", fmt.Sprint(counts), "map[allowed by ask:3 denied by remembered:7]")
+		equal(t, "decisions", fmt.Sprint(counts), "map[allowed by allowance:3 denied by remembered:7]")
 		problems, err := testutil.GatherAndLint(registry)
 		equal(t, "lint", fmt.Sprint(problems, err), "[] <nil>")
 	})

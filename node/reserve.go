@@ -96,6 +96,7 @@ func (n *Node) attempt(ctx context.Context, checks []Check, purpose localbucket.
 	}
 	n.await(ctx, &request)
 	for i, r := range all {
+		r.check.rule.state.countWait(&request.Checks[i])
 		r.take(request.Checks[i].Claim.Plan, &request.Checks[i].Claim.Outcome)
 	}
 	denied := slices.ContainsFunc(all, func(r *Reservation) bool { return !r.Decision.Allowed })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/allocation"
@@ -24,6 +25,7 @@ type ruleState struct {
 	node   *Node
 	name   string
 	counts counts
+	waited atomic.Uint64
 }
 
 // Plan returns the rule with one of its named plans in place of its limits and
@@ -53,19 +55,14 @@ func (r *Rule) AllowN(ctx context.Context, key string, cost int64) (d Decision) 
 	return
 }
 
-// decide is shaped by profiles. It writes the decision in place, since a copy costs a
-// fifth of making one, and it spells out what would cost the hottest key a call.
+// decide writes the decision in place, since a copy costs a fifth of making one.
 func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) {
 	var out localbucket.Outcome
 	s := r.state
 	began := time.Since(s.node.epoch)
-	tokens, now := allocation.Tokens(cost), allocation.ToMicros(began)
-	plan := r.limiter.Presumed(key)
-	if hottest := plan.Hottest(key); hottest == nil || !hottest.Repeat(plan, tokens, now, &out) {
-		var decided bool
-		if plan, decided = r.limiter.Try(key, tokens, now, &out); !decided {
-			plan = r.ask(ctx, key, cost, localbucket.Spend, &out)
-		}
+	plan, decided := r.limiter.Try(key, allocation.Tokens(cost), allocation.ToMicros(began), &out)
+	if !decided {
+		plan = r.ask(ctx, key, cost, localbucket.Spend, &out)
 	}
 	r.explain(d, plan, &out)
 	if out.Verdict != localbucket.Admitted && r.limiter.Terms().ChargeAlways {
@@ -86,7 +83,16 @@ func (r *Rule) call(ctx context.Context, key string, cost int64, purpose localbu
 	c := &call{check: [1]engine.Check{{Limiter: r.limiter, Key: key, Cost: allocation.Tokens(cost)}}}
 	c.request = engine.Request{Checks: c.check[:], Purpose: purpose}
 	r.state.node.await(ctx, &c.request)
+	if purpose <= localbucket.Hold {
+		r.state.countWait(&c.check[0])
+	}
 	return &c.check[0].Claim
+}
+
+func (s *ruleState) countWait(c *engine.Check) {
+	if c.Waited {
+		s.waited.Add(1)
+	}
 }
 
 func (r *Rule) ask(ctx context.Context, key string, cost int64, purpose localbucket.Purpose, out *localbucket.Outcome) *localbucket.Plan {
@@ -127,6 +133,8 @@ type Usage struct {
 	Limit, Used, Remaining int64
 	// ResetAfter is when the tier will have its whole capacity again.
 	ResetAfter time.Duration
+	// Approximate says that these figures are estimates, as a rule in that mode has.
+	Approximate bool
 }
 
 // ErrUnavailable is the cause of a Usage or Reset that Redis did not answer.
@@ -142,7 +150,7 @@ func (r *Rule) Usage(ctx context.Context, key string) ([]Usage, error) {
 	}
 	usage := make([]Usage, len(claim.Plan.Limits))
 	for i, limit := range claim.Plan.Limits {
-		usage[i] = Usage{Tier: limit, Limit: int64(claim.Plan.Capacity(uint8(i)))}
+		usage[i] = Usage{Tier: limit, Limit: int64(claim.Plan.Capacity(uint8(i))), Approximate: r.limiter.Terms().Approximate}
 	}
 	for i, u := range claim.Usage {
 		usage[i].Used, usage[i].Remaining, usage[i].ResetAfter = int64(u.Used), int64(u.Remaining), u.ResetAfter.Duration()

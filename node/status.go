@@ -17,6 +17,9 @@ const (
 	ModeStarting Mode = "starting"
 	// ModeConnected keeps the guarantee.
 	ModeConnected Mode = "connected"
+	// ModeSlow gets Redis's answers later than MaxWait, or than some rule's max_wait.
+	// Requests that would wait for one fall back at once.
+	ModeSlow Mode = "slow"
 	// ModeDegraded has lost Redis, or a shard of it, and falls back for those keys.
 	ModeDegraded Mode = "degraded"
 	// ModeClosed has been closed.
@@ -42,12 +45,17 @@ type Status struct {
 	// Shards counts Redis's primaries, and ShardsDown those that are failing.
 	Shards     int `json:"shards"`
 	ShardsDown int `json:"shards_down"`
+	// ShardsSlow counts those that answer, but later than MaxWait.
+	ShardsSlow int `json:"shards_slow"`
 	// StoreError is the last error from Redis, led by its cause, such as "wrong
 	// password". It stays after Redis is back.
 	StoreError   string    `json:"store_error,omitempty"`
 	StoreErrorAt time.Time `json:"store_error_at,omitzero"`
 	// Rollbacks counts the times that Redis was found to have lost data.
 	Rollbacks int64 `json:"rollbacks"`
+	// NoticeError says why the node cannot hear which keys of approximate rules the
+	// other nodes have closed. Those rules then work, but less accurately.
+	NoticeError string `json:"notice_error,omitempty"`
 
 	// PolicyHash is the same on nodes with the same policy.
 	PolicyHash string `json:"policy_hash"`
@@ -63,11 +71,12 @@ func (n *Node) Status() Status {
 
 func (n *Node) status() (Status, engine.Stats) {
 	n.driver.mu.Lock()
-	stats, store := n.engine.Stats(n.now()), n.driver.store
+	stats, store := n.driver.engine.Stats(n.now()), n.driver.store
 	n.driver.mu.Unlock()
 	s := Status{
 		Name: n.name(), Mode: n.mode(&store), Nodes: stats.Nodes, Peers: []string{}, Fraction: float64(stats.Fraction),
-		Keys: stats.Keys, ShardsDown: stats.ShardsDown, StoreErrorAt: store.errAt, Rollbacks: stats.Rollbacks,
+		Keys: stats.Keys, ShardsDown: stats.ShardsDown, ShardsSlow: stats.ShardsSlow, NoticeError: n.noticeError(),
+		StoreErrorAt: store.errAt, Rollbacks: stats.Rollbacks,
 	}
 	if n.syncer != nil {
 		s.Shards = stats.Shards
@@ -96,6 +105,8 @@ func (n *Node) mode(store *storeState) Mode {
 		return ModeDegraded
 	case !store.reached:
 		return ModeStarting
+	case store.slow:
+		return ModeSlow
 	default:
 		return ModeConnected
 	}

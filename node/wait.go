@@ -41,14 +41,8 @@ type waiter struct {
 func (w *waiter) run(ctx context.Context) Reservations {
 	w.began = time.Now()
 	all := w.decide(ctx)
-	if delay := all.Decision().Delay; delay > 0 {
-		served := w.sleep(ctx, delay)
-		for _, r := range all {
-			if r.Decision.Delay = 0; !served {
-				r.Cancel()
-				r.Decision.Allowed, r.Decision.Reason = false, ReasonCanceled
-			}
-		}
+	if all.Decision().Delay > 0 {
+		all = w.serveDelay(ctx, all)
 	}
 	all.chargeAnyway()
 	if w.queued {
@@ -57,6 +51,36 @@ func (w *waiter) run(ctx context.Context) Reservations {
 		all.record(ctx, w.began.Sub(w.node.epoch))
 	}
 	return all
+}
+
+// serveDelay holds an admitted request until its leaky buckets release it. One that they
+// would release too late is denied at once. A request that is not released costs nothing.
+func (w *waiter) serveDelay(ctx context.Context, all Reservations) Reservations {
+	for i, r := range all {
+		denial := r.Decision
+		if late := denial.Delay - time.Until(w.deadline(ctx, i)); denial.Delay > 0 && late > 0 && !r.check.rule.limiter.Terms().Soft {
+			all.Cancel()
+			denial.Allowed, denial.OverLimit, denial.RetryAfter, denial.Delay = false, true, late, 0
+			return w.refuse(i, denial, ReasonOverLimit)
+		}
+	}
+	served := w.sleep(ctx, all.Decision().Delay)
+	for _, r := range all {
+		if r.Decision.Delay = 0; !served {
+			r.Cancel()
+			r.Decision.Allowed, r.Decision.Reason = false, ReasonCanceled
+		}
+	}
+	return all
+}
+
+// deadline returns until when the request may wait for checks[i].
+func (w *waiter) deadline(ctx context.Context, i int) time.Time {
+	deadline := w.began.Add(w.checks[i].rule.limiter.Terms().Queue.Wait)
+	if own, bounded := ctx.Deadline(); bounded && own.Before(deadline) {
+		return own
+	}
+	return deadline
 }
 
 func (w *waiter) queuesFor(c Check) bool {
@@ -108,15 +132,11 @@ func (w *waiter) obstacle(all Reservations) int {
 
 // queue waits in the line of checks[i]. denied is this request's own last attempt, if any.
 func (w *waiter) queue(ctx context.Context, i int, denial Decision, denied Reservations) Reservations {
-	bounds := w.checks[i].rule.limiter.Terms().Queue
-	deadline := w.began.Add(bounds.Wait)
-	if own, bounded := ctx.Deadline(); bounded && own.Before(deadline) {
-		deadline = own
-	}
+	deadline := w.deadline(ctx, i)
 	if denial.RetryAfter > time.Until(deadline) {
 		return w.refuse(i, denial, ReasonOverLimit)
 	}
-	place := w.node.queues.join(w.checks[i], denial, bounds.Depth)
+	place := w.node.queues.join(w.checks[i], denial, w.checks[i].rule.limiter.Terms().Queue.Depth)
 	if place == nil {
 		return w.refuse(i, denial, ReasonQueueFull)
 	}

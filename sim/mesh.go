@@ -56,7 +56,7 @@ func (m *mesh) remove(p *process, goodbye bool) {
 		if goodbye && m.connected(p, other) {
 			other.after(m.world.between(0, latestGoodbye), func() {
 				delete(other.links, p)
-				other.engine.PeerLeft(p.name, other.clock())
+				other.driver.PeerLeft(p.name, other.clock())
 				other.stepSoon()
 			})
 		}
@@ -98,9 +98,9 @@ func (m *mesh) observe(observer, p *process) {
 func (p *process) believe(peer *process, l *link) {
 	switch {
 	case l.reachable && !l.joined:
-		p.engine.PeerJoined(peer.name, p.clock())
+		p.driver.PeerJoined(peer.name, p.clock())
 	case !l.reachable && l.joined:
-		p.engine.PeerDied(peer.name, p.clock())
+		p.driver.PeerDied(peer.name, p.clock())
 	}
 	if l.joined = l.reachable; !l.joined {
 		delete(p.links, peer)
@@ -118,7 +118,7 @@ func (m *mesh) send(from *process, peers []string, payload []byte) {
 			continue
 		}
 		receive := func() {
-			if err := to.engine.Receive(from.name, payload, to.clock()); err != nil {
+			if err := to.driver.Receive(from.name, payload, to.clock()); err != nil {
 				m.world.fail(fmt.Errorf("node %d refused the gossip of node %d: %w", to.node, from.node, err))
 			}
 			to.stepSoon()

@@ -55,9 +55,9 @@ func (p *process) exchange(b *engine.Batch) {
 			case b == nil:
 				return
 			case reply == nil:
-				p.engine.Fail(b, p.clock())
+				p.driver.Fail(b, p.clock())
 			default:
-				p.engine.Complete(b, reply, p.clock())
+				p.driver.Complete(b, reply, p.clock())
 			}
 			b = nil
 			p.stepSoon()
@@ -79,6 +79,27 @@ func (p *process) exchange(b *engine.Batch) {
 	})
 }
 
+// broadcast takes a message of notices through Redis to every other process.
+func (p *process) broadcast(message []byte) {
+	w := p.world
+	w.carryRedis(p.node, func() {
+		if w.suffers(p.node, RedisDown) {
+			return
+		}
+		for _, other := range w.running {
+			if other != p && !w.suffers(other.node, RedisDown) {
+				w.carryRedis(other.node, func() { other.do(func() { other.hear(message) }) })
+			}
+		}
+	})
+}
+
+func (p *process) hear(message []byte) {
+	if err := p.driver.ReceiveNotices(message, p.clock()); err != nil {
+		p.world.fail(err)
+	}
+}
+
 // redis is the ledger, its clock, and a count of its work since the load began.
 type redis struct {
 	ledger    *allocation.Ledger
@@ -88,7 +109,7 @@ type redis struct {
 	intercept func(*allocation.Batch) *allocation.Batch
 	observe   func(*allocation.Batch, *allocation.Reply)
 
-	ops, heartbeats, batches int64
+	ops, heartbeats, batches, notices int64
 }
 
 // A snapshot is a second ledger that gets every batch until an instant.

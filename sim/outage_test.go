@@ -227,7 +227,7 @@ func TestFallbackDoesNotMultiplyTheLimit(t *testing.T) {
 	})
 	measure(t, "admitted", play(t, w).Admitted, 2700, 3410)
 	for _, p := range w.running {
-		if p.engine.Stats(p.clock()).ShardsDown != 1 {
+		if p.driver.Stats(p.clock()).ShardsDown != 1 {
 			t.Errorf("node %d does not report the outage", p.node)
 		}
 	}
@@ -250,7 +250,7 @@ func TestDeadNodesLeaveNoTrace(t *testing.T) {
 	measure(t, "percent of a fresh fleet's store ops", percent(opsFrom(t, w, 100*second), fresh), 90, 110)
 	measure(t, "processes started", w.boots, 4004, 4004)
 	for _, p := range w.running {
-		measure(t, "fleet size", p.engine.Stats(p.clock()).Nodes, 3, 3)
+		measure(t, "fleet size", p.driver.Stats(p.clock()).Nodes, 3, 3)
 	}
 }
 

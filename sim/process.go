@@ -17,6 +17,7 @@ type process struct {
 	node     int
 	name     string
 	engine   *engine.Engine
+	driver   *engine.Driver
 	limiters []*engine.Limiter // one for each rule
 	links    map[*process]*link
 
@@ -44,7 +45,7 @@ func (w *world) boot(node int) *process {
 		born: w.now, drift: w.between(-w.maxDrift, w.maxDrift), stepAt: allocation.Never, alarmAt: allocation.Never,
 	}
 	var err error
-	p.engine, err = engine.New(engine.Config{
+	p.engine, p.driver, err = engine.New(engine.Config{
 		Policy: w.policy, Node: allocation.NodeID(w.boots), ExpectedNodes: w.config.Nodes,
 		SyncInterval: allocation.ToMicros(w.config.SyncInterval), MaxWait: allocation.ToMicros(w.config.MaxWait),
 		Clock: w.redis.epoch + w.now + w.between(-w.maxSkew, w.maxSkew), Hooks: localbucket.Hooks{Wake: p.stepSoon},
@@ -125,7 +126,7 @@ func (p *process) ring() {
 
 func (p *process) step() {
 	p.stepAt = allocation.Never
-	work := p.engine.Step(p.clock())
+	work := p.driver.Step(p.clock())
 	p.stepAt = min(p.stepAt, max(p.when(work.Next), p.world.now+1))
 	for _, b := range work.Batches {
 		p.exchange(b)
@@ -133,7 +134,11 @@ func (p *process) step() {
 	if work.Gossip != nil {
 		p.world.mesh.send(p, work.Peers, work.Gossip)
 	}
-	if p.leaving && len(p.waiting) == 0 && p.engine.Drained() {
+	p.world.redis.notices += int64(work.NoticeCount)
+	for _, message := range work.Notices {
+		p.broadcast(message)
+	}
+	if p.leaving && len(p.waiting) == 0 && p.driver.Drained() {
 		p.exit()
 	}
 }
@@ -168,7 +173,7 @@ func (p *process) awake() micros {
 func (p *process) leave() {
 	p.setPaused(false)
 	p.leaving = true
-	p.engine.Close()
+	p.driver.Close()
 	p.stepSoon()
 }
 

@@ -16,12 +16,13 @@ import (
 // A list is its length and then its elements.
 //
 //	request    now or 0, calendars from, calendars to, node, seq, list of syncs, [heartbeat]
-//	sync       0, tier, list of asks                      (one bucket, no hold, nothing else)
-//	           list of tiers, list of asks, reset, lease, list of charges, list of seen, [revision]
-//	tier       id, count, capacity, [list of calendar edges, for a fixed window]
+//	sync       0, tier, report, list of asks              (one bucket, no hold, nothing else)
+//	           list of tiers, report, list of asks, reset, passive, look, lease,
+//	           list of charges, list of seen, [revision]
+//	tier       id, count, capacity, carries, [list of calendar edges, for a fixed window]
 //	ask        cost, negated for a hold
-//	lease      life, [spent, keep, pinned, want, demand, floor, unanswered, paced]
-//	charge     number, tier, tokens, at
+//	lease      life, [spent, keep, pinned, want, demand, floor, unanswered, age, paced]
+//	charge     number, tier, tokens, at, undo
 //	seen       used, aux, at
 //	heartbeat  using, address, leave
 //
@@ -126,7 +127,7 @@ func (x *exchange) encode(c *call) []byte {
 
 func isPlain(s *allocation.Sync) bool {
 	return len(s.Tiers) == 1 && s.Tiers[0].IsBucket() &&
-		!s.Reset && s.Lease.Life == 0 && len(s.Charges) == 0 && len(s.Seen) == 0 &&
+		s.Report >= 0 && !s.Reset && !s.Passive && !s.Look && s.Lease.Life == 0 && len(s.Charges) == 0 && len(s.Seen) == 0 &&
 		!slices.ContainsFunc(s.Asks, func(a allocation.Ask) bool { return a.Hold })
 }
 
@@ -140,6 +141,7 @@ func (x *exchange) encodeSync(w *writer, s *allocation.Sync) {
 	for i := range s.Tiers {
 		x.encodeTier(w, &s.Tiers[i])
 	}
+	put(w, s.Report)
 	put(w, len(s.Asks))
 	for _, ask := range s.Asks {
 		if ask.Hold {
@@ -155,6 +157,7 @@ func (x *exchange) encodeSync(w *writer, s *allocation.Sync) {
 func (x *exchange) encodeTier(w *writer, t *allocation.Tier) {
 	put(w, t.ID())
 	put(w, t.Count, t.Capacity)
+	w.flag(t.Carries)
 	switch {
 	case followsCalendar(t):
 		edges := x.calendars.edges(t)
@@ -167,14 +170,18 @@ func (x *exchange) encodeTier(w *writer, t *allocation.Tier) {
 
 func encodeReport(w *writer, s *allocation.Sync) {
 	w.flag(s.Reset)
+	w.flag(s.Passive)
+	w.flag(s.Look)
 	put(w, s.Lease.Life)
 	if l := &s.Lease; l.Life > 0 {
 		put(w, l.Spent, l.Keep, l.Pinned, l.Want, l.Demand, l.Floor, l.Unanswered)
+		put(w, l.Age)
 		w.flag(l.Paced)
 	}
 	put(w, len(s.Charges))
 	for _, c := range s.Charges {
 		put(w, c.Number, int64(c.Tier), int64(c.Tokens), int64(c.At))
+		w.flag(c.Undo)
 	}
 	put(w, len(s.Seen))
 	for _, seen := range s.Seen {

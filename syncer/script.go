@@ -21,7 +21,7 @@ type script struct{ source, digest string }
 // in loaders.
 func newScript() script {
 	source := lua("base", "plain") +
-		"local function loadLedger()\n" + lua("state", "codec", "record", "view", "escrow", "apply") + "end\n" +
+		"local function loadLedger()\n" + lua("state", "codec", "record", "view", "escrow", "grant", "apply") + "end\n" +
 		"local function loadRoster()\n" + lua("roster") + "end\n" +
 		lua("main")
 	return script{source, redis.NewScript(source).Hash()}

@@ -18,12 +18,14 @@ type workload struct {
 	pace  allocation.Micros // a usual gap between batches
 	calm  bool              // whether the clock and the plans keep steady, so that logs fill
 	brief bool              // whether all periods are short, so that records expire
-	zones []*time.Location
-	plans [][]allocation.Tier
-	keys  []workloadKey
-	seq   int64
-	sent  []*allocation.Batch
-	views map[viewID]*view
+	// crowded says whether there are more nodes than a record remembers.
+	crowded bool
+	zones   []*time.Location
+	plans   [][]allocation.Tier
+	keys    []workloadKey
+	seq     int64
+	sent    []*allocation.Batch
+	views   map[viewID]*view
 }
 
 type workloadKey struct {
@@ -47,7 +49,7 @@ type view struct {
 }
 
 func newWorkload(t *testing.T, seed uint64) *workload {
-	w := &workload{Rand: rand.New(rand.NewPCG(seed, 0)), views: map[viewID]*view{}, calm: seed%8 == 0, brief: seed%3 == 1}
+	w := &workload{Rand: rand.New(rand.NewPCG(seed, 0)), views: map[viewID]*view{}, calm: seed%8 == 0, brief: seed%3 == 1, crowded: seed%5 == 2}
 	w.now = future + allocation.Micros(w.Int64N(int64(365*24*hour)))
 	w.pace = pick(w, 300, 20*allocation.Millisecond, 300*allocation.Millisecond, 3*allocation.Second)
 	for _, name := range []string{"UTC", "America/Santiago", "America/Havana", "Asia/Kathmandu", "Australia/Lord_Howe"} {
@@ -91,6 +93,7 @@ func (w *workload) tier(kind allocation.Kind) allocation.Tier {
 			t.StartsOn = int(t.Count % 32)
 		}
 	}
+	t.Carries = !t.IsBucket() && t.Period < hour && w.oneIn(3)
 	return t
 }
 
@@ -147,6 +150,9 @@ func (w *workload) batch() *allocation.Batch {
 	}
 	w.seq++
 	b := &allocation.Batch{Node: pick[allocation.NodeID](w, 1, 1, 1, 255, 1<<52-1), Seq: w.seq}
+	if w.crowded {
+		b.Node = allocation.NodeID(1 + w.IntN(80))
+	}
 	if w.oneIn(3) {
 		b.Heartbeat = &allocation.Heartbeat{
 			Using: allocation.WholeFleet / pick[allocation.Parts](w, 1, 2, 3, 1<<31), Address: pick(w, "", "a:1"), Leave: w.oneIn(8),
@@ -180,6 +186,9 @@ func (w *workload) sync(b *allocation.Batch, key *workloadKey) allocation.Sync {
 	for range pick(w, 0, 1, 1, 1, 2, 6) {
 		s.Asks = append(s.Asks, allocation.Ask{Cost: max(w.upTo(scale), 1), Hold: !key.plain && w.oneIn(5)})
 	}
+	if w.oneIn(4) {
+		s.Report = w.upTo(scale) * pick[allocation.Tokens](w, 1, 1, 1, 1, -1)
+	}
 	if !key.plain || w.oneIn(150) {
 		w.report(b, &s, scale)
 	}
@@ -195,6 +204,7 @@ func (w *workload) report(b *allocation.Batch, s *allocation.Sync, scale allocat
 			Life: pick(w, 1, w.pace, allocation.Second), Spent: v.spent, Keep: w.upTo(v.result.Lease),
 			Pinned: pick(w, 0, 0, w.upTo(scale)), Want: w.upTo(scale), Demand: w.upTo(scale),
 			Floor: pick(w, 0, 0, w.upTo(scale)), Paced: v.result.Paced, Unanswered: w.upTo(v.result.Lease),
+			Age: pick(w, 0, w.pace/3, w.pace, hour),
 		}
 	}
 	if w.oneIn(2) {
@@ -208,6 +218,10 @@ func (w *workload) report(b *allocation.Batch, s *allocation.Sync, scale allocat
 			At: pick(w, allocation.Never, w.now, v.result.Now, w.now-t.Period, w.now-w.pace, start, start-1, start-t.Period, start-t.Period-1),
 		})
 	}
+	if w.oneIn(10) {
+		v.charges = append(v.charges, allocation.Charge{Number: b.Seq, Tokens: -w.upTo(scale), At: v.result.Now, Undo: true})
+	}
+	s.Passive, s.Look = w.oneIn(8), w.oneIn(20)
 	if w.oneIn(300) {
 		v.charges = append(v.charges, allocation.Charge{Number: b.Seq, Tokens: 1 << 52, At: w.now})
 	}

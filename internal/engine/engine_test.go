@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine/schedule"
 	"github.com/weir/weir/localbucket"
 )
 
@@ -66,7 +67,7 @@ func TestAsksThatComeTogetherShareBoundedBatches(t *testing.T) {
 	}
 	equal(t, "allowed", allowed, 500)
 	equal(t, "batches", len(r.sent), 2)
-	equal(t, "keys in the first", len(r.sent[0].Syncs), maxBatch)
+	equal(t, "keys in the first", len(r.sent[0].Syncs), schedule.MaxBatch)
 	equal(t, "waiters", r.Stats(r.now).Waiters, 0)
 }
 
@@ -172,7 +173,7 @@ func TestRecoveryReportsEveryKeyWithoutAStampede(t *testing.T) {
 		r.admitted(fmt.Sprint(i), 2)
 	}
 	r.silent = func(b *Batch) bool {
-		if queued := len(b.shard.queue); queued > 2*maxBatch {
+		if queued := b.shard.queue.Len(); queued > 2*schedule.MaxBatch {
 			t.Errorf("%d reports are queued ahead of new asks", queued)
 		}
 		return false

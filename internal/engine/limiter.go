@@ -129,15 +129,6 @@ func (l *Limiter) PlanFor(key string) *localbucket.Plan {
 	return b.plan
 }
 
-// Presumed returns a key's limits if it has no override, or nil if finding them takes
-// work. That is enough for Bucket.Repeat, which refuses a plan that is not the key's.
-func (l *Limiter) Presumed(key string) *localbucket.Plan {
-	if b := l.binding.Load(); l.isCurrent(b) && len(key) <= MaxKeyLength {
-		return b.plan
-	}
-	return nil
-}
-
 // Try decides a request from what the node has, and returns the limits that
 // applied. If it reports false, the request needs Engine.Advance.
 func (l *Limiter) Try(key string, cost allocation.Tokens, now allocation.Micros, out *localbucket.Outcome) (*localbucket.Plan, bool) {

@@ -128,20 +128,3 @@ func TestALeasesTotalStaysWithinLuasIntegers(t *testing.T) {
 	}
 	equal(t, "the total came near the bound and kept under it", most >= 1<<52 && most < 1<<53, true)
 }
-
-func TestAShareIsNotGivenAwayBeforeDemandIsMeasured(t *testing.T) {
-	r := newRig(t, quota, Config{})
-	key := allocation.NewKeyID("r", "k")
-	news := announcement{seq: 1, base: 0.5, stakes: []stake{{key: key, share: 0.5, demand: 100, unspent: 1, busy: true}}}
-	r.PeerJoined("peer", r.now)
-	if err := r.Receive("peer", news.encode(), r.now); err != nil {
-		t.Fatal(err)
-	}
-	r.silent = everything
-	r.settle()
-	r.held[0].Deadline = r.now
-	r.settle()
-	equal(t, "share in the first tick", r.fleet.Shares[key].Fraction, 0.5)
-	r.sleep(balanceEvery)
-	equal(t, "given up after an idle tick", r.fleet.Shares[key].Fraction < 0.01, true)
-}

@@ -2,102 +2,120 @@ package engine
 
 import (
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine/schedule"
 	"github.com/weir/weir/localbucket"
+	"github.com/weir/weir/policy"
 )
 
 const (
-	backlogStride = 1024
-	witnessEvery  = 500 * allocation.Millisecond
+	recoveryStride = 1024
+	recoveryPause  = allocation.Millisecond / 4
+	// An approximate rule checks for lost data less often, since it is there to spare Redis.
+	boundedCheckEvery     = 500 * allocation.Millisecond
+	approximateCheckEvery = 5 * allocation.Second
 )
 
-// A backlog is a pass over every key, to sync those that have waited for Redis.
+// A recovery is a pass over every key, to sync those that have waited for Redis.
 // It goes only as fast as the shards drain, so it neither stampedes a Redis that
 // has just returned nor keeps new asks waiting.
-type backlog struct {
-	buckets []*localbucket.Bucket
-	restore bool   // also sync every key that remembers a window
-	lossAt  micros // when the last rollback was noticed, on the ledger's clock
+type recovery struct {
+	buckets []*localbucket.Bucket // still to visit
+	again   bool                  // a key has found no room in line since the pass began
+	restore bool                  // also sync every key that remembers a window
+
+	rollbacks int64
+	lossAt    micros // when the last was noticed, on the ledger's clock
 }
 
-func (b *backlog) start(table *localbucket.Table, restore bool) {
-	b.restore = restore || (b.restore && len(b.buckets) > 0)
-	b.buckets = table.Buckets()
-}
+func (r *recovery) start(table *localbucket.Table) { r.buckets, r.again = table.Buckets(), false }
 
-func (e *Engine) workOffBacklog(now micros) (next micros) {
-	b := &e.backlog
-	if len(b.buckets) == 0 {
-		b.buckets = nil
-		return never
+func (r *recovery) underway() bool { return len(r.buckets) > 0 || r.again }
+
+func (d *Driver) recover(now micros) {
+	r := &d.recovery
+	if !r.underway() {
+		return
 	}
-	room := 2 * maxBatch * len(e.shards)
-	for _, s := range e.shards {
-		room -= min(len(s.queue), 2*maxBatch)
+	room := 0
+	for _, s := range d.shards {
+		room += max(2*schedule.MaxBatch-s.queue.Len(), 0)
 	}
-	for n := 0; n < backlogStride && room > 0 && len(b.buckets) > 0; n++ {
-		if e.table.Lock(b.buckets[0], now, &e.turn) {
-			if e.turn.Nudge(b.restore) {
+	if len(r.buckets) == 0 && room > 0 {
+		r.start(d.table)
+	}
+	for n := 0; n < recoveryStride && room > 0 && len(r.buckets) > 0; n++ {
+		d.visit(r.buckets[0], now, func(turn *localbucket.Turn) {
+			if turn.Nudge(r.restore) {
 				room--
 			}
-			e.turn.Unlock()
-		}
-		b.buckets = b.buckets[1:]
+		})
+		r.buckets = r.buckets[1:]
 	}
-	return now + allocation.Millisecond/4
+	if len(r.buckets) == 0 {
+		r.buckets, r.restore = nil, r.restore && d.Health().ShardsDown > 0
+	}
 }
 
 // noticeRollback restores every key once one shows that the ledger lost data
 // since the node saw it at the given revision.
-func (e *Engine) noticeRollback(seen micros, r *allocation.Result) {
-	if seen != 0 && seen < r.Repaired && seen >= e.backlog.lossAt {
-		e.backlog.lossAt = r.Now
-		e.rollbacks++
-		e.backlog.start(e.table, true)
+func (d *Driver) noticeRollback(seen micros, result *allocation.Result) {
+	if r := &d.recovery; seen != 0 && seen < result.Repaired && seen >= r.lossAt {
+		r.lossAt, r.restore = result.Now, true
+		r.rollbacks++
+		r.start(d.table)
 	}
 }
 
-// A witness finds out that a shard has lost data even when no request comes.
+// A lossCheck finds out that a shard has lost data even when no request comes.
 // A rollback that touches any quota the node knows of also touches the one that
-// was written last, so that one is read again twice a second. So is the one
+// was written last, so that one is read again from time to time. So is the one
 // before it, since the last may be newer than the loss.
-type witness struct {
+type lossCheck struct {
 	latest, previous *localbucket.Bucket
 	revision         micros // of latest
 	next             micros
 }
 
-func (w *witness) note(b *localbucket.Bucket, revision micros) {
-	if revision >= w.revision || b == w.latest {
-		w.latest, w.revision = b, revision
+// watch notes that the ledger has answered for a quota.
+func (s *shard) watch(turn *localbucket.Turn, revision micros) {
+	c := &s.bounded
+	if turn.Plan().Mode == policy.Approximate {
+		c = &s.approximate
+	}
+	if revision >= c.revision || turn.Bucket() == c.latest {
+		c.latest, c.revision = turn.Bucket(), revision
 	}
 }
 
-func (e *Engine) callWitnesses(now micros) (next micros) {
+func (d *Driver) checkForLoss(now micros) (next micros) {
 	next = never
-	for _, s := range e.shards {
-		w := &s.witness
-		if w.latest == nil || s.down.Load() || e.closed.Load() {
-			continue
+	for _, s := range d.shards {
+		if !s.down.Load() && !d.engine.closed.Load() {
+			next = min(next, d.runCheck(&s.bounded, boundedCheckEvery, now), d.runCheck(&s.approximate, approximateCheckEvery, now))
 		}
-		if now >= w.next {
-			if w.previous != nil && w.previous != w.latest {
-				e.recheck(w.previous, now)
-			}
-			if w.previous, w.next = w.latest, now+witnessEvery; !e.recheck(w.latest, now) {
-				*w = witness{}
-				continue
-			}
-		}
-		next = min(next, w.next)
 	}
 	return next
 }
 
-// recheck has a key sync if it still remembers a window, and reports whether it does.
-func (e *Engine) recheck(b *localbucket.Bucket, now micros) bool {
-	if !e.table.Lock(b, now, &e.turn) {
-		return false
+func (d *Driver) runCheck(c *lossCheck, every, now micros) (next micros) {
+	if c.latest == nil {
+		return never
 	}
-	defer e.turn.Unlock()
-	return e.turn.Nudge(true)
+	if now < c.next {
+		return c.next
+	}
+	if c.previous != nil && c.previous != c.latest {
+		d.recheck(c.previous, now)
+	}
+	if c.previous, c.next = c.latest, now+every; !d.recheck(c.latest, now) {
+		*c = lossCheck{}
+		return never
+	}
+	return c.next
+}
+
+// recheck has a key sync if it still remembers a window, and reports whether it does.
+func (d *Driver) recheck(b *localbucket.Bucket, now micros) (syncs bool) {
+	d.visit(b, now, func(turn *localbucket.Turn) { syncs = turn.Nudge(true) })
+	return syncs
 }

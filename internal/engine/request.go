@@ -9,8 +9,8 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// maxWaiters bounds the requests that wait for the ledger. Others fall back.
-const maxWaiters = 1 << 16
+// maxWaiters bounds the requests of one rule that wait for the ledger. Others fall back.
+const maxWaiters = 1 << 14
 
 // A Request is one or more checks that pass or fail together, and may have to
 // wait for the ledger. It belongs to one goroutine at a time, and is used once.
@@ -29,9 +29,10 @@ type Request struct {
 	// Waited says whether the request waited for the ledger.
 	Waited bool
 
-	began  micros
-	open   []*Check // those with a bucket, in the order of their locks
-	single [1]*Check
+	began      micros
+	waitsUnder *rule    // the one that counts it as a waiter
+	open       []*Check // those with a bucket, in the order of their locks
+	single     [1]*Check
 }
 
 // A Check is a cost against one key of one limiter.
@@ -46,6 +47,8 @@ type Check struct {
 	Claim localbucket.Claim
 	// Soft says that the check cannot fail the request.
 	Soft bool
+	// Waited says that the request waited for the ledger on this check's account.
+	Waited bool
 
 	key    string // bounded
 	twin   *Check // an earlier check of the same bucket, which carries this one's cost
@@ -173,8 +176,7 @@ func (e *Engine) pursue(r *Request, now micros) (waiting bool) {
 		if patience == 0 && !down {
 			action = policy.Share // not waiting is no outage
 		}
-		// A request does not join a queue behind a batch that is already too late for it.
-		hopeless := !c.Claim.Waiting() && (now-micros(shard.oldest.Load()) > patience || e.waiters.Load() >= maxWaiters)
+		hopeless := !c.Claim.Waiting() && (shard.slowerThan(patience, now) || c.Limiter.rule.waiters.Load() >= maxWaiters)
 		if down || hopeless || c.Claim.Unanswered() || now-r.began >= patience {
 			c.turn.FallBack(&c.Claim, action, shard.down.Load())
 		} else {
@@ -188,11 +190,13 @@ func (r *Request) ask(e *Engine) {
 	for _, c := range r.open {
 		if c.undecided() && !c.Claim.Waiting() {
 			c.turn.Ask(&c.Claim)
+			c.Waited = true
 		}
-	}
-	if !r.Waited {
-		r.Waited = true
-		e.waiters.Add(1)
+		if c.Waited && !r.Waited {
+			r.Waited, r.waitsUnder = true, c.Limiter.rule
+			r.waitsUnder.waiters.Add(1)
+			e.waiters.Add(1)
+		}
 	}
 }
 
@@ -215,6 +219,7 @@ func (e *Engine) conclude(r *Request, allowed bool) {
 		}
 	}
 	if r.Waited {
+		r.waitsUnder.waiters.Add(-1)
 		e.waiters.Add(-1)
 	}
 }

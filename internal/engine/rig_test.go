@@ -14,6 +14,7 @@ const epoch = 1_800_000_000 * allocation.Second
 // a batch back. Whole fleets are tested in package sim.
 type rig struct {
 	*Engine
+	*Driver
 	t       *testing.T
 	limiter *Limiter
 	ledger  allocation.Ledger
@@ -34,7 +35,7 @@ func newRig(t *testing.T, fields string, config Config) *rig {
 	}
 	r := &rig{t: t}
 	config.Policy, config.Node, config.Clock, config.Hooks.Wake = p, 1, epoch, func() { r.woken = true }
-	if r.Engine, err = New(config); err != nil {
+	if r.Engine, r.Driver, err = New(config); err != nil {
 		t.Fatal(err)
 	}
 	r.limiter = r.Limiter("r")

@@ -3,7 +3,9 @@ package engine
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"sync/atomic"
+	"weak"
 
 	"github.com/puzpuzpuz/xsync/v4"
 
@@ -22,6 +24,7 @@ type rule struct {
 	version  atomic.Pointer[version]
 	standard *Limiter
 	custom   *xsync.Map[uint64, *Limiter] // by the hash of their limits
+	waiters  atomic.Int64
 }
 
 // A version is a rule as one policy has it. It is immutable.
@@ -44,6 +47,8 @@ type Terms struct {
 	Queue policy.Queue
 	// ChargeAlways says that such a request is charged all the same.
 	ChargeAlways bool
+	// Approximate says that the rule is in that mode, and has other nodes to estimate.
+	Approximate bool
 }
 
 // SetPolicy puts a valid policy in force, whole or not at all. Keys keep their use.
@@ -51,45 +56,64 @@ type Terms struct {
 func (e *Engine) SetPolicy(p *policy.Policy) error {
 	e.rulesMu.Lock()
 	defer e.rulesMu.Unlock()
-	versions, longestWait := make(map[*rule]*version), e.config.MaxWait
+	versions := make(map[*rule]*version)
 	for i := range p.Rules {
 		r := e.ruleNamed(p.Rules[i].Name)
 		v, err := r.compile(&p.Rules[i], e.settingsFor(&p.Rules[i]))
 		if err != nil {
 			return fmt.Errorf("rule %q: %w", p.Rules[i].Name, err)
 		}
-		versions[r], longestWait = v, max(longestWait, v.settings.MaxWait)
+		versions[r] = v
 	}
-	for _, r := range e.rules {
-		r.version.Store(cmp.Or(versions[r], r.absent()))
+	for r := range e.versions {
+		if versions[r] == nil {
+			r.version.Store(r.absent())
+		}
 	}
-	e.timeout.Store(int64(max(minTimeout, longestWait+timeoutSlack)))
+	for r, v := range versions {
+		r.version.Store(v)
+	}
+	e.versions = versions
+	maps.DeleteFunc(e.rules, func(_ string, r weak.Pointer[rule]) bool { return r.Value() == nil })
+	e.measureWaits()
 	return nil
 }
 
+// measureWaits finds for how long the policy's rules will wait, at least and at most.
+func (e *Engine) measureWaits() {
+	shortest, longest := never, e.config.MaxWait
+	for _, v := range e.versions {
+		if wait := v.settings.MaxWait; wait > 0 {
+			shortest, longest = min(shortest, wait), max(longest, wait)
+		}
+	}
+	e.patience.Store(int64(shortest))
+	e.timeout.Store(int64(max(minTimeout, longest+timeoutSlack)))
+}
+
 func (e *Engine) ruleNamed(name string) *rule {
-	if e.rules[name] == nil {
-		r := &rule{space: e.table.NewSpace(name), custom: xsync.NewMap[uint64, *Limiter]()}
+	r := e.rules[name].Value()
+	if r == nil {
+		r = &rule{space: e.table.NewSpace(name), custom: xsync.NewMap[uint64, *Limiter]()}
 		r.standard = &Limiter{rule: r}
 		r.version.Store(r.absent())
-		e.rules[name] = r
+		e.rules[name] = weak.Make(r)
 	}
-	return e.rules[name]
+	return r
 }
 
 func (e *Engine) settingsFor(r *policy.Rule) localbucket.Settings {
 	s := localbucket.Settings{
-		Tolerance: policy.DefaultTolerance, SyncInterval: e.config.SyncInterval,
+		Tolerance: r.EffectiveTolerance(), SyncInterval: e.config.SyncInterval, Mode: r.Mode,
 		MaxWait: e.config.MaxWait, OnOutage: cmp.Or(r.OnOutage, policy.Share),
 	}
-	if r.Tolerance != nil {
-		s.Tolerance = *r.Tolerance
-	}
-	if r.MaxWait != nil {
-		s.MaxWait = allocation.ToMicros(*r.MaxWait)
-	}
-	if e.config.InProcess {
+	switch {
+	case e.config.InProcess:
 		s.MaxWait = inProcessWait
+	case r.Mode == policy.Approximate:
+		s.MaxWait = 0
+	case r.MaxWait != nil:
+		s.MaxWait = allocation.ToMicros(*r.MaxWait)
 	}
 	return s
 }
@@ -104,6 +128,7 @@ func (r *rule) compile(from *policy.Rule, settings localbucket.Settings) (v *ver
 				Depth: cmp.Or(from.Queue.Depth, policy.DefaultQueueDepth),
 			},
 			ChargeAlways: from.Charge == policy.ChargeAlways,
+			Approximate:  settings.Mode == policy.Approximate && settings.MaxWait == 0,
 		},
 		settings: settings,
 		plans:    make(map[string]*localbucket.Plan, len(from.Plans)),
@@ -135,7 +160,7 @@ func (r *rule) absent() *version {
 func (e *Engine) Limiter(name string) *Limiter {
 	e.rulesMu.Lock()
 	defer e.rulesMu.Unlock()
-	if r := e.rules[name]; r != nil && !r.version.Load().removed {
+	if r := e.rules[name].Value(); r != nil && !r.version.Load().removed {
 		return r.standard
 	}
 	return nil

@@ -5,12 +5,12 @@ import (
 	"sync/atomic"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine/rebalance"
+	"github.com/weir/weir/internal/engine/schedule"
 	"github.com/weir/weir/localbucket"
 )
 
 const (
-	// maxBatch bounds the keys of one script call, during which Redis does nothing else.
-	maxBatch = 64
 	// maxFlights bounds the batches on their way to one shard. A batch that is
 	// not full waits for the one before it, or for batchSpacing, and gathers asks.
 	maxFlights   = 4
@@ -19,83 +19,123 @@ const (
 	minTimeout   = 500 * allocation.Millisecond
 	timeoutSlack = 100 * allocation.Millisecond
 	probeEvery   = allocation.Second
+	// steadyAfter is how long Redis must be back before outage shares are dropped.
+	steadyAfter = 2500 * allocation.Millisecond
+	// baseLife is how long the best round trip stands for that of an idle Redis.
+	baseLife = 30 * allocation.Second
 )
+
+// shardState is what requests read of a shard.
+type shardState struct {
+	down     atomic.Bool  // the breaker is open
+	oldest   atomic.Int64 // when the first batch that is still on its way was sent
+	quickest atomic.Int64 // of the last few round trips
+}
+
+// slowerThan reports whether there is no hope of an answer in time: the last answers
+// all came later, or a batch ahead is already too late.
+func (s *shardState) slowerThan(patience, now micros) bool {
+	return micros(s.quickest.Load()) > patience || now-micros(s.oldest.Load()) > patience
+}
 
 // A shard is one Redis primary: the keys waiting for it, and its breaker.
 //
 // Any failed batch opens the breaker. Requests then fall back without waiting,
 // and only a probe is sent, once a second, until one is answered.
 type shard struct {
-	down   atomic.Bool
-	oldest atomic.Int64 // when the first of flights was sent
+	shardState
 
 	index    int
 	tag      int // one that it serves
-	queue    []*localbucket.Bucket
+	queue    schedule.Queue[localbucket.Bucket]
 	flights  []*Batch
 	lastSent micros
 	answered int64 // the latest Seq that was
 	probeAt  micros
 	hasteAt  micros // when a probe may next go ahead of its time
-	witness  witness
+
+	roundTrips      [3]micros // the last ones, latest first
+	base, baseUntil micros
+
+	bounded, approximate lossCheck
 }
 
-// SetShards says which shard serves each tag. Driver.
-func (e *Engine) SetShards(routes [allocation.Tags]int, now allocation.Micros) {
-	old, changed := e.shards, false
-	e.shards = nil
+// SetShards says which shard serves each tag.
+func (d *Driver) SetShards(routes [allocation.Tags]int, now allocation.Micros) {
+	old, changed := d.shards, false
+	d.shards = nil
 	for tag, index := range routes {
 		same := func(s *shard) bool { return s.index == index }
-		i := slices.IndexFunc(e.shards, same)
+		i := slices.IndexFunc(d.shards, same)
 		if i < 0 {
 			s := &shard{index: index}
 			s.oldest.Store(int64(never))
 			if j := slices.IndexFunc(old, same); j >= 0 {
 				s = old[j]
 			}
-			s.tag, i, e.shards = tag, len(e.shards), append(e.shards, s)
+			s.tag, i, d.shards = tag, len(d.shards), append(d.shards, s)
 		}
-		changed = e.routes[tag].Swap(e.shards[i]) != e.shards[i] || changed
+		changed = changed || d.routes[tag] != d.shards[i]
+		d.routes[tag] = d.shards[i]
+		d.engine.routes[tag].Store(&d.shards[i].shardState)
 	}
 	if !changed {
 		return
 	}
+	d.publishBreakers(now)
 	for _, s := range old {
-		queue := s.queue
-		s.queue = nil
-		for _, waiting := range queue {
-			if e.table.Lock(waiting, now, &e.turn) {
-				e.enqueue(&e.turn)
-				e.turn.Unlock()
-			}
+		for _, waiting := range s.queue.Clear() {
+			d.visit(waiting, now, func(turn *localbucket.Turn) {
+				if turn.Queued() {
+					d.enqueue(turn)
+				}
+			})
 		}
 	}
-	e.backlog.start(e.table, false)
+	d.recovery.start(d.table)
+}
+
+func (d *Driver) publishBreakers(now micros) {
+	for tag, s := range d.routes {
+		d.fleet.Down[tag] = s.down.Load()
+	}
+	if slices.Contains(d.fleet.Down[:], true) {
+		d.fleet.SteadyFrom = never
+	} else if d.fleet.SteadyFrom == never {
+		d.fleet.SteadyFrom = now + steadyAfter
+	}
+	d.publish()
 }
 
 // enqueue puts a key whose sync is due in line, or stalls it.
-func (e *Engine) enqueue(turn *localbucket.Turn) {
-	if s := e.routes[turn.ID().Tag()].Load(); s.down.Load() {
-		e.stall(turn)
-	} else {
+func (d *Driver) enqueue(turn *localbucket.Turn) {
+	switch s := d.routes[turn.ID().Tag()]; {
+	case s.down.Load():
+		d.stall(turn)
+	case s.queue.Add(turn.Plan().Rule(), turn.Bucket(), turn.Urgent()):
 		turn.Enqueue()
-		s.queue = append(s.queue, turn.Bucket())
+	default:
+		turn.Stall(rebalance.TickEvery)
+		d.recovery.again = true
 	}
 }
 
-func (e *Engine) stall(turn *localbucket.Turn) {
-	e.balance.observe(turn.ID(), turn.Bucket(), turn.Stall(balanceEvery))
+func (d *Driver) stall(turn *localbucket.Turn) {
+	d.rebalancer.Observe(turn.ID(), turn.Bucket(), turn.Stall(rebalance.TickEvery))
 }
 
-// sendAt returns when the shard may next be sent a batch of its queue.
+// sendAt returns when the shard may next be sent a batch of its queue. For a distant
+// Redis the last batches are spread over the round trip.
 func (s *shard) sendAt() micros {
-	switch {
-	case len(s.queue) == 0 || len(s.flights) >= maxFlights:
+	switch ready := s.queue.Ready(); {
+	case ready == 0 || len(s.flights) >= maxFlights:
 		return never
-	case len(s.flights) == 0 || len(s.queue) >= maxBatch:
+	case len(s.flights) == 0 || ready >= schedule.MaxBatch:
 		return 0
-	default:
+	case len(s.flights) == 1:
 		return s.lastSent + batchSpacing
+	default:
+		return s.lastSent + max(batchSpacing, micros(s.quickest.Load())/(maxFlights-1))
 	}
 }
 
@@ -104,7 +144,8 @@ func (s *shard) takeOff(b *Batch) {
 	s.oldest.Store(int64(s.flights[0].sent))
 }
 
-func (s *shard) land(b *Batch) {
+func (s *shard) land(b *Batch, late bool) {
+	s.queue.Landed(b.flooded, late)
 	s.flights = slices.DeleteFunc(s.flights, func(other *Batch) bool { return other == b })
 	if len(s.flights) == 0 {
 		s.oldest.Store(int64(never))
@@ -113,13 +154,26 @@ func (s *shard) land(b *Batch) {
 	}
 }
 
-// trip opens the breaker. One lost connection is no outage, so the first probe
-// goes at once, unless the breaker has just been open.
-func (s *shard) trip(now micros) {
-	if !s.down.Swap(true) {
-		s.probeAt = max(now, s.hasteAt)
-		s.hasten(now)
+// time notes a round trip, and returns by how much it exceeds that of an idle Redis.
+func (s *shard) time(roundTrip, now micros) (queueing micros) {
+	copy(s.roundTrips[1:], s.roundTrips[:])
+	s.roundTrips[0] = roundTrip
+	s.quickest.Store(int64(slices.Min(s.roundTrips[:])))
+	if roundTrip <= s.base || now >= s.baseUntil {
+		s.base, s.baseUntil = roundTrip, now+baseLife
 	}
+	return roundTrip - s.base
+}
+
+// trip opens the breaker, and reports whether it was closed. One lost connection is no
+// outage, so the first probe goes at once, unless the breaker has just been open.
+func (s *shard) trip(now micros) bool {
+	if s.down.Swap(true) {
+		return false
+	}
+	s.probeAt = max(now, s.hasteAt)
+	s.hasten(now)
+	return true
 }
 
 // hasten brings the next probe forward, at most once a second.

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine/schedule"
 	"github.com/weir/weir/localbucket"
 )
 
@@ -21,6 +22,7 @@ type Batch struct {
 	shard   *shard
 	sent    micros
 	buckets []*localbucket.Bucket // one for each sync, except a probe
+	flooded int                   // how many of them are of flooded rules
 }
 
 // Work is what a Step wants done.
@@ -29,153 +31,187 @@ type Work struct {
 	// Gossip, if not nil, is for each of Peers.
 	Gossip []byte
 	Peers  []string
+	// Notices are messages for ReceiveNotices on every other node, with NoticeCount
+	// notices in all. They may be lost.
+	Notices     [][]byte
+	NoticeCount int
 	// Next is when to Step again, unless Wake is called first.
 	Next allocation.Micros
 }
 
-// Step does all that is due. Driver.
-func (e *Engine) Step(now allocation.Micros) Work {
+// Step does all that is due.
+func (d *Driver) Step(now allocation.Micros) Work {
 	var work Work
-	work.Next = min(e.sweep(now), e.callWitnesses(now), e.workOffBacklog(now))
-	work.Next = e.table.Attend(now, work.Next, e.enqueue)
-	for _, s := range e.shards {
-		work.Next = min(work.Next, e.dispatch(s, now, &work))
+	d.recover(now)
+	work.Next = min(d.sweep(now), d.checkForLoss(now), d.sendNotices(now, &work))
+	work.Next = d.table.Attend(now, work.Next, d.enqueue)
+	for _, s := range d.shards {
+		work.Next = min(work.Next, d.dispatch(s, now, &work))
 	}
-	work.Next = min(work.Next, e.rebalance(now, &work))
+	work.Next = min(work.Next, d.rebalance(now, &work))
+	if d.recovery.underway() {
+		work.Next = min(work.Next, now+recoveryPause)
+	}
 	return work
 }
 
 // sweep drops idle keys, and returns when to do so again. Sweeps grow rare when
 // nothing happens, which lets a node without heartbeats sleep through a test's
 // virtual months.
-func (e *Engine) sweep(now micros) micros {
-	if now < e.nextSweep { // something else brought on this step
-		e.lastWork, e.nextSweep = now, min(e.nextSweep, now+sweepEvery)
-		return e.nextSweep
+func (d *Driver) sweep(now micros) micros {
+	if now < d.nextSweep { // something else brought on this step
+		d.lastWork, d.nextSweep = now, min(d.nextSweep, now+sweepEvery)
+		return d.nextSweep
 	}
-	if e.table.Sweep(now, sweepSize) > 0 {
-		e.lastWork = now
+	d.table.Closures().Sweep(now)
+	if d.table.Sweep(now, sweepSize) > 0 {
+		d.lastWork = now
 	}
-	e.nextSweep = now + min(max((now-e.lastWork)/16, sweepEvery), longestSleep)
-	return e.nextSweep
+	d.nextSweep = now + min(max((now-d.lastWork)/16, sweepEvery), longestSleep)
+	return d.nextSweep
 }
 
 // dispatch sends a shard what it can take, and returns when there may be more.
-func (e *Engine) dispatch(s *shard, now micros, work *Work) micros {
-	hasHeart := e.routes[0].Load() == s
+func (d *Driver) dispatch(s *shard, now micros, work *Work) micros {
 	if s.down.Load() {
-		if len(s.flights) > 0 || e.closed.Load() {
-			return never
-		}
-		if now < s.probeAt {
-			return s.probeAt
-		}
-		b := e.newBatch(s, now, work)
-		if s.probeAt = now + probeEvery; hasHeart && !e.heart.waiting {
-			e.beat(b)
-		} else {
-			b.Syncs = append(b.Syncs, s.probe())
-		}
-		return never
+		return d.probe(s, now, work)
 	}
 	for {
 		next, beatAt := s.sendAt(), never
-		if hasHeart {
-			beatAt = e.heart.due()
+		if d.routes[0] == s {
+			beatAt = d.heartbeat.due()
 		}
 		if min(next, beatAt) > now {
 			return min(next, beatAt)
 		}
-		b := e.newBatch(s, now, work)
+		b := d.newBatch(s, now)
 		if beatAt <= now {
-			e.beat(b)
+			d.beat(b)
 		}
-		e.fill(b)
+		if d.fill(b); b.Heartbeat != nil || len(b.Syncs) > 0 {
+			work.send(b)
+		}
 	}
 }
 
-func (e *Engine) newBatch(s *shard, now micros, work *Work) *Batch {
-	e.seq++
-	b := &Batch{
-		Batch:    allocation.Batch{Node: e.config.Node, Seq: e.seq},
-		Deadline: now + micros(e.timeout.Load()), shard: s, sent: now,
+func (d *Driver) probe(s *shard, now micros, work *Work) micros {
+	if len(s.flights) > 0 || d.engine.closed.Load() {
+		return never
 	}
-	s.takeOff(b)
-	work.Batches = append(work.Batches, b)
-	return b
-}
-
-func (e *Engine) fill(b *Batch) {
-	s := b.shard
-	n := min(len(s.queue), maxBatch)
-	b.Syncs, b.buckets = make([]allocation.Sync, 0, n), make([]*localbucket.Bucket, 0, n)
-	for _, waiting := range s.queue[:n] {
-		if e.table.Lock(waiting, b.sent, &e.turn) {
-			b.Syncs, b.buckets = b.Syncs[:len(b.Syncs)+1], append(b.buckets, waiting)
-			e.turn.Prepare(&b.Syncs[len(b.Syncs)-1], b.Seq)
-			e.turn.Unlock()
-		}
+	if now < s.probeAt {
+		return s.probeAt
 	}
-	clear(s.queue[:n])
-	if n == len(s.queue) {
-		s.queue = s.queue[:0]
+	b := d.newBatch(s, now)
+	if s.probeAt = now + probeEvery; d.routes[0] == s && !d.heartbeat.waiting {
+		d.beat(b)
 	} else {
-		s.queue = s.queue[n:]
+		b.Syncs = append(b.Syncs, s.probe())
+	}
+	work.send(b)
+	return never
+}
+
+func (d *Driver) newBatch(s *shard, now micros) *Batch {
+	d.seq++
+	return &Batch{
+		Batch:    allocation.Batch{Node: d.engine.config.Node, Seq: d.seq},
+		Deadline: now + micros(d.engine.timeout.Load()), shard: s, sent: now,
 	}
 }
 
-// Complete takes in the ledger's reply to a batch, which it keeps. Driver.
-func (e *Engine) Complete(b *Batch, reply *allocation.Reply, now allocation.Micros) {
+func (w *Work) send(b *Batch) {
+	b.shard.takeOff(b)
+	w.Batches = append(w.Batches, b)
+}
+
+func (d *Driver) fill(b *Batch) {
+	queue, turn := &b.shard.queue, &d.turn
+	n := min(queue.Ready(), schedule.MaxBatch)
+	b.Syncs, b.buckets = make([]allocation.Sync, 0, n), make([]*localbucket.Bucket, 0, n)
+	b.flooded = queue.Fill(func(bucket *localbucket.Bucket, urgent bool) bool {
+		if !d.table.Lock(bucket, b.sent, turn) {
+			return false
+		}
+		defer turn.Unlock()
+		switch {
+		case !turn.Queued(): // it became urgent, and went ahead of this place
+			return false
+		case urgent && !turn.Urgent(): // its requests have stopped waiting
+			d.enqueue(turn)
+			return false
+		}
+		b.Syncs, b.buckets = append(b.Syncs, allocation.Sync{}), append(b.buckets, bucket)
+		sync := &b.Syncs[len(b.Syncs)-1]
+		if turn.Prepare(sync, b.Seq); sync.Report != 0 {
+			d.counts.Reports++
+		}
+		return true
+	})
+}
+
+// Complete takes in the ledger's reply to a batch, which it keeps.
+func (d *Driver) Complete(b *Batch, reply *allocation.Reply, now allocation.Micros) {
 	s := b.shard
-	s.land(b)
+	s.land(b, s.time(now-b.sent, now) > min(micros(d.engine.patience.Load()), d.engine.config.MaxWait)/4)
 	s.answered = max(s.answered, b.Seq)
-	e.timeRoundTrip(now - b.sent)
+	d.averageRoundTrip(now - b.sent)
 	if b.Heartbeat != nil {
-		e.takeMembership(&reply.Membership, b.sent, now)
+		d.takeMembership(&reply.Membership, b.sent, now)
 	}
 	if s.down.Swap(false) {
-		e.backlog.start(e.table, false)
+		d.publishBreakers(now)
+		d.recovery.start(d.table)
 	}
 	for i, bucket := range b.buckets {
-		if e.table.Lock(bucket, now, &e.turn) {
-			result := &reply.Results[i]
-			if e.turn.Complete(result) && !e.config.InProcess {
-				s.witness.note(bucket, result.Revision)
+		result := &reply.Results[i]
+		d.visit(bucket, now, func(turn *localbucket.Turn) {
+			if turn.Complete(result) && !d.engine.config.InProcess {
+				s.watch(turn, result.Revision)
 			}
-			e.turn.Unlock()
-			e.noticeRollback(b.Syncs[i].Revision, result)
-		}
+		})
+		d.noticeRollback(b.Syncs[i].Revision, result)
 	}
 }
 
-// timeRoundTrip keeps a moving average that one stall cannot carry far.
-func (e *Engine) timeRoundTrip(sample micros) {
-	if e.roundTrip == 0 {
-		e.roundTrip = min(sample, 10*allocation.Millisecond)
+// averageRoundTrip keeps a moving average that one stall cannot carry far.
+func (d *Driver) averageRoundTrip(sample micros) {
+	if d.roundTrip == 0 {
+		d.roundTrip = min(sample, 10*allocation.Millisecond)
 		return
 	}
-	e.roundTrip += (min(sample, 2*e.roundTrip+allocation.Millisecond) - e.roundTrip) / 8
+	d.roundTrip += (min(sample, 2*d.roundTrip+allocation.Millisecond) - d.roundTrip) / 8
 }
 
-// Fail says that a batch got no reply. It may have run all the same. Driver.
-func (e *Engine) Fail(b *Batch, now allocation.Micros) {
+// Fail says that a batch got no reply. It may have run all the same.
+func (d *Driver) Fail(b *Batch, now allocation.Micros) {
 	s := b.shard
-	s.land(b)
+	s.land(b, true)
 	if b.Heartbeat != nil {
-		e.heart.waiting = false
+		d.heartbeat.waiting = false
+		d.rebalancer.HeartbeatFailed()
 	}
-	failed := b.buckets
 	// A later batch that was answered shows that the shard is up.
-	if b.Seq > s.answered {
-		s.trip(now)
-		failed, s.queue = append(failed, s.queue...), nil
+	if b.Seq > s.answered && s.trip(now) {
+		d.publishBreakers(now)
 	}
-	for _, bucket := range failed {
-		if e.table.Lock(bucket, now, &e.turn) {
-			if e.stall(&e.turn); !e.routes[e.turn.ID().Tag()].Load().down.Load() {
-				e.turn.Nudge(false)
+	for _, bucket := range b.buckets {
+		d.visit(bucket, now, d.giveUp)
+	}
+	if !s.down.Load() {
+		return
+	}
+	for _, bucket := range s.queue.Clear() {
+		d.visit(bucket, now, func(turn *localbucket.Turn) {
+			if turn.Queued() {
+				d.giveUp(turn)
 			}
-			e.turn.Unlock()
-		}
+		})
+	}
+}
+
+// giveUp stalls a key, and has it try again at once if its shard is not down.
+func (d *Driver) giveUp(turn *localbucket.Turn) {
+	if d.stall(turn); !d.routes[turn.ID().Tag()].down.Load() {
+		turn.Nudge(false)
 	}
 }

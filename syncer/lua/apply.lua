@@ -14,7 +14,8 @@ local function replyState(a, n)
 end
 
 -- This answers the sync at request[p] after reply[n], and returns the new p and n.
-return function(key, record, p, n, node, seq)
+return function(key, record, p, n, sender, seq)
+  node = sender
   sync, p = readSync(p)
   accounts, holders, written, revision, lowered, repaired = readRecord(record)
   if not accounts then
@@ -28,13 +29,16 @@ return function(key, record, p, n, node, seq)
     return p, n + 1
   end
   local trusted = sync.seen and sync.revision >= lowered
-  local alone = trusted and untouchedSinceSeen(node)
+  local alone = trusted and not sync.passive and untouchedSinceSeen()
   rewind()
   catchUp()
 
-  local own = enrol(node, seq)
+  local own = enrol(seq)
   if own then
     chargeReport(own)
+  end
+  if sync.report ~= 0 then
+    charge(0, sync.report, now)
   end
   if trusted then
     trustView(alone)
@@ -44,7 +48,7 @@ return function(key, record, p, n, node, seq)
   end
   n = grant(own, n)
 
-  if changed then
+  if changed and not sync.look then
     revision = nextRevision()
     writeRecord(key, expiry(), accounts, holders, revision, lowered, repaired)
   end

@@ -76,11 +76,11 @@ end
 
 -- readTier picks, of a calendar's edges, the two around now.
 local function readTier(p)
-  local tier = {id = request[p], count = request[p + 1], capacity = request[p + 2], account = false}
+  local tier = {id = request[p], count = request[p + 1], capacity = request[p + 2], carries = request[p + 3], account = false}
   if tier.id % 8 ~= FIXED_WINDOW then
-    return tier, p + 3
+    return tier, p + 4
   end
-  local first, last = p + 4, p + 3 + request[p + 3]
+  local first, last = p + 5, p + 4 + request[p + 4]
   for edge = first, last - 1 do
     if request[edge] <= now then
       tier.start, tier.finish = request[edge], request[edge + 1]
@@ -93,30 +93,33 @@ end
 -- lists stay in the request: asks, charges and seen are where their lengths are.
 local function readSync(p)
   local form = request[p]
-  local sync = {tiers = {}, asks = false, reset = false, lease = false, charges = false, seen = false, revision = 0}
+  local sync = {
+    tiers = {}, report = 0, asks = false, reset = false, passive = false, look = false,
+    lease = false, charges = false, seen = false, revision = 0,
+  }
   p = p + 1
   for i = 1, max(form, 1) do
     sync.tiers[i], p = readTier(p)
   end
-  sync.asks, p = p, p + 1 + request[p]
+  sync.report, sync.asks, p = request[p], p + 1, p + 2 + request[p + 1]
   if form == 0 then
     return sync, p
   end
 
-  sync.reset, p = request[p], p + 1
+  sync.reset, sync.passive, sync.look, p = request[p], request[p + 1], request[p + 2], p + 3
   if request[p] > 0 then
     sync.lease = {
       life = request[p], spent = request[p + 1], keep = request[p + 2], pinned = request[p + 3],
       want = request[p + 4], demand = request[p + 5], floor = request[p + 6], unanswered = request[p + 7],
-      paced = request[p + 8],
+      age = request[p + 8], paced = request[p + 9],
     }
-    p = p + 8
+    p = p + 9
   end
   p = p + 1
   if request[p] > 0 then
     sync.charges = p
   end
-  p = p + 1 + 4 * request[p]
+  p = p + 1 + 5 * request[p]
   if request[p] > 0 then
     sync.seen, p = p, p + 1 + 3 * request[p]
     sync.revision = request[p]

@@ -1,5 +1,5 @@
--- The shortcut for the commonest sync, which only asks of a single bucket. It
--- gives what the full ledger would, without building a table.
+-- The shortcut for the commonest sync, which only asks of a single bucket or
+-- reports to it. It gives what the full ledger would, without building a table.
 
 local PLAIN_RECORD, PLAIN_SIZE = HEADER .. ACCOUNT, HEADER_SIZE + ACCOUNT_SIZE
 
@@ -8,7 +8,7 @@ local PLAIN_RECORD, PLAIN_SIZE = HEADER .. ACCOUNT, HEADER_SIZE + ACCOUNT_SIZE
 -- than the same bucket.
 local function syncPlain(key, record, p, n)
   local request, reply, now = request, reply, now
-  local id, count, capacity, asks = request[p + 1], request[p + 2], request[p + 3], request[p + 4]
+  local id, count, capacity, report, asks = request[p + 1], request[p + 2], request[p + 3], request[p + 5], request[p + 6]
   local period = (id - id % 8) / 8
   local used, aux, revision, lowered, repaired = 0, 0, 0, 0, 0
 
@@ -33,10 +33,11 @@ local function syncPlain(key, record, p, n)
     end
   end
 
+  used = min(used + report, SATURATION)
   local spare = capacity - used
   local left = spare
   reply[n + 1], reply[n + 2], reply[n + 3] = DECIDED, spare, 0
-  p, n = p + 4, n + 3
+  p, n = p + 6, n + 3
   for i = 1, asks do
     local cost = request[p + i]
     local granted = cost <= left
@@ -47,7 +48,7 @@ local function syncPlain(key, record, p, n)
   end
   n = n + asks
 
-  if left < spare then
+  if left < spare or report > 0 then
     used, revision = capacity - left, revision < now and now or revision + 1
     local refill = ceil((used + capacity) * period / count)
     local idle = now + (refill < MAX_RECORD_LIFE and refill or MAX_RECORD_LIFE)

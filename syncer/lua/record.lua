@@ -5,10 +5,11 @@ local FOREIGN_TIER_LIFE = 60 * SECOND
 local MAX_ACCOUNTS = 16
 local LEASE_GRACE = SECOND
 local HOLDER_LIFE = 30 * SECOND
-local LASTING_PERIOD, LASTING_LIFE, MAX_LASTING = 3600 * SECOND, 24 * 3600 * SECOND, 256
+local LASTING_PERIOD, LASTING_LIFE, MAX_LASTING = 3600 * SECOND, 24 * 3600 * SECOND, 3
+local MAX_HOLDERS = 32
 
 -- The transaction: the sync in hand and its record.
-local sync, changed
+local sync, node, changed
 local accounts, holders, written, revision, lowered, repaired
 
 local function nextRevision()
@@ -69,10 +70,26 @@ local function advanceAndExpire(a)
   advance(a)
 end
 
+local function surplusHolder()
+  local oldest, lasting = nil, 0
+  for i = 1, #holders do
+    local h = holders[i]
+    if h.held == 0 and h.finish <= now and h.node ~= node then
+      if now >= h.finish + HOLDER_LIFE then
+        lasting = lasting + 1
+      end
+      if not oldest or h.finish < holders[oldest].finish then
+        oldest = i
+      end
+    end
+  end
+  return (lasting > MAX_LASTING or #holders > MAX_HOLDERS) and oldest or nil
+end
+
 local function dropExpired()
   local lasting = false
   for i = 1, #accounts do
-    lasting = lasting or (accounts[i].period >= LASTING_PERIOD and #holders <= MAX_LASTING)
+    lasting = lasting or accounts[i].period >= LASTING_PERIOD
   end
   for i = #holders, 1, -1 do
     local h = holders[i]
@@ -82,6 +99,9 @@ local function dropExpired()
     if now >= h.finish + (lasting and h.number > 0 and LASTING_LIFE or HOLDER_LIFE) then
       remove(holders, i)
     end
+  end
+  for i in surplusHolder do
+    remove(holders, i)
   end
 end
 
@@ -103,7 +123,7 @@ local function adopt(tier, known)
     if a.bucket and a.used > tier.capacity then
       count = max(count, a.count)
     end
-    if a.count ~= count or a.capacity ~= tier.capacity then
+    if not sync.passive and (a.count ~= count or a.capacity ~= tier.capacity) then
       a.count, a.capacity, changed = count, tier.capacity, true
     end
   else
@@ -163,6 +183,18 @@ local function charge(id, tokens, at)
   changed = true
 end
 
+local function undo(cost, at)
+  at = min(at, now)
+  for _, a in ipairs(accounts) do
+    if not a.bucket then
+      charge(a.id, -cost, at)
+    elseif a.tier then
+      a.at = a.at - max(mulDiv(cost, a.period, 0, a.count) - (now - at), 0)
+      refill(a, now)
+    end
+  end
+end
+
 local function reset()
   for _, a in ipairs(accounts) do
     a.used, a.log = 0, a.log and {}
@@ -173,15 +205,19 @@ local function reset()
   lowered, changed = nextRevision(), true
 end
 
+local function carryTime(a)
+  return carries(a) and min(quotient(a.used, a.capacity) * a.period, MAX_RECORD_LIFE) or 0
+end
+
 local function idleAt(a, held, settled)
   if a.bucket then
     return settled + min(ceil((a.used + held + a.capacity) * a.period / a.count), MAX_RECORD_LIFE)
   elseif a.kind == FIXED_WINDOW then
-    return a.at
+    return a.at + carryTime(a)
   elseif a.kind == SLIDING_WINDOW then
-    return a.at + a.period
+    return a.at + a.period + carryTime(a)
   end
-  return settled + a.period
+  return max(settled, a.at) + a.period
 end
 
 local function expiry()

@@ -108,14 +108,30 @@ local function refill(a, to)
   a.at = to
 end
 
+local function carries(a)
+  return a.tier and a.tier.carries
+end
+
+local function quotient(a, b)
+  return (a - fmod(a, b)) / b
+end
+
+local function carried(a, used, windows)
+  if not carries(a) or windows > quotient(used, a.capacity) then
+    return 0
+  end
+  return used - windows * a.capacity
+end
+
 local function rollFixed(a)
   if now >= a.aux and now < a.at then
     return
   end
+  local start, finish = window(a)
   if now >= a.at then
-    a.used = 0
+    a.used = carried(a, a.used, quotient(finish - a.at, a.period))
   end
-  a.aux, a.at = window(a)
+  a.aux, a.at = start, finish
 end
 
 local function rollSliding(a)
@@ -123,7 +139,11 @@ local function rollSliding(a)
     return
   end
   local _, finish = window(a)
-  if finish == a.at + a.period then
+  if finish > a.at and carries(a) then
+    local previous = carried(a, a.used, quotient(finish - a.at, a.period) - 1)
+    a.used = carried(a, previous, 1)
+    a.aux = previous - a.used
+  elseif finish == a.at + a.period then
     a.used, a.aux = 0, a.used
   elseif finish > a.at then
     a.used, a.aux = 0, 0
@@ -151,6 +171,25 @@ local function available(a)
   return left
 end
 
+local function entryFreeing(a, tokens)
+  for i = 1, #a.log, 2 do
+    tokens = tokens - a.log[i + 1]
+    if tokens <= 0 then
+      return a.log[i]
+    end
+  end
+  return a.at
+end
+
+local function chargeLog(a, tokens, at)
+  local over = min(a.used + tokens - a.capacity, tokens)
+  if over > 0 and carries(a) then
+    addToLog(a, tokens - over, at)
+    tokens, at = over, entryFreeing(a, a.used - a.capacity + quotient(over + 1, 2)) + a.period
+  end
+  addToLog(a, tokens, at)
+end
+
 -- take charges tokens spent at an instant, or gives them back if negative.
 -- Another plan's bucket is not run into debt.
 local function take(a, tokens, at)
@@ -173,6 +212,6 @@ local function take(a, tokens, at)
       a.aux = bounded(a.aux + tokens)
     end
   elseif at > now - a.period then
-    addToLog(a, tokens, at)
+    chargeLog(a, tokens, at)
   end
 end

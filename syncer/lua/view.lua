@@ -1,6 +1,6 @@
 -- Correcting a record from a node's view: the twin of allocation's view.go.
 
-local function untouchedSinceSeen(node)
+local function untouchedSinceSeen()
   for i = 1, #holders do
     local h = holders[i]
     if h.held > 0 and (h.node ~= node or expired(h)) then

@@ -1,4 +1,4 @@
-package engine
+package rebalance
 
 import "github.com/weir/weir/allocation"
 
@@ -12,11 +12,11 @@ const (
 	minShare   = 1e-6
 )
 
-// A market is one key's shares among the cut-off nodes that have a stake in it.
-// A node without one holds its even share, and is no part of the market.
-type market struct {
+// A split is one key's shares among the cut-off nodes that have announced a stake in
+// it. A node without one holds its even share, and is no part of the split.
+type split struct {
 	key     allocation.KeyID
-	own     *balanced
+	own     *tracked
 	others  []stake  // of the peers that are speaking
 	pot     fraction // what the peers have brought, less what silent ones hold
 	demand  float64  // this node's included
@@ -25,35 +25,35 @@ type market struct {
 }
 
 // add takes in a peer's stake. A silent peer holds what it last announced.
-func (m *market) add(s stake, even fraction, speaking bool) {
-	m.pot, m.unspent = m.pot+even, min(m.unspent, s.unspent)
+func (sp *split) add(s stake, even fraction, speaking bool) {
+	sp.pot, sp.unspent = sp.pot+even, min(sp.unspent, s.unspent)
 	if !speaking {
-		m.pot -= s.share
+		sp.pot -= s.share
 		return
 	}
-	m.others, m.demand, m.busy = append(m.others, s), m.demand+s.demand, m.busy || s.busy
+	sp.others, sp.demand, sp.busy = append(sp.others, s), sp.demand+s.demand, sp.busy || s.busy
 }
 
-func (m *market) urgency() float64 {
-	if !m.busy {
+func (sp *split) urgency() float64 {
+	if !sp.busy {
 		return -1
 	}
-	return m.demand
+	return sp.demand
 }
 
 // nextShare moves the node's share toward its due: its part of the demand if
 // the key is wanted, and otherwise its even share.
-func (m *market) nextShare(even fraction, wanted bool) fraction {
-	pot, nodes := max(m.pot+even, minShare), fraction(len(m.others)+1)
+func (sp *split) nextShare(even fraction, wanted bool) fraction {
+	pot, nodes := max(sp.pot+even, minShare), fraction(len(sp.others)+1)
 	dueOf := func(demand float64) fraction {
-		if !wanted || m.demand == 0 {
+		if !wanted || sp.demand == 0 {
 			return even
 		}
-		return pot * (fraction((1-idleReserve)*demand/m.demand) + idleReserve/nodes)
+		return pot * (fraction((1-idleReserve)*demand/sp.demand) + idleReserve/nodes)
 	}
-	share, due := m.own.share, max(dueOf(m.own.demand), minShare)
+	share, due := sp.own.share, max(dueOf(sp.own.demand), minShare)
 	free, shortfall, starved := pot-share, due-share, fraction(0)
-	for _, s := range m.others {
+	for _, s := range sp.others {
 		free, shortfall = free-s.share, shortfall+max(dueOf(s.demand)-s.share, 0)
 		starved += max(dueOf(s.demand)/shareSlack-s.share, 0)
 	}

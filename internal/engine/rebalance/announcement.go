@@ -1,4 +1,4 @@
-package engine
+package rebalance
 
 import (
 	"encoding/binary"

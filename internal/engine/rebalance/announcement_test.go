@@ -1,4 +1,4 @@
-package engine
+package rebalance
 
 import (
 	"encoding/hex"
@@ -10,6 +10,13 @@ import (
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/gossip"
 )
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s = %v, want %v", what, got, want)
+	}
+}
 
 func sampleAnnouncement() announcement {
 	return announcement{seq: 7, base: 0.125, stakes: []stake{{key: allocation.KeyID{0xab}, demand: 2700, share: 0.75, unspent: 1, busy: true}}}
@@ -49,34 +56,4 @@ func TestMalformedAnnouncementsAreRefused(t *testing.T) {
 			t.Errorf("%s: accepted", name)
 		}
 	}
-}
-
-// Whatever a peer says, this node's shares stay between 0 and 1, and its own
-// gossip stays well formed.
-func FuzzReceive(f *testing.F) {
-	sample := sampleAnnouncement()
-	f.Add(sample.encode())
-	sample.stakes[0].key = allocation.NewKeyID("r", "k")
-	f.Add(sample.encode())
-	sample.stakes[0].share, sample.stakes[0].demand = 1, math.MaxFloat32
-	f.Add(sample.encode())
-	f.Fuzz(func(t *testing.T, raw []byte) {
-		r := newRig(t, "limits: [{rate: 100/s}]", Config{})
-		r.PeerJoined("peer", r.now)
-		r.silent = everything
-		r.sleep(2 * second)
-		if r.Receive("peer", raw, r.now) != nil {
-			return
-		}
-		for range 10 {
-			r.admitted("k", 50)
-			r.now += balanceEvery
-			if _, err := decodeAnnouncement(r.Step(r.now).Gossip); err != nil {
-				t.Fatal(err)
-			}
-			for _, share := range r.fleet.Shares {
-				equal(t, "share in range", share.Fraction > 0 && share.Fraction <= 1, true)
-			}
-		}
-	})
 }

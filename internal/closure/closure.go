@@ -1,0 +1,130 @@
+// Package closure knows which keys of approximate rules are closed, and words the
+// notices by which nodes tell each other.
+//
+// Notices are hints. A node that misses one learns the same from the answer to its
+// own next report.
+package closure
+
+import (
+	"encoding/binary"
+
+	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/weir/weir/allocation"
+)
+
+type micros = allocation.Micros
+
+const (
+	// maxClosures bounds a node's memory. Past it, each node closes a key by its own view.
+	maxClosures = 1 << 17
+	// A long closure is checked against the ledger from time to time, for the sake of
+	// nodes that are new or missed a notice. Each node waits for one to two checkEvery,
+	// and the notice from the first spares the others.
+	checkEvery = 10 * allocation.Second
+	// resetLife is how long a reset is remembered at least.
+	resetLife = 60 * allocation.Second
+)
+
+// A Prefix is the start of a key's ID, which is all that a quiet key keeps of it.
+type Prefix uint32
+
+// PrefixOf returns the prefix of an ID.
+func PrefixOf(key allocation.KeyID) Prefix { return Prefix(binary.LittleEndian.Uint32(key[:])) }
+
+// Tag returns the ID's Tag.
+func (p Prefix) Tag() int { return int(p % allocation.Tags) }
+
+// A Notice says until when a key is closed. An instant that is past opens it.
+type Notice struct {
+	Key allocation.KeyID
+	// Plan is a hash of the limits under which the key is closed, and Tier the one that binds.
+	Plan uint32
+	Tier uint8
+	// Reset says that the key's use was forgotten.
+	Reset bool
+	// At is when the ledger gave the answer that the notice rests on, by its own clock.
+	At micros
+	// Until is on the node's clock.
+	Until micros
+}
+
+// A Closure is the latest notice of a key. It is immutable.
+type Closure struct {
+	Notice
+	// CheckAt is when a request for the key should have the node ask the ledger again.
+	CheckAt micros
+	// ResetAt is the At of the last reset. Views from before it are void.
+	ResetAt micros
+
+	expires micros
+}
+
+// A Set is a node's closures. Get is safe for concurrent use, and calls of the other
+// methods must not overlap.
+type Set struct {
+	// Keys with the same prefix displace each other, which only loses a hint.
+	byPrefix *xsync.Map[Prefix, *Closure]
+	size     int
+	seed     uint64
+	outbox   []Notice
+}
+
+// NewSet returns an empty set. Nodes need different seeds.
+func NewSet(seed uint64) *Set {
+	return &Set{byPrefix: xsync.NewMap[Prefix, *Closure](), seed: seed}
+}
+
+// Get returns the closure of a key with the prefix, which may have ended, or nil.
+func (s *Set) Get(prefix Prefix) *Closure {
+	c, _ := s.byPrefix.Load(prefix)
+	return c
+}
+
+// Publish puts a notice in force here, and has it sent to the other nodes.
+func (s *Set) Publish(n Notice, now micros) {
+	s.keep(n, now)
+	s.outbox = append(s.outbox, n)
+}
+
+// hear puts another node's notice in force, unless a later one is.
+func (s *Set) hear(n Notice, now micros) {
+	if old := s.Get(PrefixOf(n.Key)); old == nil || old.Key != n.Key || old.At < n.At {
+		s.keep(n, now)
+	}
+}
+
+func (s *Set) keep(n Notice, now micros) {
+	jitter := (s.seed*0x9e3779b97f4a7c15 + uint64(n.At)*0xbf58476d1ce4e5b9) >> 32
+	c := &Closure{Notice: n, CheckAt: now + checkEvery + checkEvery*micros(jitter)>>32, expires: n.Until}
+	old := s.Get(PrefixOf(n.Key))
+	switch {
+	case old == nil && s.size >= maxClosures:
+		return
+	case old == nil:
+		s.size++
+	case old.Key == n.Key:
+		c.ResetAt, c.expires = old.ResetAt, max(c.expires, old.expires)
+	}
+	if n.Reset {
+		c.ResetAt, c.expires = n.At, max(c.expires, now+resetLife)
+	}
+	s.byPrefix.Store(PrefixOf(n.Key), c)
+}
+
+// Sweep drops the closures that have nothing more to say.
+func (s *Set) Sweep(now micros) {
+	if s.size > 0 {
+		s.size -= s.byPrefix.DeleteMatching(func(_ Prefix, c *Closure) (drop, stop bool) { return now >= c.expires, false })
+	}
+}
+
+// Closed counts the keys that are closed now.
+func (s *Set) Closed(now micros) (keys int) {
+	for _, c := range s.byPrefix.All() {
+		if now < c.Until {
+			keys++
+		}
+	}
+	return keys
+}

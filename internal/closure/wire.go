@@ -1,0 +1,68 @@
+package closure
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/weir/weir/allocation"
+)
+
+// A message is a byte for its kind and then, for kind 1, notices. Each is, big-endian:
+//
+//	key (16 bytes), plan (4), tier (1), reset (1), at (8), until (8)
+//
+// There until is on the fleet's clock, which is that of the Redis with the heartbeats.
+const (
+	kindNotices   = 1
+	noticeSize    = 38
+	maxPerMessage = 256
+	// maxInstant keeps sums of instants from overflowing.
+	maxInstant = 1 << 60
+)
+
+// Unsent reports whether any notice has been published since the last call of Messages.
+func (s *Set) Unsent() bool { return len(s.outbox) > 0 }
+
+// Messages returns the notices that were published since the last call, and their
+// number. clock is the fleet's clock less the node's.
+func (s *Set) Messages(clock micros) (messages [][]byte, notices int) {
+	for some := range slices.Chunk(s.outbox, maxPerMessage) {
+		message := append(make([]byte, 0, 1+noticeSize*len(some)), kindNotices)
+		for i := range some {
+			message = some[i].appendTo(message, clock)
+		}
+		messages = append(messages, message)
+	}
+	notices, s.outbox = len(s.outbox), nil
+	return messages, notices
+}
+
+func (n *Notice) appendTo(out []byte, clock micros) []byte {
+	var reset byte
+	if n.Reset {
+		reset = 1
+	}
+	out = append(binary.BigEndian.AppendUint32(append(out, n.Key[:]...), n.Plan), n.Tier, reset)
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(out, uint64(n.At)), uint64(n.Until+clock))
+}
+
+// Receive takes in a message, and returns how many notices it had. It ignores kinds
+// that it does not know, which later releases may send.
+func (s *Set) Receive(message []byte, clock, now micros) (notices int, err error) {
+	if len(message) == 0 || message[0] != kindNotices {
+		return 0, nil
+	}
+	if len(message)%noticeSize != 1 {
+		return 0, fmt.Errorf("a message of notices with %d bytes", len(message))
+	}
+	for in := range slices.Chunk(message[1:], noticeSize) {
+		s.hear(Notice{
+			Key: allocation.KeyID(in), Plan: binary.BigEndian.Uint32(in[16:]), Tier: in[20], Reset: in[21] != 0,
+			At: readInstant(in[22:]), Until: readInstant(in[30:]) - clock,
+		}, now)
+	}
+	return len(message) / noticeSize, nil
+}
+
+func readInstant(in []byte) micros { return micros(min(binary.BigEndian.Uint64(in), maxInstant)) }

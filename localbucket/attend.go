@@ -1,0 +1,186 @@
+package localbucket
+
+import (
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/localbucket/internal/agenda"
+	"github.com/weir/weir/localbucket/internal/syncstate"
+)
+
+// An attendant is the state of whoever calls Table.Attend.
+type attendant struct {
+	turn    Turn
+	alarms  agenda.Alarms[Bucket]
+	reviews []review // in order, since each is reviewAfter from its start
+}
+
+type review struct {
+	at     micros
+	bucket *Bucket
+}
+
+// syncBy has the key sync at its next tick, or at an instant if that is sooner.
+func (a *activity) syncBy(at micros) {
+	a.nextSync = min(a.nextSync, at)
+	a.on(syncstate.Schedule)
+}
+
+// unfinished reports whether the activity holds something that the ledger must hear.
+func (a *activity) unfinished() bool { return a.lease.Open() || !a.outbox.Empty() || a.restoring }
+
+// hasNews reports whether the key has anything to tell the ledger by its next tick.
+func (t *Turn) hasNews() bool {
+	return (t.a != nil && t.a.unfinished()) || (t.b.share != nil && t.b.share.Unreported()) || t.lumpsDue() != 0
+}
+
+// due returns when the agenda should next look at the key, and whether that is to
+// sync it. If not, it is to end its activity.
+func (t *Turn) due() (at micros, sync bool) {
+	switch a := t.a; {
+	case a.state.Underway() && (a.state != syncstate.QueuedReport || !t.Urgent()):
+		return never, false
+	case len(a.claims) > 0 || a.state == syncstate.Due || a.state == syncstate.QueuedReport:
+		return t.now, true
+	case a.state == syncstate.Stalled && a.demand.Pending():
+		return a.nextSync, true
+	case a.state == syncstate.Stalled && a.unfinished():
+		return never, false
+	case a.state == syncstate.Stalled || (a.state != syncstate.Scheduled && !t.hasNews()):
+		return max(a.keepUntil, a.trustUntil), false
+	case t.fleet.Closing && a.lease.Pinned() == 0:
+		return t.now, true
+	default:
+		return a.nextSync, true
+	}
+}
+
+func (t *Turn) unlockAndPost() {
+	b, inbox, due := t.b, &t.table.inbox, never
+	if t.a != nil {
+		if due, _ = t.due(); due >= t.a.alarm {
+			due = never
+		}
+	}
+	if b.allowance.Owed() > 0 && b.flags&(underReview|posted) == 0 {
+		due = min(due, t.now+reviewAfter)
+	}
+	full := false
+	if due != never && b.flags&posted == 0 {
+		b.flags |= posted
+		full = inbox.Post(b)
+	}
+	b.mu.Unlock()
+	if full || inbox.WouldMiss(due) {
+		t.table.hooks.Wake()
+	}
+}
+
+// Attend calls sync, within a turn, for each key whose sync is due; sync must
+// Enqueue or Stall it. It returns when to call again, at latest by horizon,
+// unless Hooks.Wake comes first. Calls must not overlap.
+func (t *Table) Attend(now, horizon allocation.Micros, sync func(*Turn)) allocation.Micros {
+	at := &t.attendant
+	turn := &at.turn
+	t.inbox.Drain(func(b *Bucket) {
+		if t.Lock(b, now, turn) {
+			b.flags &^= posted
+			turn.attend(sync)
+		}
+	})
+	for ; len(at.reviews) > 0 && at.reviews[0].at <= now; at.reviews = at.reviews[1:] {
+		if t.Lock(at.reviews[0].bucket, now, turn) {
+			turn.review()
+			turn.attend(sync)
+		}
+		at.reviews[0].bucket = nil
+	}
+	for rung := at.alarms.Next(); rung <= now; rung = at.alarms.Next() {
+		if t.Lock(at.alarms.Take(), now, turn) {
+			if turn.a != nil && turn.a.alarm == rung {
+				turn.a.alarm = never
+			}
+			turn.attend(sync)
+		}
+	}
+	// Reviews can be late: they wait for the horizon, and so share a wake-up.
+	horizon = min(horizon, at.alarms.Next())
+	t.inbox.SleepUntil(horizon)
+	return horizon
+}
+
+// attend does what is due for one key, sets its next alarm, and ends the turn.
+func (t *Turn) attend(sync func(*Turn)) {
+	at, b := &t.table.attendant, t.b
+	for t.a != nil {
+		due, syncs := t.due()
+		switch {
+		case due <= t.now && syncs:
+			sync(t)
+			continue
+		case due <= t.now:
+			t.rest()
+			continue
+		case due < t.a.alarm:
+			t.a.alarm = due
+			at.alarms.Set(b, due)
+		}
+		if t.a.state == syncstate.Idle { // a closed key is denied for long without a sync
+			t.flushTally()
+		}
+		break
+	}
+	if b.allowance.Owed() > 0 && b.flags&underReview == 0 {
+		b.flags = b.flags&^paidBack | underReview
+		at.reviews = append(at.reviews, review{t.now + reviewAfter, b})
+	}
+	b.mu.Unlock()
+}
+
+// rest makes a key quiet again, unless a request holds part of its lease.
+func (t *Turn) rest() {
+	if t.a.lease.Pinned() > 0 {
+		t.a.keepUntil = t.now + answerLife
+	} else {
+		t.endActivity()
+	}
+}
+
+// Urgent reports whether requests depend on the key's next sync: some wait for it, or
+// the key is busy. Any other sync is a report, which can go behind those.
+func (t *Turn) Urgent() bool {
+	a := t.a
+	return a != nil && (len(a.claims) > 0 || a.lease.Open() || a.demand.Busy() || a.demand.Rising())
+}
+
+// Enqueue notes that the key is waiting for its place in a batch. If it is not Urgent
+// and becomes so, Attend offers it again.
+func (t *Turn) Enqueue() {
+	if t.Urgent() {
+		t.a.on(syncstate.QueueUrgent)
+	} else {
+		t.a.on(syncstate.QueueReport)
+	}
+}
+
+// Queued reports whether the key is waiting for its place in a batch.
+func (t *Turn) Queued() bool { return t.a != nil && t.a.state.Queued() }
+
+// Nudge has the key sync now if it has anything to report or, with restore,
+// if it remembers use that the ledger may have lost. It reports whether it does.
+func (t *Turn) Nudge(restore bool) bool {
+	b := t.b
+	if t.a != nil {
+		t.a.on(syncstate.Resume)
+	}
+	if restore && t.remembersWindow() {
+		t.activate().restoring = true
+	}
+	due := t.hasNews() || (b.share != nil && !b.share.Outdated()) || (b.allowance.Owed() > 0 && t.fleet.Closing)
+	if due {
+		t.activate().hurry()
+	}
+	return due
+}
+
+// remembersWindow reports whether the view holds use that only a node could
+// restore, were Redis to lose it.
+func (t *Turn) remembersWindow() bool { return t.b.view.Revision != 0 && t.view().Fullness(true) > 0 }

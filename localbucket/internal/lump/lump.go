@@ -1,0 +1,126 @@
+// Package lump is the arithmetic of approximate mode: how much a node spends
+// before it reports, and how far into debt a key may seem before it is closed.
+//
+// A node reports a whole lump of tokens whenever its count of a key passes a
+// multiple of the lump. The count starts at a random offset, so the ledger's total
+// is right on average at every moment, even for a key that each node sees once.
+// Its error is noise, and the slack is there so that noise alone closes no key.
+package lump
+
+import (
+	"math"
+	"math/bits"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/policy"
+)
+
+type (
+	micros = allocation.Micros
+	tokens = allocation.Tokens
+)
+
+const (
+	// A tier that refills within quickRefill may have the whole tolerance as slack.
+	// A slower one has less, by the square root, but at least leastSlack of it: a
+	// month's quota must not be overspent by a month.
+	quickRefill = 2 * allocation.Second
+	leastSlack  = 0.01
+	// noiseMargin is the slack that a tier needs, in standard deviations of the noise.
+	noiseMargin = 2.5
+	// longestPause is how much longer than its debt a key may stay closed.
+	longestPause = allocation.Second
+)
+
+// Terms are the lump and the slack of one plan in a fleet of some size.
+type Terms struct {
+	Nodes int
+	// Size is the lump, in tokens. At 1 every request is reported, and there is no slack.
+	Size tokens
+	// Slack is the debt, in each tier, at which a key is closed.
+	Slack      [policy.MaxTiers]tokens
+	leastSlack tokens
+}
+
+// NewTerms picks the largest lump whose noise is half of the slack that the
+// tolerance allows each tier.
+func NewTerms(tiers []allocation.Tier, tolerance float64, nodes int) *Terms {
+	spread, size := math.Sqrt(float64(nodes)/6), math.Inf(1)
+	for i := range tiers {
+		noise := allowedSlack(&tiers[i], tolerance) / 2
+		size = min(size, noise, max(noise/spread, noise*noise/float64(tiers[i].Capacity)))
+	}
+	t := &Terms{Nodes: nodes, Size: max(tokens(size), 1)}
+	if t.Size == 1 {
+		return t
+	}
+	t.leastSlack = math.MaxInt64
+	for i := range tiers {
+		// In a large fleet, no more nodes have a count than there were requests.
+		noise := min(size*max(spread, 1), math.Sqrt(size*float64(tiers[i].Capacity)))
+		t.Slack[i] = tokens(min(allowedSlack(&tiers[i], tolerance), noiseMargin*noise))
+		t.leastSlack = min(t.leastSlack, t.Slack[i])
+	}
+	return t
+}
+
+func allowedSlack(t *allocation.Tier, tolerance float64) float64 {
+	return tolerance * float64(t.Capacity) * max(min(math.Sqrt(float64(quickRefill)/refillTime(t)), 1), leastSlack)
+}
+
+func refillTime(t *allocation.Tier) float64 {
+	return float64(t.Capacity) * float64(t.Period) / float64(t.Count)
+}
+
+// Pause returns how long a key stays closed after a tier's debt is back to the slack.
+// It keeps notices few, and loses nothing, because the tier refills meanwhile.
+func Pause(t *allocation.Tier) micros {
+	if t.Kind == allocation.FixedWindow {
+		return 0
+	}
+	return micros(min(refillTime(t)/2, float64(longestPause)))
+}
+
+// Deadline returns when a lump that is due now must be sent: before the fleet can
+// spend half the slack, if every node gets a cost in each gap as this one just did,
+// and within an interval. Deadlines fall on a grid, so that they share batches.
+func (t *Terms) Deadline(cost tokens, gap, interval, now micros) micros {
+	grid := interval
+	if delay := float64(t.leastSlack) / 2 * float64(gap) / (float64(t.Nodes) * float64(cost)); delay < float64(interval) {
+		if delay < float64(allocation.Millisecond) {
+			return now
+		}
+		grid = 1 << (bits.Len64(uint64(delay)) - 1)
+	}
+	return now - now%grid + grid
+}
+
+// A Phase is a count's random offset, as a part of a lump.
+type Phase uint16
+
+// A Count is what a node has spent of a key, less what it has reported. It is
+// negative when a lump has been reported ahead of the spending.
+type Count tokens
+
+func (c Count) position(size tokens, phase Phase) tokens {
+	offset, _ := bits.Mul64(uint64(size), uint64(phase)<<48)
+	return tokens(c) + tokens(offset)
+}
+
+// Due returns the whole lumps to report. They are negative after refunds.
+func (c Count) Due(size tokens, phase Phase) tokens {
+	switch at := c.position(size, phase); {
+	case at < 0:
+		return -((size - 1 - at) / size * size)
+	case at < size:
+		return 0
+	default:
+		return at - at%size
+	}
+}
+
+// UntilDue returns how much more must be spent for a lump to be due.
+func (c Count) UntilDue(size tokens, phase Phase) tokens { return size - c.position(size, phase) }
+
+// Reported takes tokens out of the count.
+func (c *Count) Reported(amount tokens) { *c -= Count(amount) }

@@ -1,0 +1,188 @@
+// Package share limits a key while its node has no answer from the ledger.
+//
+// A share runs the rule's own tiers at full size, as if every node were as busy as
+// this one: with an eighth of the limit, each token admitted is charged as eight.
+// It may overdraw by one request, so that a share smaller than one request still
+// admits something. All instants are on the ledger's clock.
+package share
+
+import (
+	"math"
+	"slices"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/localbucket/internal/view"
+	"github.com/weir/weir/policy"
+)
+
+type (
+	micros   = allocation.Micros
+	tokens   = allocation.Tokens
+	fraction = allocation.Fraction
+)
+
+// A Share is one node's part of one key's limit. Its methods take the key's view
+// for its tiers and its instant, and expect Advance to have had the same.
+type Share struct {
+	// Outage says that the ledger has been out of reach in the share's life, and not
+	// merely slow.
+	Outage bool
+
+	outdated   bool // the view is newer than the levels
+	converted  bool // the levels are from other tiers
+	levels     []level
+	fraction   fraction
+	carry      float64 // the part of a token that is yet to be charged
+	unreported tokens
+}
+
+// New returns a share that starts from what the view has left at the next Resize.
+func New(tiers int, part fraction) *Share {
+	return &Share{levels: make([]level, tiers), fraction: part, outdated: true}
+}
+
+// Advance brings the share to the view's instant.
+func (s *Share) Advance(v view.Current) {
+	for i := range v.Tiers {
+		s.levels[i].advance(&v.Tiers[i], v.Now)
+	}
+}
+
+// Outdate says that the view has had a new answer.
+func (s *Share) Outdate() { s.outdated = true }
+
+// Outdated reports whether the view has had an answer since the share was last used.
+func (s *Share) Outdated() bool { return s.outdated }
+
+// Resize gives the share another fraction. unspent is the least that any peer has
+// left of its windows, and others what other nodes hold of the view.
+//
+// A new answer can lower the share but not raise it, so a Redis that comes and
+// goes grants no fresh bursts.
+func (s *Share) Resize(v view.Current, to, unspent fraction, others tokens) {
+	for i := range v.Tiers {
+		tier, seen := &v.Tiers[i], v.Available(i)
+		if s.outdated || s.converted {
+			s.levels[i].lowerTo(tier, seen-others, v.Now)
+		}
+		if to != s.fraction {
+			s.levels[i].resize(tier, s.fraction, to, min(float64(unspent)*float64(tier.Capacity), float64(max(seen, 0))), v.Now)
+		}
+	}
+	s.fraction, s.outdated, s.converted = to, false, false
+}
+
+// Wait returns how long until every tier has something left, and the slowest tier.
+// A tier whose share holds fewer than cushion tokens may go into debt for the rest.
+func (s *Share) Wait(v view.Current, cushion tokens) (wait micros, tier int) {
+	for i := range v.Tiers {
+		t, own := &v.Tiers[i], &s.levels[i]
+		scaled := min(float64(min(cushion, t.Capacity))/float64(s.fraction), policy.MaxCount)
+		overdraft := max(tokens(scaled)-t.Capacity, 0)
+		if w := t.ReadyAt(&own.state, min(own.debt+1-overdraft, t.Capacity), v.Now) - v.Now; w > wait {
+			wait, tier = w, i
+		}
+	}
+	return wait, tier
+}
+
+// Record notes an admitted cost for the ledger or, if negative, takes the note
+// back. It reports false if there is none left to take.
+func (s *Share) Record(v view.Current, cost tokens) bool {
+	if s.unreported+cost < 0 {
+		return false
+	}
+	for i := range v.Tiers {
+		if !v.Tiers[i].IsBucket() {
+			v.Tiers[i].Charge(&s.levels[i].spent, cost, v.Now, v.Now)
+		}
+	}
+	s.unreported = min(s.unreported+cost, policy.MaxCount)
+	return true
+}
+
+// Draw charges the share a cost, or gives one back.
+func (s *Share) Draw(v view.Current, cost tokens) {
+	scaled := max(min(float64(cost)/float64(s.fraction)+s.carry, policy.MaxCount), -policy.MaxCount)
+	whole := math.Floor(scaled)
+	s.carry = scaled - whole
+	for i := range v.Tiers {
+		s.levels[i].draw(&v.Tiers[i], tokens(whole), v.Now)
+	}
+}
+
+// Least returns the least that any tier has left, scaled to the whole fleet, that
+// tier, and how long it takes to be whole again.
+func (s *Share) Least(v view.Current) (left tokens, tier int, untilFull micros) {
+	left = math.MaxInt64
+	for i := range v.Tiers {
+		if own := s.levels[i].left(&v.Tiers[i], v.Now); own < left {
+			left, tier = own, i
+		}
+	}
+	t := &v.Tiers[tier]
+	return left, tier, t.ReadyAt(&s.levels[tier].state, t.Capacity, v.Now) - v.Now
+}
+
+// State returns the share's state of a tier.
+func (s *Share) State(tier int) allocation.State { return s.levels[tier].state }
+
+// Fullness returns how much the share has used of its fullest tier or, with
+// windowsOnly, of its fullest window.
+func (s *Share) Fullness(v view.Current, windowsOnly bool) (most fraction) {
+	for i := range v.Tiers {
+		if t := &v.Tiers[i]; !windowsOnly || !t.IsBucket() {
+			most = max(most, 1-fraction(t.Available(&s.levels[i].state, v.Now))/fraction(t.Capacity))
+		}
+	}
+	return most
+}
+
+// OwesWindow reports whether the share has overdrawn a window shorter than period.
+// The ledger forgets such a debt when the window ends, and only the share keeps it.
+func (s *Share) OwesWindow(v view.Current, period micros) bool {
+	for i := range v.Tiers {
+		if s.levels[i].debt > 0 && v.Tiers[i].Period < period {
+			return true
+		}
+	}
+	return false
+}
+
+// Unreported reports whether the ledger has yet to hear of some spending.
+func (s *Share) Unreported() bool { return s.unreported > 0 }
+
+// Report turns the share's spending into charges: in full to the windows that still
+// remember it. After an outage a bucket is charged only as far as the share has not
+// refilled, since the ledger's own bucket has meanwhile overflowed.
+func (s *Share) Report(v view.Current, onArrival micros, add func(allocation.Charge)) {
+	for i := range v.Tiers {
+		tier, own := &v.Tiers[i], &s.levels[i]
+		if !tier.IsBucket() {
+			for _, c := range tier.Charges(&own.spent) {
+				add(c)
+			}
+			own.spent = allocation.State{}
+			continue
+		}
+		cost := s.unreported
+		if s.Outage {
+			cost = min(cost, tokens(math.Ceil(float64(own.state.Used)*float64(s.fraction))))
+		}
+		if cost > 0 {
+			add(allocation.Charge{Tier: tier.ID(), Tokens: cost, At: onArrival})
+		}
+	}
+	s.unreported = 0
+}
+
+// Convert carries the levels over to other tiers, by algorithm and period.
+func (s *Share) Convert(from, to []allocation.Tier) {
+	levels := make([]level, len(to))
+	for i := range to {
+		if j := slices.IndexFunc(from, func(t allocation.Tier) bool { return t.ID() == to[i].ID() }); j >= 0 {
+			levels[i] = s.levels[j]
+		}
+	}
+	s.levels, s.converted = levels, true
+}

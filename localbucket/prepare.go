@@ -1,0 +1,152 @@
+package localbucket
+
+import (
+	"slices"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/localbucket/internal/allowance"
+	"github.com/weir/weir/localbucket/internal/syncstate"
+)
+
+// maxAsks bounds one sync, and so the time that the ledger spends on one key.
+const maxAsks = 256
+
+// A flight is what a sync on its way took along. A key has one at a time.
+type flight struct {
+	plan       *Plan
+	sent       micros
+	claims     []*Claim
+	owed       allowance.Report
+	charged    tokens // by the charges that went for the first time
+	spentSince tokens // by the node, since the sync was sent
+
+	readOnly, leasing, reset bool
+	requested, restoring     bool // as the activity had them
+}
+
+// Prepare fills in the key's sync, for the batch with the given Seq.
+func (t *Turn) Prepare(s *allocation.Sync, seq int64) {
+	a, b := t.a, t.b
+	a.on(syncstate.Send)
+	claims, readOnly := t.board()
+	if readOnly {
+		a.flight = flight{plan: claims[0].Plan, sent: t.now, claims: claims, readOnly: true}
+		*s = allocation.Sync{Key: a.id, Tiers: a.flight.plan.tiers, Passive: true, Look: true}
+		return
+	}
+	*s = allocation.Sync{Key: a.id, Tiers: b.plan.tiers, Revision: b.view.Revision, Report: t.lumpsDue()}
+	b.count.Reported(s.Report)
+	for _, c := range claims {
+		if s.Reset = s.Reset || c.Purpose == Reset; c.spends() {
+			s.Asks = append(s.Asks, allocation.Ask{Cost: c.Cost, Hold: c.Purpose == Hold})
+		}
+	}
+	if s.Reset || len(s.Asks) > 0 {
+		b.flags &^= authoritative
+	}
+	a.demand.Update(t.now, t.interval())
+	s.Lease = t.leaseRequest(s.Asks)
+	a.flight = flight{plan: b.plan, sent: t.now, claims: claims, owed: t.reportAllowance(), leasing: s.Lease.Life > 0, reset: s.Reset}
+	t.reportShare()
+	s.Charges, a.flight.charged = a.outbox.Send(seq)
+	s.Seen = t.seen(s)
+	// A reset may have moved the key to a plan that no request has used.
+	s.Passive = len(s.Asks) == 0 && (s.Reset || (!a.requested && s.Report <= 0))
+
+	a.flight.requested, a.flight.restoring = a.requested, a.restoring
+	a.requested, a.restoring, a.nextSync = false, false, t.now+t.interval()
+	if b.plan.method == estimating {
+		a.nextSync = t.now + answerLife
+	}
+}
+
+// board takes the first claims for the sync: as many as have the same limits.
+//
+// A read must change nothing, least of all the plan that the ledger counts by, so it
+// goes in a sync of its own unless the key's reports are under the same limits.
+func (t *Turn) board() (claims []*Claim, readOnly bool) {
+	a, b := t.a, t.b
+	if len(a.claims) == 0 {
+		return nil, false
+	}
+	first, unreported := a.claims[0], b.allowance.Owed() > 0 || t.hasNews()
+	same := first.Plan.sameLimits(b.plan)
+	if !same && unreported && !first.yielded && (first.Purpose == Look || b.plan.method == alone) {
+		first.yielded = true
+		return nil, false
+	}
+	if readOnly = first.Purpose == Look && (!same || (!unreported && b.flags&authoritative == 0)); !readOnly {
+		t.follow(first.Plan)
+	}
+	n := 1
+	for ; n < min(len(a.claims), maxAsks); n++ {
+		if c := a.claims[n]; !c.Plan.sameLimits(first.Plan) || (readOnly && c.Purpose != Look) {
+			break
+		}
+	}
+	claims = a.claims[:n:n]
+	if a.claims = a.claims[n:]; len(a.claims) == 0 {
+		a.claims = nil
+	}
+	for _, c := range claims {
+		c.stage = sent
+	}
+	return claims, readOnly
+}
+
+// seen returns the view, if the ledger can correct its record by it.
+func (t *Turn) seen(s *allocation.Sync) []allocation.State {
+	switch plan := t.b.plan; {
+	case t.b.flags&replanned != 0:
+		return nil
+	case plan.method == estimating && plan.quota:
+		return t.view().Seen(t.lumps().Size)
+	case plan.method != estimating && (plan.windowed || s.Lease.Life > 0 || len(s.Charges) > 0):
+		return t.view().Seen(0)
+	default:
+		return nil
+	}
+}
+
+// giveUp takes back the sync in flight, if any, and puts its claims first in line again.
+func (t *Turn) giveUp() {
+	a := t.a
+	if !a.state.InFlight() {
+		return
+	}
+	f := &a.flight
+	waiting := slices.DeleteFunc(f.claims, func(c *Claim) bool { return c.stage != sent })
+	for _, c := range waiting {
+		c.stage = queued
+	}
+	a.claims, f.claims = append(waiting, a.claims...), nil
+	a.requested, a.restoring = a.requested || f.requested, a.restoring || f.restoring
+	a.outbox.Lost()
+	if f.leasing {
+		a.lease.Lost()
+	}
+}
+
+// A Load is what a key was offered while the ledger was out of reach.
+type Load struct {
+	Offered allocation.Tokens // since the last Load
+	Busy    bool
+}
+
+// Stall tells the key that its sync, sent or not, will get no answer. Its
+// claims fall back, and what it has to report waits for a Nudge. While requests
+// come, it is due again at least as often as every says.
+func (t *Turn) Stall(every allocation.Micros) Load {
+	a := t.a
+	t.giveUp()
+	for _, c := range a.claims {
+		c.stage = unanswered
+		c.Wake()
+	}
+	a.demand.Update(t.now, t.interval())
+	load := Load{Offered: a.tally.offered, Busy: a.demand.Busy()}
+	t.flushTally()
+	a.on(syncstate.Stall)
+	a.claims, a.nextSync = nil, t.now+min(t.interval(), every)
+	return load
+}

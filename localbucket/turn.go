@@ -1,0 +1,111 @@
+package localbucket
+
+import (
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/closure"
+	"github.com/weir/weir/localbucket/internal/view"
+)
+
+// A Turn is exclusive use of a bucket at one instant. It ends with Unlock.
+type Turn struct {
+	b     *Bucket
+	a     *activity // nil while the key is quiet
+	table *Table
+	fleet *Fleet
+	now   micros
+	gap   micros // since the key's last turn
+}
+
+// Lock starts a turn. It reports false, and holds nothing, if the bucket has
+// been evicted.
+func (t *Table) Lock(b *Bucket, now allocation.Micros, turn *Turn) bool {
+	b.mu.Lock()
+	return t.begin(b, now, turn)
+}
+
+// begin starts a turn on a bucket that is already locked.
+func (t *Table) begin(b *Bucket, now micros, turn *Turn) bool {
+	if b.flags&evicted != 0 {
+		b.mu.Unlock()
+		return false
+	}
+	// Callers read the clock before they lock, so they can arrive out of order.
+	now = max(now, b.touched)
+	turn.b, turn.a, turn.table, turn.fleet, turn.gap = b, b.activity.Load(), t, t.fleet.Load(), now-b.touched
+	if turn.a != nil && turn.a.gate.armed {
+		turn.shutGate(now)
+	}
+	turn.advance(now)
+	return true
+}
+
+// Unlock ends the turn, and tells the agenda if the key needs it sooner than it knew.
+func (t *Turn) Unlock() {
+	if b := t.b; t.a == nil && (b.flags&(underReview|posted) != 0 || b.allowance.Owed() == 0) {
+		b.mu.Unlock()
+		return
+	}
+	t.unlockAndPost()
+}
+
+// Bucket returns the bucket in hand.
+func (t *Turn) Bucket() *Bucket { return t.b }
+
+// Plan returns the plan of the key's last request.
+func (t *Turn) Plan() *Plan { return t.b.plan }
+
+// ID returns the key's name outside the process.
+func (t *Turn) ID() allocation.KeyID { return t.activate().id }
+
+func (t *Turn) view() view.Current {
+	return view.Current{View: &t.b.view, Tiers: t.b.plan.tiers, Now: t.now + t.b.view.Clock}
+}
+
+// advance brings the view and the allowance to an instant.
+func (t *Turn) advance(now micros) {
+	t.now = now
+	windowEnded := t.view().Advance()
+	if t.b.plan.method != estimating {
+		t.refillAllowance(windowEnded)
+	}
+	t.b.touched = now
+}
+
+// interval returns how often the key syncs while it has something to say.
+func (t *Turn) interval() micros {
+	return max(t.b.plan.interval, 2*t.fleet.RoundTrip, allocation.Millisecond)
+}
+
+// follow puts the bucket under the plan of the request in hand. The key's use
+// carries over; its lease and allowance were sized for other limits, and do not.
+func (t *Turn) follow(p *Plan) {
+	b, old := t.b, t.b.plan
+	if old.sameLimits(p) {
+		b.plan = p
+		return
+	}
+	t.reportAllowance()
+	t.reportShare()
+	if b.share != nil {
+		b.share.Convert(old.tiers, p.tiers)
+	}
+	if a := t.a; a != nil {
+		a.lease.Surrender()
+		a.trustUntil = 0
+	}
+	if p.method != estimating {
+		t.reportCount()
+	} else if old.method != estimating {
+		b.identify()
+	}
+	b.view.Convert(old.tiers, p.tiers)
+	b.allowance.Drop()
+	b.plan, b.flags = p, b.flags&^authoritative|replanned
+	p.space.ledgerKnowsMore.Store(true)
+	t.advance(t.now)
+}
+
+// identify keeps as much of the key's ID as it takes to look for its closure.
+func (b *Bucket) identify() {
+	b.prefix = closure.PrefixOf(allocation.NewKeyID(b.plan.space.name, b.key))
+}
