@@ -76,9 +76,7 @@ func (c Config) complete() (Config, error) {
 	}
 	c.SyncInterval = cmp.Or(c.SyncInterval, engine.DefaultSyncInterval.Duration())
 	c.MaxWait = cmp.Or(c.MaxWait, engine.DefaultMaxWait.Duration())
-	if c.Start.IsZero() {
-		c.Start = time.Date(2029, time.January, 1, 0, 0, 0, 0, time.UTC)
-	}
+	c.Start = c.StartTime()
 	if err := cmp.Or(c.checkRule(), c.checkFleet(), c.checkFaults()); err != nil {
 		return c, err
 	}
@@ -91,7 +89,7 @@ func (c Config) complete() (Config, error) {
 }
 
 func (c *Config) checkRule() error {
-	if _, found := c.Rule.Plans[c.Plan]; c.Plan != "" && !found {
+	if _, found := c.Rule.Plans[c.Plan]; c.Plan != "" && c.Match == nil && !found {
 		return fmt.Errorf("rule %q has no plan %q", c.Rule.Name, c.Plan)
 	}
 	if c.Match == nil && len(c.MoreRules) > 0 {
@@ -152,6 +150,14 @@ func (c *Config) rtt(a, b int) time.Duration {
 }
 
 func (c *Config) tolerance() float64 { return float64(c.Rule.EffectiveTolerance()) }
+
+// StartTime returns Start, or its default.
+func (c *Config) StartTime() time.Time {
+	if c.Start.IsZero() {
+		return time.Date(2029, time.January, 1, 0, 0, 0, 0, time.UTC)
+	}
+	return c.Start
+}
 
 // Rules returns Rule, and then MoreRules.
 func (c *Config) Rules() []policy.Rule { return append([]policy.Rule{c.Rule}, c.MoreRules...) }

@@ -188,9 +188,9 @@ func slotFor(run time.Duration) time.Duration {
 			}
 		}
 	}
-	for _, hours := range []time.Duration{1, 2, 3, 6, 12} { // a day is a whole number of slots
-		if run <= hours*time.Hour*chartSlots {
-			return hours * time.Hour
+	for _, slot := range []time.Duration{time.Hour, 2 * time.Hour, 3 * time.Hour, 6 * time.Hour, 12 * time.Hour} { // these divide a day
+		if run <= slot*chartSlots {
+			return slot
 		}
 	}
 	const day = 24 * time.Hour

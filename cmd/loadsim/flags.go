@@ -41,10 +41,12 @@ type limitFlags struct {
 	Limit     []rate         `default:"1000/s" sep:"none" placeholder:"RATE" help:"The limit of each key, such as 10/min. Repeat it for several tiers (default: ${default})."`
 	Burst     *int64         `placeholder:"N" help:"A bucket's capacity (default: the limit's count)."`
 	Algorithm algorithm      `placeholder:"NAME" help:"token-bucket (the default), fixed-window, sliding-window, sliding-log or leaky-bucket."`
-	Policy    string         `placeholder:"FILE" help:"Take the rule from a policy file, in place of the three flags above."`
-	Rule      string         `placeholder:"NAME" help:"The rule of that file, if it has several."`
+	Policy    string         `placeholder:"FILE" help:"A policy file, in place of the three flags above."`
+	Rule      string         `placeholder:"NAME" help:"The one rule of that file to use. Without it, replay uses all."`
 	Plan      string         `placeholder:"NAME" help:"The plan of that rule that every key is on."`
 	MaxWait   *time.Duration `placeholder:"TIME" help:"The longest wait for Redis; 0 never waits (default: the rule's, or 20ms)."`
+
+	loaded *policy.Policy
 }
 
 func (f *limitFlags) apply(sh *shell, c *sim.Config) error {
@@ -89,7 +91,7 @@ func (f *limitFlags) fromPolicy(sh *shell, c *sim.Config) error {
 	if err := sh.refuse("contradicts --policy, which gives the limits: use one of them", "limit", "burst", "algorithm"); err != nil {
 		return err
 	}
-	p, err := policy.Load(f.Policy)
+	p, err := f.loadPolicy()
 	if err != nil {
 		return err
 	}
@@ -102,6 +104,14 @@ func (f *limitFlags) fromPolicy(sh *shell, c *sim.Config) error {
 		return fmt.Errorf("--plan %q: the plans of rule %s are: %s", c.Plan, c.Rule.Name, cmp.Or(plans, "none"))
 	}
 	return nil
+}
+
+// loadPolicy reads the file only once, since it may be a pipe.
+func (f *limitFlags) loadPolicy() (p *policy.Policy, err error) {
+	if f.loaded == nil {
+		f.loaded, err = policy.Load(f.Policy)
+	}
+	return f.loaded, err
 }
 
 func (f *limitFlags) chooseRule(p *policy.Policy) (policy.Rule, error) {

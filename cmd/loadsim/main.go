@@ -18,12 +18,13 @@ import (
 )
 
 type cli struct {
-	Demo   demoCmd   `cmd:"" default:"1" help:"Show what Weir is for. This is the default."`
-	Run    runCmd    `cmd:"" help:"Put a fleet under a load, and score it."`
-	Replay replayCmd `cmd:"" help:"Put a fleet under recorded traffic, and score it."`
-	Sweep  sweepCmd  `cmd:"" help:"Score one workload across modes, sync intervals, tolerances and fleet sizes."`
-	Tune   tuneCmd   `cmd:"" help:"Find the mode and the settings that meet an error and a Redis budget."`
-	Chaos  chaosCmd  `cmd:"" help:"Check the guarantees on random fleets, policies and faults."`
+	Demo    demoCmd    `cmd:"" default:"1" help:"Show what Weir is for. This is the default."`
+	Run     runCmd     `cmd:"" help:"Put a fleet under a load, and score it."`
+	Replay  replayCmd  `cmd:"" help:"Tell whom a policy would throttle in a log, and score a fleet on it."`
+	Suggest suggestCmd `cmd:"" help:"Find the lowest limit that throttles few enough of a log's clients."`
+	Sweep   sweepCmd   `cmd:"" help:"Score one workload across modes, sync intervals, tolerances and fleet sizes."`
+	Tune    tuneCmd    `cmd:"" help:"Find the mode and the settings that meet an error and a Redis budget."`
+	Chaos   chaosCmd   `cmd:"" help:"Check the guarantees on random fleets, policies and faults."`
 
 	Version kong.VersionFlag `help:"Print the version."`
 }

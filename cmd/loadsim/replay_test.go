@@ -69,10 +69,10 @@ func TestAPageStandsAloneAndKeepsATracesTextAsText(t *testing.T) {
 	t.Parallel()
 	trace := tempFile(t, "t&t.csv", "time_s,<img src=x>\n0,a\n<script>\x1b[2J</script>,b\n9,c\n")
 	path := tempFile(t, "report.html", "")
-	got := loadsim(t, "", "replay --key 2 --fault redis-down@2s-4s", trace, "--html", path)
+	got := loadsim(t, "", "replay --key 2 --show-keys --fault redis-down@2s-4s", trace, "--html", path)
 	page := readFile(t, path)
 	contains(t, page, "t&amp;t.csv", "&lt;img src=x&gt;", "&lt;script&gt;",
-		">offered<", ">admitted by Weir<", ">exact<", ">redis-down</text>", ">node 8<", ">sync interval<")
+		">offered<", ">admitted by Weir<", ">exact<", ">redis-down</text>", ">node 8<")
 	for _, active := range []string{"<script", "<img", "<link", "href=", "url(", "\x1b"} {
 		if strings.Contains(page, active) {
 			t.Errorf("the page has %q", active)

@@ -36,36 +36,11 @@ func (cmd *runCmd) Run(ctx context.Context, sh *shell) error {
 	return f.play(ctx, sh, report.Setup{Config: config})
 }
 
-type replayCmd struct {
-	File   string     `arg:"" optional:"" help:"CSV, TSV, JSON Lines or an access log, gzipped or not. With - or none, standard input."`
-	Trace  traceFlags `embed:"" group:"Trace"`
-	Common playFlags  `embed:""`
-}
-
-// Run plays a trace.
-func (cmd *replayCmd) Run(ctx context.Context, sh *shell) error {
-	f := &cmd.Common
-	config, err := configure(sh, &f.Limit, &f.Setting, &f.Network, &f.Store, &f.Output)
-	if err := cmp.Or(err, checkNotInput("html", f.Output.HTML, cmd.File, f.Limit.Policy)); err != nil {
-		return err
-	}
-	source, err := cmd.Trace.load(sh, cmd.File, &config)
-	if err != nil {
-		return err
-	}
-	return f.play(ctx, sh, report.Setup{Config: config, Source: source})
-}
-
-func (f *playFlags) play(ctx context.Context, sh *shell, setup report.Setup) (err error) {
+func (f *playFlags) play(ctx context.Context, sh *shell, setup report.Setup) error {
 	if err := cmp.Or(f.Store.check(setup.Config), checkNotInput("html", f.Output.HTML, f.Limit.Policy)); err != nil {
 		return err
 	}
-	setup.Live = f.Store.Redis != nil
-	run := &report.Run{Setup: setup}
-	config := setup.Config
-	erase := sh.showProgress("Running", &config.Progress)
-	run.Result, err = f.Store.runner(sh).Run(ctx, config)
-	erase()
+	run, err := f.score(ctx, sh, setup)
 	if err != nil {
 		return err
 	}
@@ -76,6 +51,15 @@ func (f *playFlags) play(ctx context.Context, sh *shell, setup report.Setup) (er
 		err = writeRunPage(ctx, sh, f.Output.HTML, run)
 	}
 	return cmp.Or(checkExcess(run.Result.Excess), err)
+}
+
+// score plays a setup that has been checked.
+func (f *playFlags) score(ctx context.Context, sh *shell, setup report.Setup) (*report.Run, error) {
+	setup.Live = f.Store.Redis != nil
+	config := setup.Config
+	defer sh.showProgress("Running", &config.Progress)()
+	result, err := f.Store.runner(sh).Run(ctx, config)
+	return &report.Run{Setup: setup, Result: result}, err
 }
 
 // writeRunPage simulates the run again at other sync intervals, for the trade-off chart.

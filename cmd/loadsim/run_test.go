@@ -31,7 +31,7 @@ func TestTheDemoComparesAndSuggestsCommandsThatParse(t *testing.T) {
 }
 
 func TestHelpIsNoFailure(t *testing.T) {
-	for _, command := range []string{"", "run", "replay", "sweep", "tune", "chaos"} {
+	for _, command := range []string{"", "run", "replay", "suggest", "sweep", "tune", "chaos"} {
 		contains(t, succeed(t, command+" --help"), "Usage: loadsim "+command)
 	}
 }

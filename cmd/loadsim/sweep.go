@@ -34,7 +34,11 @@ func (f *workloadFlags) setup(sh *shell, others ...section) (s report.Setup, err
 	if err := cmp.Or(sh.refuse("contradicts the trace, which gives the traffic: use one of them", loadFlagNames...), err); err != nil {
 		return s, err
 	}
-	s.Source, err = f.Trace.load(sh, f.File, &s.Config)
+	log, err := f.Trace.bind(sh, f.File, &s.Config, ruleChoice{plan: f.Limit.Plan, enforce: true})
+	if err != nil {
+		return s, err
+	}
+	s.Source, err = log.source, log.narrow(&s.Config)
 	return s, err
 }
 

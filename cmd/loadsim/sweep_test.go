@@ -38,7 +38,10 @@ func TestSweepSaysTheSameInEveryForm(t *testing.T) {
 
 	page, chart := tempFile(t, "sweep.html", ""), tempFile(t, "sweep.svg", "")
 	contains(t, succeed(t, sweep, "--html", page, "--svg", chart), fmt.Sprintf("%.2f%%", 100*points[5].Error))
-	contains(t, readFile(t, page), readFile(t, chart), "For 3 nodes, sync 100ms", ">admitted by Weir<")
+	best := decode[struct{ Recommended []score }](t, text).Recommended
+	shown := best[len(best)/2]
+	contains(t, readFile(t, page), readFile(t, chart), ">admitted by Weir<", ">recommended<", `<tr class="marked">`,
+		fmt.Sprintf("For %d nodes, use bounded mode with a sync interval of %vms", shown.Nodes, shown.SyncIntervalMS))
 	contains(t, readFile(t, chart), ">2 nodes<", ">tolerance 10%<", ">50ms<")
 	if err := xml.Unmarshal([]byte(readFile(t, chart)), new(struct{})); err != nil {
 		t.Error(err)

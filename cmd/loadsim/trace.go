@@ -31,6 +31,7 @@ type traceFlags struct {
 	Status  string            `placeholder:"COLUMN" help:"The column of response statuses."`
 	Latency string            `placeholder:"COLUMN" help:"The column that says how long each request lasted."`
 	Header  map[string]string `placeholder:"NAME=COLUMN" mapsep:"none" help:"The column of a request header. May be repeated."`
+	Source  map[string]string `placeholder:"SOURCE=COLUMN" mapsep:"none" help:"The column of a value that a rule reads, as in jwt:sub=user. May be repeated."`
 
 	Forwarded   string `placeholder:"first|last" help:"Which address of a list, as in X-Forwarded-For, is the client."`
 	LatencyUnit string `placeholder:"UNIT" help:"The unit of numeric latencies: ns, us, ms or s."`
@@ -38,7 +39,7 @@ type traceFlags struct {
 
 var traceFlagNames = []string{
 	"time", "key", "cost", "time-unit", "date-order", "decimal", "speed",
-	"client", "method", "host", "path", "query", "status", "latency", "header", "forwarded", "latency-unit",
+	"client", "method", "host", "path", "query", "status", "latency", "header", "source", "forwarded", "latency-unit",
 }
 
 func (f *traceFlags) options(want []trace.Field) trace.Options {
@@ -77,8 +78,8 @@ func (f *traceFlags) open(sh *shell, path string, want ...trace.Field) (*report.
 }
 
 // load makes a file a Config's traffic.
-func (f *traceFlags) load(sh *shell, path string, c *sim.Config) (*report.Source, error) {
-	source, err := f.open(sh, path)
+func (f *traceFlags) load(sh *shell, path string, c *sim.Config, want ...trace.Field) (*report.Source, error) {
+	source, err := f.open(sh, path, want...)
 	if err != nil {
 		return nil, err
 	}

@@ -204,10 +204,11 @@ func (a *Advice) WriteJSON(w io.Writer) error {
 	return json.NewEncoder(w).Encode(struct {
 		setupJSON
 		Interrupted bool        `json:"interrupted"`
+		Rules       []ruleJSON  `json:"rules"`
 		Choice      *pointJSON  `json:"choice"`
 		Other       *pointJSON  `json:"other_mode,omitempty"`
 		Cheapest    *pointJSON  `json:"cheapest,omitempty"`
 		Closest     *pointJSON  `json:"closest,omitempty"`
 		Points      []pointJSON `json:"points"`
-	}{a.json(), a.Interrupted, of(a.Choice), of(a.Other), of(a.Cheapest), of(a.Closest), a.pointsJSON(a.Tried)})
+	}{a.json(), a.Interrupted, rulesJSON(a.Tried[0].Result), of(a.Choice), of(a.Other), of(a.Cheapest), of(a.Closest), a.pointsJSON(a.Tried)})
 }

@@ -15,9 +15,11 @@ import (
 )
 
 const (
-	chartWidth vg.Length = 720
-	legendRow  vg.Length = 20
-	fontSize   vg.Length = 9.5
+	// A page has each chart in both widths, and shows the one that suits the screen.
+	chartWidth, narrowWidth vg.Length = 720, 260
+
+	legendRow vg.Length = 20
+	fontSize  vg.Length = 9.5
 )
 
 // A hue is a colour as 0xRRGGBB. Charts have no background, and these show on both
@@ -111,30 +113,58 @@ func roundStep(x float64) float64 {
 
 func percentLabel(part float64) string { return amount(100*part) + "%" }
 
-// A legendEntry names a line or an area.
+// ring circles the point that a sweep recommends.
+func ring() draw.GlyphStyle {
+	return draw.GlyphStyle{Color: red.at(1), Radius: 5.5, Shape: ringGlyph{}}
+}
+
+// A ringGlyph is bolder than the library's, which is lost among the lines.
+type ringGlyph struct{}
+
+// DrawGlyph implements draw.GlyphDrawer.
+func (ringGlyph) DrawGlyph(c *draw.Canvas, style draw.GlyphStyle, at vg.Point) {
+	var path vg.Path
+	path.Move(vg.Point{X: at.X + style.Radius, Y: at.Y})
+	path.Arc(at, style.Radius, 0, 2*math.Pi)
+	c.SetLineStyle(draw.LineStyle{Color: style.Color, Width: 1.75})
+	c.Stroke(path)
+}
+
+// A legendEntry names a line, an area or, if its style is neither, a ring.
 type legendEntry struct {
 	name  string
 	style *plotter.Line
 }
 
-// A figure is plots side by side, under rows of legend.
+// A figure is plots side by side or, where it is narrow, one under another.
 type figure struct {
 	height vg.Length
-	legend [][]legendEntry
+	legend [][]legendEntry // each list starts a row
 	plots  []*plot.Plot
+	// timeTicks, if set, marks the X axis with at most so many labels.
+	timeTicks func(most int) plot.ConstantTicks
 }
 
 // svg returns an svg element, which can stand alone or in a page.
-func (f *figure) svg() (string, error) {
-	legend := legendRow*vg.Length(len(f.legend)) + 8
-	canvas := vgsvg.New(chartWidth, f.height+legend)
+func (f *figure) svg(width vg.Length) (string, error) {
+	const timeLabel vg.Length = 64
+	rows := wrapLegend(f.legend, width)
+	legend := legendRow*vg.Length(len(rows)) + 8
+	tiles := draw.Tiles{Rows: 1, Cols: len(f.plots), PadX: 26, PadY: 20, PadTop: legend, PadLeft: 2, PadRight: 6, PadBottom: 4}
+	height := f.height
+	if width < chartWidth {
+		tiles.Rows, tiles.Cols, height = tiles.Cols, 1, min(height, 190)*vg.Length(tiles.Cols)
+	}
+	canvas := vgsvg.New(width, height+legend)
 	whole := draw.New(canvas)
-	for i, row := range f.legend {
+	for i, row := range rows {
 		drawLegend(whole, whole.Max.Y-legendRow*(vg.Length(i)+0.5), row)
 	}
-	tiles := draw.Tiles{Rows: 1, Cols: len(f.plots), PadX: 26, PadTop: legend, PadLeft: 2, PadRight: 6, PadBottom: 4}
 	for i, p := range f.plots {
-		p.Draw(tiles.At(whole, i, 0))
+		if f.timeTicks != nil {
+			p.X.Tick.Marker = f.timeTicks(int(width / timeLabel))
+		}
+		p.Draw(tiles.At(whole, i%tiles.Cols, i/tiles.Cols))
 	}
 	var out bytes.Buffer
 	if _, err := canvas.WriteTo(&out); err != nil {
@@ -145,17 +175,38 @@ func (f *figure) svg() (string, error) {
 	return "<svg" + strings.ReplaceAll(element, "Liberation Sans", "Helvetica,Arial,Liberation Sans,sans-serif"), nil
 }
 
+const swatch, swatchGap vg.Length = 18, 5
+
+func (e legendEntry) width() vg.Length {
+	return swatch + 3*swatchGap + 1.15*ink.text().Width(e.name) // a reader's font may be wider
+}
+
+func wrapLegend(lists [][]legendEntry, width vg.Length) (rows [][]legendEntry) {
+	for _, list := range lists {
+		used := width
+		for _, entry := range list {
+			if used += entry.width(); used > width {
+				rows, used = append(rows, nil), entry.width()
+			}
+			rows[len(rows)-1] = append(rows[len(rows)-1], entry)
+		}
+	}
+	return rows
+}
+
 func drawLegend(c draw.Canvas, y vg.Length, row []legendEntry) {
-	const swatch, gap vg.Length = 18, 5
 	style, x := ink.text(), c.Min.X+2
 	style.YAlign = draw.YCenter
 	for _, entry := range row {
-		if fill := entry.style.FillColor; fill != nil {
+		switch fill := entry.style.FillColor; {
+		case fill == nil && entry.style.Width == 0:
+			c.DrawGlyph(ring(), vg.Point{X: x + swatch/2, Y: y})
+		case fill != nil:
 			c.FillPolygon(fill, []vg.Point{{X: x, Y: y - 4}, {X: x + swatch, Y: y - 4}, {X: x + swatch, Y: y + 4}, {X: x, Y: y + 4}})
-		} else {
+		default:
 			c.StrokeLine2(entry.style.LineStyle, x, y, x+swatch, y)
 		}
-		c.FillText(style, vg.Point{X: x + swatch + gap, Y: y + 1}, entry.name)
-		x += swatch + 3*gap + 1.15*style.Width(entry.name) // a reader's font may be wider
+		c.FillText(style, vg.Point{X: x + swatch + swatchGap, Y: y + 1}, entry.name)
+		x += entry.width()
 	}
 }

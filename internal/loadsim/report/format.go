@@ -83,9 +83,21 @@ type table struct {
 	Labels int
 	// Notes, if any, follow each row in text.
 	Notes []string
+	// Marked has the rows that stand out in a page.
+	Marked map[int]bool
 }
 
 func (t *table) add(cells ...string) { t.Rows = append(t.Rows, cells) }
+
+func (t *table) markedRows() *table {
+	part := &table{Header: t.Header, Labels: t.Labels}
+	for i, cells := range t.Rows {
+		if t.Marked[i] {
+			part.add(cells...)
+		}
+	}
+	return part
+}
 
 // String sets labels to the left and figures to the right.
 func (t *table) String() string {

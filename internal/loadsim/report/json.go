@@ -65,6 +65,8 @@ type traceJSON struct {
 	Speed    float64       `json:"speed"`
 	Skipped  int           `json:"skipped"`
 	Problems []problemJSON `json:"problems"`
+	Start    time.Time     `json:"start,omitzero"`
+	Warnings []string      `json:"warnings"`
 }
 
 type problemJSON struct {
@@ -127,14 +129,23 @@ func (s *Setup) json() setupJSON {
 	for _, f := range s.Config.Faults {
 		out.Faults = append(out.Faults, f.String())
 	}
-	if t := s.Source; t != nil {
-		out.Trace = &traceJSON{
-			Format: string(t.Format), Time: t.Columns.Time, TimeUnit: unitName(t.TimeUnit), Key: t.Columns.Key, Cost: t.Columns.Cost,
-			Speed: t.Speed, Skipped: t.Skipped, Problems: []problemJSON{},
-		}
-		for _, p := range t.Problems {
-			out.Trace.Problems = append(out.Trace.Problems, problemJSON(p))
-		}
+	out.Trace = s.Source.json()
+	return out
+}
+
+func (s *Source) json() *traceJSON {
+	if s == nil {
+		return nil
+	}
+	out := &traceJSON{
+		Format: string(s.Format), Time: s.Columns.Time, TimeUnit: unitName(s.TimeUnit), Key: s.Columns.Key, Cost: s.Columns.Cost,
+		Speed: s.Speed, Skipped: s.Skipped, Problems: []problemJSON{}, Warnings: append(append([]string{}, s.Warnings...), s.Notes...),
+	}
+	if s.dated() {
+		out.Start = s.Start
+	}
+	for _, p := range s.Problems {
+		out.Problems = append(out.Problems, problemJSON(p))
 	}
 	return out
 }

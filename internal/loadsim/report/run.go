@@ -37,7 +37,7 @@ func perSecond(n int64, over time.Duration) float64 { return float64(n) / over.S
 
 func (r *Run) comparison() *table {
 	s := r.Result
-	t := &table{Header: []string{"", "admitted", "error", "waited", "Redis ops/s"}, Labels: 1}
+	t := &table{Header: []string{"", "admitted", "error", "waited", "key ops/s"}, Labels: 1}
 	add := func(name string, admitted, waited, ops int64) {
 		t.add(name, count(admitted), signedPercent(errorOf(admitted, s.Exact)),
 			percent(ratio(waited, s.Requests)), amount(perSecond(ops, s.Duration)))

@@ -20,6 +20,8 @@ type Setup struct {
 	Source *Source
 	// Live says that the nodes and Redis were real.
 	Live bool
+	// ShowKeys lets a page have the text of a trace, which may be secret.
+	ShowKeys bool
 }
 
 // A Source is a trace, and where it came from.
@@ -27,6 +29,8 @@ type Source struct {
 	*trace.Trace
 	Name  string
 	Speed float64
+	// Notes tell where a policy could not be applied to the trace as it is written.
+	Notes []string
 }
 
 // WriteAccount tells how the trace was read, and which rows were not.
@@ -71,8 +75,8 @@ func unitName(unit time.Duration) string {
 }
 
 func (s *Setup) limits() []policy.Limit {
-	if s.Config.Plan != "" {
-		return s.Config.Rule.Plans[s.Config.Plan]
+	if limits, found := s.Config.Rule.Plans[s.Config.Plan]; found {
+		return limits
 	}
 	return s.Config.Rule.Limits
 }
@@ -94,7 +98,11 @@ func (s *Setup) maxWait() time.Duration {
 
 // workload describes all but the settings that a sweep varies.
 func (s *Setup) workload() []fact {
-	facts := []fact{{"Limit", s.describeLimits()}, {"Traffic", s.describeTraffic()}}
+	facts := []fact{{"Limit", s.describeLimits()}}
+	if len(s.Config.MoreRules) > 0 {
+		facts = s.describeRules()
+	}
+	facts = append(facts, fact{"Traffic", s.describeTraffic()})
 	for _, f := range s.Config.Faults {
 		facts = append(facts, fact{"Fault", describeFault(f)})
 	}
@@ -107,6 +115,9 @@ func (s *Setup) facts() []fact {
 
 func (s *Setup) describeSettings() string {
 	text := plural(int64(s.Config.Nodes), "node")
+	if len(s.Config.MoreRules) > 0 { // each has its own mode and tolerance
+		return text + ", sync " + span(s.syncInterval())
+	}
 	if s.mode() == policy.Approximate {
 		text += ", approximate"
 	}
@@ -114,7 +125,7 @@ func (s *Setup) describeSettings() string {
 }
 
 func (s *Setup) describeNetwork() string {
-	if s.mode() == policy.Approximate {
+	if s.mode() == policy.Approximate || len(s.Config.MoreRules) > 0 {
 		return s.describeStore()
 	}
 	return "max wait " + span(s.maxWait()) + ", " + s.describeStore()
@@ -143,6 +154,18 @@ func (s *Setup) describeLimits() string {
 	return text
 }
 
+func (s *Setup) describeRules() (facts []fact) {
+	for _, rule := range s.Config.Rules() {
+		one := Setup{Config: sim.Config{Rule: rule, Plan: rule.Plan}}
+		if _, found := rule.Plans[s.Config.Plan]; found {
+			one.Config.Plan = s.Config.Plan
+		}
+		facts = append(facts, fact{Value: fmt.Sprintf("%s: %s; %s, tolerance %v", rule.Name, one.describeLimits(), one.mode(), one.tolerance())})
+	}
+	facts[0].Name = "Rules"
+	return facts
+}
+
 func describeLimit(l policy.Limit) string {
 	if l.Unlimited {
 		return "unlimited"
@@ -159,7 +182,10 @@ func (s *Setup) describeTraffic() string {
 	t := &s.Config.Traffic
 	text, keys := amount(t.Load)+" requests a second for "+span(t.Duration), t.Keys
 	if s.Source != nil {
-		text, keys = plural(int64(len(s.Source.Requests)), "recorded request")+" in "+span(t.Duration), len(s.Source.Keys)
+		text, keys = plural(int64(t.Recording.Len()), "recorded request")+" in "+naturalSpan(t.Duration), len(s.Source.Keys)
+		if s.Config.Match != nil {
+			keys = 0 // the rules make their own
+		}
 		if s.Source.Speed != 1 {
 			text += fmt.Sprintf(" (at %v× speed)", s.Source.Speed)
 		}

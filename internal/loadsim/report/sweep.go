@@ -69,9 +69,10 @@ const recommendedMark = "★"
 
 func (s *Sweep) table() *table {
 	t, choices := pointTable(s.Points), s.recommended()
+	t.Marked = map[int]bool{}
 	for i, p := range s.Points {
 		if slices.Contains(choices, p) {
-			t.Rows[i][0] = recommendedMark + " " + t.Rows[i][0]
+			t.Rows[i][0], t.Marked[i] = recommendedMark+" "+t.Rows[i][0], true
 		}
 	}
 	return t
@@ -157,9 +158,10 @@ func (s *Sweep) WriteJSON(w io.Writer) error {
 	return json.NewEncoder(w).Encode(struct {
 		setupJSON
 		Interrupted bool        `json:"interrupted"`
+		Rules       []ruleJSON  `json:"rules"`
 		Recommended []pointJSON `json:"recommended"`
 		Points      []pointJSON `json:"points"`
-	}{s.json(), s.Interrupted, s.pointsJSON(s.recommended()), s.pointsJSON(s.Points)})
+	}{s.json(), s.Interrupted, rulesJSON(s.Points[0].Result), s.pointsJSON(s.recommended()), s.pointsJSON(s.Points)})
 }
 
 type pointJSON struct {
@@ -183,8 +185,12 @@ func (s *Setup) pointsJSON(points []tuning.Point) []pointJSON {
 	return all
 }
 
-// typical returns the run nearest to the default settings, in the middle fleet size.
+// typical returns a run to show over time: one that is recommended, or else the nearest
+// to the default settings, in the middle fleet size.
 func (s *Sweep) typical() *Run {
+	if choices := s.recommended(); len(choices) > 0 {
+		return s.at(choices[len(choices)/2])
+	}
 	nodes := s.Points[len(s.Points)/2].Nodes
 	distance := func(p tuning.Point) float64 {
 		return math.Abs(float64(p.Nodes-nodes)) + math.Abs(float64(p.Tolerance-policy.DefaultTolerance)) +

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -10,7 +11,7 @@ import (
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
 
-	"github.com/weir/weir/policy"
+	"github.com/weir/weir/internal/loadsim/timespan"
 	"github.com/weir/weir/sim"
 )
 
@@ -21,6 +22,8 @@ const (
 	requestsPerStretch         = 20
 	// Offered tokens get a chart of their own if they are this many times the admitted.
 	floodRatio = 8
+	// visibleWaits is the least change in the part of the requests that wait which is worth a chart.
+	visibleWaits = 0.1
 	// maxBands is how many parts of the fleet a chart can tell apart.
 	maxBands              = 8
 	faultShade            = 0.08
@@ -38,15 +41,22 @@ type stretch struct {
 type history struct {
 	*Run
 	stretches []stretch
+	unit      timeUnit // of its rates
 }
 
+// newHistory makes stretches of a natural length. Traffic repeats by the clock, so
+// others would each hold a different number of its bursts.
 func newHistory(r *Run) *history {
-	h, line, end := &history{Run: r}, &r.Result.Timeline, r.Result.Duration
+	line, end := &r.Result.Timeline, r.Result.Duration
+	h := &history{Run: r, unit: unitFor(r.Result.Requests, end)}
 	most := min(max(r.Result.Requests/requestsPerStretch, minStretches), maxStretches)
-	step := line.Slot * time.Duration((int64(len(line.Slots))+most-1)/most)
+	step := timespan.Natural(end/time.Duration(most), line.Slot)
 	for from := time.Duration(0); from < end; {
 		to := from + step
-		if end-to < step/2 { // a sliver at the end would have a wild rate
+		switch {
+		case r.Source != nil && from > 0 && to > end: // a part of a stretch may hold a whole burst, or none
+			return h
+		case to > end, r.Source == nil && end-to < step/2: // a sliver at the end would have a wild rate
 			to = end
 		}
 		h.stretches = append(h.stretches, stretch{line.Sum(from, to), from, to})
@@ -61,11 +71,11 @@ func (h *history) curve(value func(stretch) float64) plotter.XYs {
 	for _, s := range h.stretches {
 		points = append(points, plotter.XY{X: (s.from + s.to).Seconds() / 2, Y: value(s)})
 	}
-	return append(points, plotter.XY{X: h.Result.Duration.Seconds(), Y: points[len(points)-1].Y})
+	return append(points, plotter.XY{X: h.stretches[len(h.stretches)-1].to.Seconds(), Y: points[len(points)-1].Y})
 }
 
 func (h *history) rate(tokens func(stretch) int64) plotter.XYs {
-	return h.curve(func(s stretch) float64 { return perSecond(tokens(s), s.to-s.from) })
+	return h.curve(func(s stretch) float64 { return perSecond(tokens(s), s.to-s.from) * h.unit.length.Seconds() })
 }
 
 func (h *history) flooded() bool {
@@ -92,6 +102,20 @@ func (h *history) admitted() *figure {
 		series = series[1:]
 	}
 	return h.figure(220, amount, series...)
+}
+
+// waitsVary reports whether a chart of the waits and fallbacks would be more than a flat line.
+func (h *history) waitsVary() bool {
+	mean := ratio(h.Result.Waited, h.Result.Requests)
+	return h.Result.Fallbacks > 0 || slices.ContainsFunc(h.stretches, func(s stretch) bool {
+		return s.Requests >= requestsPerStretch && math.Abs(ratio(s.Waited, s.Requests)-mean) > visibleWaits
+	})
+}
+
+// nodesDiffer reports whether anything but chance sets the nodes apart.
+func (h *history) nodesDiffer() bool {
+	c := &h.Config
+	return len(h.stretches[0].Nodes) > 1 && (c.Traffic.Skew > 0 || c.Traffic.Sticky > 0 || len(c.Faults)+len(c.NodeRTTs) > 0)
 }
 
 func (h *history) waits() *figure {
@@ -138,31 +162,21 @@ func (h *history) figure(height vg.Length, label func(float64) string, series ..
 	for _, s := range series {
 		p.Add(s.style)
 	}
+	p.X.Max = h.Result.Duration.Seconds()
 	mark(&p.Y, float64(height/40), label)
 	// Padding the labels keeps one chart's time over the next one's.
 	p.Y.Tick.Length = max(48-p.Y.Tick.Label.Width(label(p.Y.Max)), 4)
 	names := faultRow * vg.Length(min(len(h.Config.Faults), faultLabels))
 	p.Y.Max *= float64(1 + names/(height-2*faultRow)) // they stand over the grid
-	p.X.Tick.Marker = timeTicks(h.Result.Duration)
-	return &figure{height: height + names, legend: [][]legendEntry{series}, plots: []*plot.Plot{p}}
+	return &figure{height: height + names, legend: [][]legendEntry{series}, plots: []*plot.Plot{p}, timeTicks: h.ticks}
 }
 
-func timeTicks(run time.Duration) (ticks plot.ConstantTicks) {
-	unit := time.Microsecond
-	for _, larger := range []time.Duration{time.Second, time.Minute, time.Hour, policy.Day} {
-		if run >= 4*larger {
-			unit = larger
-		}
+func (h *history) ticks(most int) plot.ConstantTicks {
+	var start time.Time
+	if h.Source.dated() && h.Source.Speed == 1 && len(h.Config.Faults) == 0 { // faults are timed from the start
+		start = h.Source.Start
 	}
-	step := unit * time.Duration(roundStep(max(float64(run)/float64(unit)/12, 1)))
-	for at := time.Duration(0); at <= run; at += step {
-		label := span(at)
-		if unit == policy.Day {
-			label = fmt.Sprintf("%dd", at/unit)
-		}
-		ticks = append(ticks, plot.Tick{Value: at.Seconds(), Label: label})
-	}
-	return ticks
+	return timeTicks(start, 0, h.Result.Duration, most)
 }
 
 // faultShading shades and names the time of each fault.

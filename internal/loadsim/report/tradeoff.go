@@ -96,7 +96,7 @@ func modeDimension() *dimension {
 // WriteSVG writes the trade-off chart. It has no background, and suits a light page
 // and a dark one.
 func (s *Sweep) WriteSVG(w io.Writer) error {
-	svg, err := s.tradeOff().svg()
+	svg, err := s.tradeOff().svg(chartWidth)
 	if err == nil {
 		_, err = io.WriteString(w, svg)
 	}
@@ -124,16 +124,14 @@ func (s *Sweep) tradeOff() *figure {
 		colour.entries(func(i int) draw.LineStyle { return nthHue(i).pen(0) }),
 		dash.entries(ink.pen),
 	}
-	switch {
-	case len(dash.values) == 1: // then one name serves for both
+	if len(dash.values) == 1 { // then one name serves for both
 		for i := range legend[0] {
 			legend[0][i].name += ", " + legend[1][0].name
 		}
-		legend = slices.Collect(slices.Chunk(legend[0], 4))
-	case mixesModes(s.Points):
-		legend = append(slices.Collect(slices.Chunk(legend[0], 5)), legend[1])
-	default:
-		legend = slices.Collect(slices.Chunk(slices.Concat(legend...), 7))
+		legend = legend[:1]
+	}
+	if len(s.recommended()) > 0 {
+		legend[len(legend)-1] = append(legend[len(legend)-1], legendEntry{"recommended", new(plotter.Line)})
 	}
 	return &figure{height: 240, legend: legend, plots: []*plot.Plot{errors, waits, load}}
 }
@@ -160,6 +158,9 @@ func (s *Sweep) panel(title string, value func(tuning.Point) float64) *plot.Plot
 		pen := nthHue(i / len(dash.values)).pen(i % len(dash.values))
 		dots := draw.GlyphStyle{Color: pen.Color, Radius: 1.8, Shape: draw.CircleGlyph{}}
 		p.Add(&plotter.Line{XYs: curve, LineStyle: pen}, &plotter.Scatter{XYs: curve, GlyphStyle: dots})
+	}
+	for _, point := range s.recommended() {
+		p.Add(&plotter.Scatter{XYs: plotter.XYs{{X: float64(across.index(point)), Y: value(point)}}, GlyphStyle: ring()})
 	}
 	var ticks plot.ConstantTicks
 	for i := 0; i < len(across.values); i += 1 + (len(across.values)-1)/across.room() {
