@@ -126,11 +126,14 @@ func (t *Tier) Charge(s *State, tokens Tokens, at, now Micros) {
 }
 
 // chargeLog makes an entry. A log that carries dates what does not fit in the
-// future, at the instant when half of it would have fitted.
+// future, at the instant when half of it would have fitted. An entry that is
+// several times the limit stays for as many periods.
 func (t *Tier) chargeLog(s *State, tokens Tokens, at Micros) {
 	if over := min(s.Used+tokens-t.Capacity, tokens); t.Carries && over > 0 {
 		s.log(tokens-over, at)
-		tokens, at = over, s.entryFreeing(s.Used-t.Capacity+(over+1)/2)+t.Period
+		periods := max((over+t.Capacity/2)/t.Capacity, 1)
+		span := Micros(min(float64(periods)*float64(t.Period), float64(maxRecordLife)))
+		tokens, at = over, min(s.entryFreeing(s.Used-t.Capacity+(over+1)/2)+span, at+maxRecordLife)
 	}
 	s.log(tokens, at)
 }

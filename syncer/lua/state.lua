@@ -185,7 +185,9 @@ local function chargeLog(a, tokens, at)
   local over = min(a.used + tokens - a.capacity, tokens)
   if over > 0 and carries(a) then
     addToLog(a, tokens - over, at)
-    tokens, at = over, entryFreeing(a, a.used - a.capacity + quotient(over + 1, 2)) + a.period
+    local periods = max(quotient(over + quotient(a.capacity, 2), a.capacity), 1)
+    local span = min(periods * a.period, MAX_RECORD_LIFE)
+    tokens, at = over, min(entryFreeing(a, a.used - a.capacity + quotient(over + 1, 2)) + span, at + MAX_RECORD_LIFE)
   end
   addToLog(a, tokens, at)
 end
