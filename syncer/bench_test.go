@@ -1,6 +1,7 @@
 package syncer
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 
@@ -50,6 +51,23 @@ func BenchmarkExchange(b *testing.B) {
 			}
 			calls, micros := commandStats(b, client, "evalsha")
 			b.ReportMetric(float64(micros)/float64(calls*c.keys), "redis-µs/key")
+		})
+	}
+}
+
+// BenchmarkSettleInACrowdedRecord has 32 live processes settle under a daily quota,
+// which has been used by no others, or by 224 that are gone.
+func BenchmarkSettleInACrowdedRecord(b *testing.B) {
+	for _, departed := range []int{0, 224} {
+		b.Run(fmt.Sprint("departed=", departed), func(b *testing.B) {
+			c := newCrowd(b, departed)
+			check(b, c.client.ConfigResetStat(b.Context()).Err())
+			for b.Loop() {
+				c.settle(1 + int(c.seq)%liveProcesses)
+			}
+			calls, micros := commandStats(b, c.client, "evalsha")
+			b.ReportMetric(float64(micros)/float64(calls), "redis-µs/key")
+			b.ReportMetric(float64(c.recordSize()), "record-bytes")
 		})
 	}
 }
