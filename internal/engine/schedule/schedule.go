@@ -14,7 +14,8 @@ const (
 	floodAt = 4 * MaxBatch
 	// maxReports bounds the reports of one rule that are in line.
 	maxReports = 1 << 14
-	// The window grows by minWindow with each timely answer, and halves with each late one.
+	// The window is how many keys of flooded rules may be on their way. It grows by
+	// minWindow with each timely answer, and halves with each late one.
 	minWindow = MaxBatch / 4
 	maxWindow = 3 * MaxBatch
 )

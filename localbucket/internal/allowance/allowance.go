@@ -81,7 +81,7 @@ func (a *Allowance) Spend(cost tokens) {
 	a.owed += cost
 }
 
-// Owe notes spending that the allowance did not have to cover.
+// Owe notes spending for the next report, and takes nothing from the allowance.
 func (a *Allowance) Owe(cost tokens) { a.owed += cost }
 
 // Owed returns what the ledger has yet to hear of.
@@ -91,9 +91,9 @@ func (a *Allowance) Owed() tokens { return a.owed }
 // when half the allowance is owed.
 func (a *Allowance) UntilReport(t Terms) tokens { return tokens(math.Ceil(t.Size/2)) - a.owed }
 
-// Forgive drops from what is owed the tokens that have been refilled both here and
-// in the rule's own tiers, which still lack unrefilled. So the ledger never hears
-// of a light client.
+// Forgive writes off spending once both the allowance and the rule's own tiers have
+// refilled it, so the ledger never hears of a light client. unrefilled is what
+// those tiers still lack.
 func (a *Allowance) Forgive(t Terms, unrefilled tokens) {
 	a.owed = min(a.owed, max(tokens(math.Ceil(t.Size-a.level)), unrefilled))
 }

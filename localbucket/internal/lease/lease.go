@@ -64,7 +64,7 @@ func (l *Lease) Released(now micros) tokens {
 	return left
 }
 
-// Budget returns how much can be spent, and until when, before anything is due.
+// Budget returns how much can be spent, and until when, without the lease running low.
 func (l *Lease) Budget(now micros) (tokens, micros) {
 	if l.spent < l.renewAt {
 		return min(l.Released(now), l.renewAt-l.spent-1), l.until

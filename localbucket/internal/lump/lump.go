@@ -21,9 +21,9 @@ type (
 )
 
 const (
-	// A tier that refills within quickRefill may have the whole tolerance as slack.
-	// A slower one has less, by the square root, but at least leastSlack of it: a
-	// month's quota must not be overspent by a month.
+	// A tier that refills within quickRefill may have tolerance × capacity as slack.
+	// One that takes four times as long has half of that, and so on down to leastSlack
+	// of it: a month's quota must not be overspent by a month.
 	quickRefill = 2 * allocation.Second
 	leastSlack  = 0.01
 	// noiseMargin is the slack that a tier needs, in standard deviations of the noise.
@@ -81,9 +81,10 @@ func Pause(t *allocation.Tier) micros {
 	return micros(min(refillTime(t)/2, float64(longestPause)))
 }
 
-// Deadline returns when a lump that is due now must be sent: before the fleet can
-// spend half the slack, if every node gets a cost in each gap as this one just did,
-// and within an interval. Deadlines fall on a grid, so that they share batches.
+// Deadline returns when a lump that is due now must be sent: within an interval, and
+// before the fleet can spend half the slack. It takes every node to be as busy as this
+// one, whose last request had a cost and came a gap after the one before. Deadlines
+// fall on a grid, so that they share batches.
 func (t *Terms) Deadline(cost tokens, gap, interval, now micros) micros {
 	grid := interval
 	if delay := float64(t.leastSlack) / 2 * float64(gap) / (float64(t.Nodes) * float64(cost)); delay < float64(interval) {

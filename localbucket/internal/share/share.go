@@ -55,7 +55,7 @@ func (s *Share) Outdate() { s.outdated = true }
 func (s *Share) Outdated() bool { return s.outdated }
 
 // Resize gives the share another fraction. unspent is the least that any peer has
-// left of its windows, and others what other nodes hold of the view.
+// left of its windows, and others the tokens that the ledger has leased to other nodes.
 //
 // A new answer can lower the share but not raise it, so a Redis that comes and
 // goes grants no fresh bursts.
@@ -73,7 +73,7 @@ func (s *Share) Resize(v view.Current, to, unspent fraction, others tokens) {
 }
 
 // Wait returns how long until every tier has something left, and the slowest tier.
-// A tier whose share holds fewer than cushion tokens may go into debt for the rest.
+// However small the share is, it can admit cushion tokens in a row, as debt if need be.
 func (s *Share) Wait(v view.Current, cushion tokens) (wait micros, tier int) {
 	for i := range v.Tiers {
 		t, own := &v.Tiers[i], &s.levels[i]

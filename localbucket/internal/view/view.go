@@ -201,9 +201,9 @@ func (c Current) Wait(cost, held tokens) (wait micros, tier int) {
 	return wait, tier
 }
 
-// Seen returns the view as a sync carries it. The ledger raises its windows to it
-// and may lower its buckets, so a view that is unsure by some tokens errs by as
-// much toward changing nothing.
+// Seen returns the view as a sync carries it, for the ledger to correct its record by:
+// a window's use only upward, and a bucket's only downward. If the view may be off by
+// unsure tokens, it is moved by as many the other way, so that noise corrects nothing.
 func (c Current) Seen(unsure tokens) []allocation.State {
 	seen := make([]allocation.State, len(c.Tiers))
 	for i := range seen {

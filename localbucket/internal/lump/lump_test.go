@@ -1,0 +1,107 @@
+package lump
+
+import (
+	"math"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/weir/weir/allocation"
+)
+
+const (
+	ms     = allocation.Millisecond
+	second = allocation.Second
+)
+
+func bucket(count, burst tokens, period micros) allocation.Tier {
+	return allocation.Tier{Kind: allocation.TokenBucket, Count: count, Capacity: burst, Period: period}
+}
+
+func TestReportsAreRightOnAverageOverThePhases(t *testing.T) {
+	const size, phases = 16, math.MaxUint16 + 1
+	for _, count := range []Count{-35, -16, -1, 0, 1, 7, 16, 100} {
+		var sum tokens
+		for phase := range phases {
+			sum += count.Due(size, Phase(phase))
+		}
+		if sum != tokens(count)*phases {
+			t.Errorf("a count of %d is reported as %g on average", count, float64(sum)/phases)
+		}
+	}
+}
+
+func TestReportsStayWithinALumpOfTheSpending(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 1))
+	for _, size := range []tokens{1, 10, 1 << 40} {
+		count, phase := Count(0), Phase(r.Uint32())
+		for range 1000 {
+			count += Count(r.Int64N(int64(5*size)) - int64(2*size))
+			due := count.Due(size, phase)
+			if count.Reported(due); due%size != 0 || max(count, -count) >= Count(size) {
+				t.Fatalf("in lumps of %d, a report of %d leaves %d", size, due, count)
+			}
+			next := count + Count(count.UntilDue(size, phase))
+			if (next-1).Due(size, phase) != 0 || next.Due(size, phase) != size {
+				t.Fatalf("in lumps of %d, the next is not due at %d", size, next)
+			}
+		}
+	}
+}
+
+func TestSmallLimitOrNoToleranceReportsEveryRequest(t *testing.T) {
+	for _, terms := range []*Terms{
+		NewTerms([]allocation.Tier{bucket(5, 5, 900*second)}, 1, 40),
+		NewTerms([]allocation.Tier{bucket(1000, 1000, second)}, 0, 40),
+	} {
+		if terms.Size != 1 || terms.Slack[0] != 0 {
+			t.Errorf("got %+v, want a lump of 1 and no slack", terms)
+		}
+	}
+}
+
+func TestSlackIsWithinTheToleranceAndCoversTwoLumps(t *testing.T) {
+	for _, nodes := range []int{1, 3, 40, 400, 10_000} {
+		for _, burst := range []tokens{40, 1000, 1e12} {
+			terms := NewTerms([]allocation.Tier{bucket(burst, burst, second)}, 0.5, nodes)
+			if terms.Size < 2 || terms.Slack[0] < 2*terms.Size || terms.Slack[0] > burst/2 {
+				t.Errorf("a burst of %d on %d nodes has %+v", burst, nodes, terms)
+			}
+		}
+	}
+}
+
+func TestMonthGetsLittleSlack(t *testing.T) {
+	month := bucket(1e6, 1e6, 30*24*3600*second)
+	if slack := NewTerms([]allocation.Tier{month}, 1, 40).Slack[0]; slack != 10_000 {
+		t.Errorf("alone, a month has a slack of %d, want 1%% of it", slack)
+	}
+	if slack := NewTerms([]allocation.Tier{bucket(20, 40, second), month}, 1, 40).Slack[1]; slack > 100 {
+		t.Errorf("beside a small burst, a month has a slack of %d, want only that of its noise", slack)
+	}
+}
+
+func TestPauseLosesNoRefill(t *testing.T) {
+	for tier, want := range map[allocation.Tier]micros{
+		bucket(100, 10, second):   50 * ms,
+		bucket(60, 60, 60*second): second,
+		{Kind: allocation.FixedWindow, Count: 60, Capacity: 60, Period: 60 * second}: 0,
+	} {
+		if got := Pause(&tier); got != want {
+			t.Errorf("%+v pauses for %v, want %v", tier, got.Duration(), want.Duration())
+		}
+	}
+}
+
+func TestReportIsSoonerTheFasterTheKeyIsSpent(t *testing.T) {
+	terms := &Terms{Nodes: 10, leastSlack: 40} // so the fleet spends half the slack in two gaps
+	const interval, now = 200 * ms, 1000*ms + 1
+	for gap, latest := range map[micros]micros{ms / 10: 0, 5 * ms: 10 * ms, 60 * second: interval} {
+		deadline := terms.Deadline(1, gap, interval, now)
+		if deadline < now || deadline > now+latest {
+			t.Errorf("with gaps of %v, the report waits %v", gap.Duration(), (deadline - now).Duration())
+		}
+		if latest > 0 && terms.Deadline(1, gap, interval, now+1) != deadline {
+			t.Errorf("with gaps of %v, two reports in a row share no batch", gap.Duration())
+		}
+	}
+}
