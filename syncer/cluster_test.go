@@ -87,7 +87,7 @@ func TestSlotMigrationLosesAndRepeatsNothingUnderTheDocumentedACL(t *testing.T) 
 		b.Seq++
 	}
 	syncAll()
-	migration := cluster.Migrate(cluster.Slot(s.names.roster()), 2)
+	migration := cluster.Migrate(cluster.Slot(s.names.Roster()), 2)
 	syncAll()
 	wantUsed(t, mustExchange(t, s, asking(keyIn(0, 6), keyIn(0, 7))), 1)
 	for migration.MoveKeys(2) > 0 {

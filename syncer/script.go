@@ -70,16 +70,16 @@ func (s *Syncer) command(ctx context.Context, x *exchange, c *call, written *ato
 	if c.withSource {
 		args[0], args[1] = "eval", s.script.source
 	}
-	length := s.names.recordLength()
+	length := s.names.RecordLength()
 	text := make([]byte, 0, length*len(c.syncs))
 	for _, i := range c.syncs {
-		text = s.names.appendRecord(text, x.batch.Syncs[i].Key)
+		text = s.names.AppendRecord(text, x.batch.Syncs[i].Key)
 	}
 	for names := string(text); names != ""; names = names[length:] {
 		args = append(args, names[:length])
 	}
 	if c.heartbeat {
-		args = append(args, s.names.roster())
+		args = append(args, s.names.Roster())
 	}
 	return command{redis.NewStringCmd(ctx, append(args, payload{x.encode(c), written})...)}
 }

@@ -33,7 +33,7 @@ func (s *Syncer) Shards(ctx context.Context) ([allocation.Tags]int, error) {
 	)
 	err := s.topologyRunner.Run(ctx, func() error {
 		for tag := range owners {
-			primary, err := s.cluster.MasterForKey(ctx, string(s.names.appendTag(nil, tag)))
+			primary, err := s.cluster.MasterForKey(ctx, string(s.names.AppendTag(nil, tag)))
 			if err != nil {
 				return err
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/rediskey"
 	"github.com/weir/weir/internal/runner"
 )
 
@@ -18,7 +19,7 @@ import (
 type Syncer struct {
 	client  redis.UniversalClient
 	cluster clusterClient // nil unless the client is for a Cluster
-	names   namespace
+	names   rediskey.Namespace
 	script  script
 
 	// byTag is whether a script call may touch only one hash tag. It is set from the
@@ -51,7 +52,7 @@ func New(client redis.UniversalClient, prefix string) (*Syncer, error) {
 	if v := reflect.ValueOf(client); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil, errors.New("the Redis client is nil")
 	}
-	names, err := newNamespace(prefix)
+	names, err := rediskey.NewNamespace(prefix)
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,5 @@
-package syncer
+// Package rediskey names a fleet's keys in Redis. Package syncer describes the names.
+package rediskey
 
 import (
 	"encoding/base64"
@@ -29,10 +30,11 @@ const (
 	maxPrefixLength = 64
 )
 
-// A namespace is the prefix, with the format's version, of all of a fleet's Redis keys.
-type namespace string
+// A Namespace is the prefix, with the format's version, of all of a fleet's Redis keys.
+type Namespace string
 
-func newNamespace(prefix string) (namespace, error) {
+// NewNamespace refuses a prefix that would upset a hash tag or an ACL.
+func NewNamespace(prefix string) (Namespace, error) {
 	name := strings.TrimSuffix(prefix, ":")
 	// Braces would replace the hash tag, and the rest would confuse an ACL's pattern.
 	odd := func(r rune) bool {
@@ -44,18 +46,22 @@ func newNamespace(prefix string) (namespace, error) {
 	case strings.ContainsFunc(name, odd):
 		return "", fmt.Errorf(`the Redis key prefix %q must be printable, with no space and none of {}*?[]\`, prefix)
 	}
-	return namespace(name + ":" + formatVersion + ":"), nil
+	return Namespace(name + ":" + formatVersion + ":"), nil
 }
 
-func (n namespace) appendTag(name []byte, tag int) []byte {
+// AppendTag appends the start of every name in a tag.
+func (n Namespace) AppendTag(name []byte, tag int) []byte {
 	word := hashTags[tag*(tagLength+1):][:tagLength]
 	return append(append(append(append(name, n...), '{'), word...), "}:"...)
 }
 
-func (n namespace) appendRecord(name []byte, key allocation.KeyID) []byte {
-	return base64.RawURLEncoding.AppendEncode(n.appendTag(name, key.Tag()), key[:])
+// AppendRecord appends the name of a key's record.
+func (n Namespace) AppendRecord(name []byte, key allocation.KeyID) []byte {
+	return base64.RawURLEncoding.AppendEncode(n.AppendTag(name, key.Tag()), key[:])
 }
 
-func (n namespace) recordLength() int { return len(n) + len("{}:") + tagLength + hashLength }
+// RecordLength returns the length of such a name.
+func (n Namespace) RecordLength() int { return len(n) + len("{}:") + tagLength + hashLength }
 
-func (n namespace) roster() string { return string(n.appendTag(nil, 0)) + "fleet" }
+// Roster returns the name of the list of live nodes.
+func (n Namespace) Roster() string { return string(n.AppendTag(nil, 0)) + "fleet" }
