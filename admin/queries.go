@@ -67,6 +67,9 @@ func (a api) usage(r *http.Request) (any, *refusal) {
 			Rate: u.Tier.Rate.String(), Algorithm: string(cmp.Or(u.Tier.Algorithm, policy.TokenBucket)),
 			Limit: u.Limit, Used: u.Used, Remaining: u.Remaining, ResetAfterSeconds: u.ResetAfter.Seconds(),
 		}
+		if u.Tier.InFlight > 0 {
+			answer.Tiers[i].Rate, answer.Tiers[i].Algorithm = fmt.Sprint(u.Limit, " at once"), "in-flight"
+		}
 	}
 	return answer, nil
 }

@@ -59,6 +59,7 @@ func intercept(gate *gateway.Gate[Call], call Call, handle func(context.Context)
 	if ctx.Ticket.Empty() {
 		return handle(call.Context)
 	}
+	defer ctx.Ticket.Release()
 	header := http.Header{}
 	gateway.SetHeaders(header, &ctx.Ticket.Decision)
 	// Metadata is advice: the call goes on if an outer interceptor has already sent it.

@@ -68,7 +68,7 @@ func (o Options) callProtocol() gateway.Protocol[Call] {
 	proxies := gateway.NewProxies(o.TrustedProxies, o.ForwardedHeader)
 	p := o.funcs()
 	p.Serves = func(m *policy.Match) bool { return m.Domain == "" && len(m.Methods)+len(m.Paths) == 0 }
-	p.Header, p.VerifyJWT = Call.metadata, o.VerifyJWT
+	p.Header, p.VerifyJWT, p.SeesEnd = Call.metadata, o.VerifyJWT, true
 	p.Lend = func(c Call, key, value any) Call {
 		c.Context = context.WithValue(c.Context, key, value)
 		return c

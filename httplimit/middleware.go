@@ -55,6 +55,7 @@ func (l *limiter) serve(next http.Handler, w http.ResponseWriter, r *http.Reques
 	x := &exchange{ctx: gateway.Context{Context: r.Context()}}
 	target := gateway.Target{Host: r.Host, Method: r.Method, Path: r.URL.Path, GRPCMethod: rpcMethod(r)}
 	denial := l.gate.Admit(x.hangUp.Start(r), r, target, &x.ctx.Ticket)
+	defer x.ctx.Ticket.Release()
 	hungUp := x.hangUp.Stop()
 	if denial != nil {
 		l.deny(w, r, denial)

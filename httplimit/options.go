@@ -38,7 +38,7 @@ type Options struct {
 
 	// CountAll makes every admitted request stay charged, whatever a rule's count
 	// says. Set it where the handler's status is not the one that the client gets,
-	// as in forward auth. A rule with settle_from then cannot be applied.
+	// as in forward auth. A rule with settle_from or in_flight then cannot be applied.
 	CountAll bool
 
 	// Deny answers each refused request, in place of Denial.ServeHTTP. The limit
@@ -85,7 +85,7 @@ func (o Options) protocol() gateway.Protocol[*http.Request] {
 			r.Form, r.PostForm, r.MultipartForm = lent.Form, lent.PostForm, lent.MultipartForm
 		},
 
-		ReadsResponses: !o.CountAll,
+		ReadsResponses: !o.CountAll, SeesEnd: !o.CountAll,
 
 		VerifyJWT: o.VerifyJWT,
 		KeyFuncs:  o.KeyFuncs, PlanFuncs: o.PlanFuncs, CostFuncs: o.CostFuncs, LimitFuncs: o.LimitFuncs,

@@ -52,6 +52,8 @@ var (
 
 // NewTransport returns a polite client's transport. Each attempt first waits for
 // room under the rule, as node.Rule.WaitN does, so that the whole fleet keeps to it.
+// Under an in_flight limit it holds a slot until the response's body has been read or
+// closed, and none while it waits to retry.
 //
 // It retries after an error, 429, 502, 503 or 504, if the method is idempotent or
 // the request has an Idempotency-Key, and its body can be read again. When it stops
@@ -89,18 +91,33 @@ type call struct {
 	key     string
 	cost    int64
 	breaker *breaker
+	turn    *node.Reservation // of the latest attempt
 }
 
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	c := call{t, r.Context(), t.Key(r), t.Cost(r), t.upstreams.breaker(r.URL.Host)}
+	c := call{t, r.Context(), t.Key(r), t.Cost(r), t.upstreams.breaker(r.URL.Host), new(node.Reservation)}
+	var response *http.Response
+	defer func() {
+		if response == nil {
+			c.turn.Release()
+		} else {
+			releaseAtEnd(c.ctx, response, c.turn.Release)
+		}
+	}()
+	response, err := c.attempts(r)
+	return response, err
+}
+
+// attempts sends a request until it has an answer that is final.
+func (c *call) attempts(r *http.Request) (*http.Response, error) {
 	if err := c.awaitTurn(0); err != nil {
 		closeBody(r)
 		return nil, err
 	}
-	delays := backoff.ExponentialBackOff{InitialInterval: t.Backoff, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: t.MaxRetryAfter}
+	delays := backoff.ExponentialBackOff{InitialInterval: c.Backoff, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: c.MaxRetryAfter}
 	for attempt := 1; ; attempt++ {
 		response, err := c.send(r)
-		if attempt == t.MaxAttempts || !repeatable(r) || !worthRetrying(response, err) {
+		if attempt == c.MaxAttempts || !repeatable(r) || !worthRetrying(response, err) {
 			return response, err
 		}
 		// The answer is kept until the next attempt is sure, to be returned if it is not.
@@ -122,6 +139,7 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 // awaitTurn waits out the key's pause and then delay, and takes room under the rule.
 func (c *call) awaitTurn(delay time.Duration) error {
 	for {
+		c.turn.Release()
 		if c.breaker.State() == gobreaker.StateOpen {
 			return ErrUpstreamFailing
 		}
@@ -135,7 +153,8 @@ func (c *call) awaitTurn(delay time.Duration) error {
 		if err := sleep(c.ctx, pause+delay); err != nil {
 			return err
 		}
-		if d := c.rule.WaitN(c.ctx, c.key, c.cost); !d.Allowed {
+		c.turn = c.rule.AcquireWait(c.ctx, c.key, c.cost)
+		if d := &c.turn.Decision; !d.Allowed {
 			return cmp.Or(context.Cause(c.ctx), fmt.Errorf("%w by rule %s: %s", ErrLimited, d.Rule, d.Reason))
 		}
 		if c.upstreams.pauseLeft(c.key) == 0 { // none began while this call waited

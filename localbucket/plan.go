@@ -45,6 +45,9 @@ type Plan struct {
 	Settings
 	// Limits has one element for each tier, or just the limit that blocks.
 	Limits []policy.Limit
+	// InFlight is the limit on requests in flight, if there is one. It is no tier,
+	// and buckets know nothing of it.
+	InFlight *policy.Limit
 
 	space    *Space
 	tiers    []allocation.Tier
@@ -72,6 +75,8 @@ func (s *Space) NewPlan(limits []policy.Limit, settings Settings) (*Plan, error)
 	for _, l := range limits {
 		switch {
 		case l.Unlimited:
+		case l.InFlight > 0:
+			p.InFlight = &policy.Limit{InFlight: l.InFlight}
 		case l.Rate.Count == 0:
 			return &Plan{Settings: settings, space: s, Limits: []policy.Limit{l}, blocked: true}, nil
 		default:

@@ -32,6 +32,8 @@ func (r *Rule) Peek(ctx context.Context, key string) (d Decision) {
 	plan := r.limiter.PlanFor(key)
 	var out localbucket.Outcome
 	switch {
+	case plan.InFlight != nil:
+		plan = r.ask(ctx, key, 0, &out) // which refuses it
 	case plan.Screen(1, &out):
 	case r.limiter.Terms().Approximate:
 		plan, out = r.peekLocally(ctx, key)
@@ -46,7 +48,7 @@ func (r *Rule) Peek(ctx context.Context, key string) (d Decision) {
 func (r *Rule) peek(ctx context.Context, key string, maxWait time.Duration) (*localbucket.Plan, localbucket.Outcome) {
 	// The question outlives the wait, so that a late answer still corrects the node's view.
 	answer := make(chan *localbucket.Claim, 1)
-	go func() { answer <- r.call(context.WithoutCancel(ctx), key, 0, localbucket.Look) }()
+	go func() { answer <- &r.call(context.WithoutCancel(ctx), key, 0, localbucket.Look).Claim }()
 	patience, stop := context.WithTimeout(ctx, maxWait)
 	defer stop()
 	select {
@@ -101,7 +103,7 @@ func refillTime(tokens allocation.Tokens, limit policy.Limit) allocation.Micros 
 // peekLocally takes one token from what the node has, and gives it back. Nothing
 // waits, since either the context has ended or the rule is approximate.
 func (r *Rule) peekLocally(ctx context.Context, key string) (*localbucket.Plan, localbucket.Outcome) {
-	claim := r.call(ctx, key, 1, localbucket.Hold)
+	claim := &r.call(ctx, key, 1, localbucket.Hold).Claim
 	out := claim.Outcome
 	switch out.Verdict {
 	case localbucket.Admitted:
@@ -122,7 +124,7 @@ func (r *Rule) chargeAnyway(d *Decision, key string, cost int64) bool {
 		return false
 	}
 	switch d.Reason {
-	case ReasonOverLimit, ReasonCostTooLarge, ReasonQueueFull, ReasonUnavailable, ReasonOtherRule:
+	case ReasonOverLimit, ReasonCostTooLarge, ReasonQueueFull, ReasonUnavailable, ReasonOtherRule, ReasonTooManyInFlight:
 	default:
 		return false
 	}

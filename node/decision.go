@@ -4,13 +4,15 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
 
 // A Decision says whether a request may go ahead, and where its key stands. The
 // figures are those of the tier that binds: the one with the least left or, in
-// a denial, the one that takes longest to have enough.
+// a denial, the one that takes longest to have enough. An in_flight tier binds only
+// if it denies the request, or the key has no other.
 type Decision struct {
 	Allowed bool
 	// OverLimit is true for a request that the limit has no room for, also when
@@ -27,7 +29,7 @@ type Decision struct {
 	Approximate bool
 	Reason      Reason
 
-	// Limit is the tier's capacity: a bucket's burst, or a window's count.
+	// Limit is the tier's capacity: a bucket's burst, a window's count, or its slots.
 	Limit int64
 	// Remaining is what the key has left, as far as this node knows.
 	Remaining int64
@@ -76,6 +78,12 @@ const (
 	ReasonQueueFull
 	// ReasonOtherRule was not admitted because another check of the request failed.
 	ReasonOtherRule
+	// ReasonTooManyInFlight found every slot of an in_flight limit taken. Its
+	// RetryAfter is only advice, since nobody knows when a request will end.
+	ReasonTooManyInFlight
+	// ReasonNeedsAcquire met an in_flight limit in a call that cannot see the
+	// request end, such as Allow.
+	ReasonNeedsAcquire
 )
 
 // String returns the reason in lower case with underscores, such as "over_limit".
@@ -83,6 +91,7 @@ func (r Reason) String() string {
 	names := [...]string{
 		"within_limit", "exempt", "over_limit", "blocked", "cost_too_large", "negative_cost",
 		"unavailable", "overloaded", "canceled", "invalid_limits", "queue_full", "other_rule",
+		"too_many_in_flight", "needs_acquire",
 	}
 	if int(r) < len(names) {
 		return names[r]
@@ -107,6 +116,9 @@ func (r *Rule) explain(d *Decision, plan *localbucket.Plan, out *localbucket.Out
 		d.Allowed, d.OverLimit, d.Reason = false, true, ReasonOverLimit
 	default:
 		r.explainUnusual(d, out.Verdict)
+	}
+	if out.Tier == engine.InFlightTier {
+		d.explainSlot(plan.InFlight)
 	}
 	terms := r.limiter.Terms()
 	if d.Approximate = terms.Approximate; terms.Soft {
@@ -137,6 +149,16 @@ func (r *Rule) explainUnusual(d *Decision, verdict localbucket.Verdict) {
 		d.Reason = ReasonCanceled
 	default:
 		d.Reason = ReasonOtherRule
+	}
+}
+
+// explainSlot corrects a decision that rests on a limit on requests in flight.
+func (d *Decision) explainSlot(limit *policy.Limit) {
+	switch d.Tier, d.Limit = limit, limit.InFlight; d.Reason {
+	case ReasonOverLimit:
+		d.Reason = ReasonTooManyInFlight
+	case ReasonBlocked:
+		d.Reason, d.OverLimit = ReasonNeedsAcquire, false
 	}
 }
 

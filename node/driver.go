@@ -77,6 +77,7 @@ func (n *Node) start() {
 	n.driver.running.Go(func() { n.run(next) })
 	if n.syncer != nil {
 		n.driver.running.Go(n.followShards)
+		n.driver.running.Go(n.reportSlots)
 	}
 }
 
@@ -205,6 +206,7 @@ func (n *Node) followShards() {
 		cancel()
 		if err == nil { // else syncs fail too, and say why
 			n.drive(func(now allocation.Micros) { n.driver.engine.SetShards(routes, now) })
+			n.slots.table.SetShards(routes)
 		}
 		select {
 		case <-n.driver.ctx.Done():
@@ -234,7 +236,9 @@ func (n *Node) onPeerMessage(from string, payload []byte) (err error) {
 
 func (n *Node) close() error {
 	n.drive(func(allocation.Micros) { n.driver.engine.Close() })
+	awaitSlots := n.closeSlots()
 	err := n.drain()
+	awaitSlots()
 	n.driver.stop()
 	n.closeNotices()
 	n.driver.running.Wait()

@@ -45,6 +45,7 @@ type Node struct {
 	metrics   *metrics
 	offenders offenders
 	queues    queues
+	slots     slots
 
 	driver driver
 	closed func() error
@@ -83,6 +84,9 @@ func New(config Config) (*Node, error) {
 }
 
 func (n *Node) connect(config *Config) (err error) {
+	if err := n.slots.init(config, n.id, n.prefix); err != nil {
+		return err
+	}
 	n.engine, n.driver.engine, err = engine.New(engine.Config{
 		Policy:        config.Policy,
 		Node:          n.id,
@@ -92,6 +96,7 @@ func (n *Node) connect(config *Config) (err error) {
 		ExpectedNodes: config.ExpectedNodes,
 		Clock:         allocation.Micros(n.epoch.UnixMicro()),
 		InProcess:     config.Redis == nil,
+		Slots:         n.slots.table,
 		Hooks:         localbucket.Hooks{Wake: n.driver.wakeUp, Offender: n.offenders.add},
 	})
 	if err != nil || config.Redis == nil {

@@ -26,11 +26,13 @@ type line struct {
 	places   list.List // of chan struct{}, closed on reaching the front
 	denial   Decision  // the latest, which stands for the whole line
 	deniedAt time.Time
+	freed    chan struct{} // signalled when this node releases one of the key's slots
 }
 
 // A place is one request's place in a line.
 type place struct {
 	first chan struct{} // closed when no other is ahead
+	freed chan struct{} // the line's
 
 	queues  *queues
 	id      lineID
@@ -53,6 +55,18 @@ func (q *queues) denial(c Check) (Decision, bool) {
 	return d, true
 }
 
+// nudge tells the key's line, if it has one, that a slot has been released.
+func (q *queues) nudge(c Check) {
+	if q.waiting.Load() == 0 {
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if l := q.lines[lineID{c.rule.state, c.key}]; l != nil {
+		signal(l.freed)
+	}
+}
+
 // join returns a place at the end of the key's line, or nil if that is full.
 func (q *queues) join(c Check, denial Decision, depth int) *place {
 	q.mu.Lock()
@@ -67,11 +81,11 @@ func (q *queues) join(c Check, denial Decision, depth int) *place {
 		if q.lines == nil {
 			q.lines = make(map[lineID]*line)
 		}
-		l = &line{denial: denial, deniedAt: time.Now()}
+		l = &line{denial: denial, deniedAt: time.Now(), freed: make(chan struct{}, 1)}
 		q.lines[id] = l
 		close(p.first)
 	}
-	p.element = l.places.PushBack(p.first)
+	p.element, p.freed = l.places.PushBack(p.first), l.freed
 	q.waiting.Add(1)
 	return p
 }

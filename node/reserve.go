@@ -8,12 +8,13 @@ import (
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/inflight"
 	"github.com/weir/weir/localbucket"
 )
 
 // A Reservation is a decision on an estimated cost. The estimate stays charged
-// unless it is settled or cancelled, so there is nothing to clean up. One made
-// of just a Decision, as in a test, settles nothing.
+// unless it is settled or cancelled. Only one from Acquire needs cleaning up, with
+// Release. One made of just a Decision, as in a test, settles nothing.
 type Reservation struct {
 	Decision Decision
 
@@ -21,6 +22,7 @@ type Reservation struct {
 	source  localbucket.Source
 	at      allocation.Micros
 	pending atomic.Bool
+	slot    *inflight.Claim // nil if it took none
 }
 
 // Reserve is AllowN for a cost that is only known afterwards.
@@ -42,7 +44,7 @@ func (r *Reservation) Settle(actual int64) {
 // Estimate returns the cost that was asked for.
 func (r *Reservation) Estimate() int64 { return r.check.cost }
 
-// Cancel settles at a cost of zero.
+// Cancel settles at a cost of zero. It frees no slot: Release does.
 func (r *Reservation) Cancel() { r.Settle(0) }
 
 // A Check is one rule's part in a request that several rules decide.
@@ -68,14 +70,15 @@ func (n *Node) AllowAll(ctx context.Context, checks ...Check) Decision {
 // ReserveAll is AllowAll with each check's own decision, and a way to settle it.
 func (n *Node) ReserveAll(ctx context.Context, checks ...Check) Reservations {
 	began := time.Since(n.epoch)
-	all := n.attempt(ctx, checks, localbucket.Spend)
+	all := n.attempt(ctx, checks, localbucket.Spend, false)
 	all.chargeAnyway()
 	all.record(ctx, began)
 	return all
 }
 
-// attempt decides the checks together, and tells nobody.
-func (n *Node) attempt(ctx context.Context, checks []Check, purpose localbucket.Purpose) Reservations {
+// attempt decides the checks together, and tells nobody. They may take slots if the
+// caller releases them.
+func (n *Node) attempt(ctx context.Context, checks []Check, purpose localbucket.Purpose, releases bool) Reservations {
 	all, backing := make(Reservations, len(checks)), make([]Reservation, len(checks))
 	for i := range all {
 		all[i], backing[i].check = &backing[i], checks[i]
@@ -83,21 +86,21 @@ func (n *Node) attempt(ctx context.Context, checks []Check, purpose localbucket.
 	if len(checks) == 1 {
 		var out localbucket.Outcome
 		c := &checks[0]
-		plan, decided := c.rule.limiter.Try(c.key, allocation.Tokens(c.cost), n.now(), &out)
-		if !decided {
-			plan = c.rule.ask(ctx, c.key, c.cost, purpose, &out)
+		if plan, decided := c.rule.limiter.Try(c.key, allocation.Tokens(c.cost), n.now(), &out); decided {
+			all[0].take(plan, &out)
+			return all
 		}
-		all[0].take(plan, &out)
-		return all
 	}
-	request := engine.Request{Checks: make([]engine.Check, len(checks))}
+	request := engine.Request{Checks: make([]engine.Check, len(checks)), Purpose: purpose, Releases: releases}
 	for i, c := range checks {
 		request.Checks[i] = engine.Check{Limiter: c.rule.limiter, Key: c.key, Cost: allocation.Tokens(c.cost)}
 	}
 	n.await(ctx, &request)
 	for i, r := range all {
-		r.check.rule.state.countWait(&request.Checks[i])
-		r.take(request.Checks[i].Claim.Plan, &request.Checks[i].Claim.Outcome)
+		c := &request.Checks[i]
+		r.take(c.Claim.Plan, &c.Claim.Outcome)
+		r.slot = c.Slot.Claim
+		r.check.rule.state.countWait(c)
 	}
 	denied := slices.ContainsFunc(all, func(r *Reservation) bool { return !r.Decision.Allowed })
 	for _, r := range all {
@@ -119,6 +122,9 @@ func (all Reservations) record(ctx context.Context, began time.Duration) {
 	for _, r := range all {
 		if r.Decision.Reason != ReasonOtherRule {
 			r.check.rule.state.record(ctx, &r.Decision, r.source, r.check.key, r.check.cost, began)
+		}
+		if r.Decision.Reason == ReasonTooManyInFlight {
+			r.check.rule.state.slotDenials.Add(1)
 		}
 	}
 }

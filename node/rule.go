@@ -26,6 +26,8 @@ type ruleState struct {
 	name   string
 	counts counts
 	waited atomic.Uint64
+
+	slotDenials atomic.Uint64
 }
 
 // Plan returns the rule with one of its named plans in place of its limits and
@@ -62,7 +64,7 @@ func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) 
 	began := time.Since(s.node.epoch)
 	plan, decided := r.limiter.Try(key, allocation.Tokens(cost), allocation.ToMicros(began), &out)
 	if !decided {
-		plan = r.ask(ctx, key, cost, localbucket.Spend, &out)
+		plan = r.ask(ctx, key, cost, &out)
 	}
 	r.explain(d, plan, &out)
 	if out.Verdict != localbucket.Admitted && r.limiter.Terms().ChargeAlways {
@@ -79,14 +81,14 @@ type call struct {
 	check   [1]engine.Check
 }
 
-func (r *Rule) call(ctx context.Context, key string, cost int64, purpose localbucket.Purpose) *localbucket.Claim {
+func (r *Rule) call(ctx context.Context, key string, cost int64, purpose localbucket.Purpose) *engine.Check {
 	c := &call{check: [1]engine.Check{{Limiter: r.limiter, Key: key, Cost: allocation.Tokens(cost)}}}
 	c.request = engine.Request{Checks: c.check[:], Purpose: purpose}
 	r.state.node.await(ctx, &c.request)
 	if purpose <= localbucket.Hold {
 		r.state.countWait(&c.check[0])
 	}
-	return &c.check[0].Claim
+	return &c.check[0]
 }
 
 func (s *ruleState) countWait(c *engine.Check) {
@@ -95,8 +97,8 @@ func (s *ruleState) countWait(c *engine.Check) {
 	}
 }
 
-func (r *Rule) ask(ctx context.Context, key string, cost int64, purpose localbucket.Purpose, out *localbucket.Outcome) *localbucket.Plan {
-	claim := r.call(ctx, key, cost, purpose)
+func (r *Rule) ask(ctx context.Context, key string, cost int64, out *localbucket.Outcome) *localbucket.Plan {
+	claim := &r.call(ctx, key, cost, localbucket.Spend).Claim
 	*out = claim.Outcome
 	return claim.Plan
 }
@@ -142,18 +144,23 @@ var ErrUnavailable = errors.New("no answer from Redis")
 
 // Usage reads a key's use from the ledger, and spends nothing. It has all that
 // this node has spent, and what the others have reported. There is one element
-// for each tier, and none for a key that is unlimited.
+// for each tier, and none for a key that is unlimited. An in_flight tier comes last,
+// and counts as used the spare slots that other nodes have leased.
 func (r *Rule) Usage(ctx context.Context, key string) ([]Usage, error) {
-	claim, err := r.query(ctx, key, localbucket.Look)
+	check, err := r.query(ctx, key, localbucket.Look)
 	if err != nil {
 		return nil, err
 	}
+	claim := &check.Claim
 	usage := make([]Usage, len(claim.Plan.Limits))
 	for i, limit := range claim.Plan.Limits {
 		usage[i] = Usage{Tier: limit, Limit: int64(claim.Plan.Capacity(uint8(i))), Approximate: r.limiter.Terms().Approximate}
 	}
 	for i, u := range claim.Usage {
 		usage[i].Used, usage[i].Remaining, usage[i].ResetAfter = int64(u.Used), int64(u.Remaining), u.ResetAfter.Duration()
+	}
+	if limit, held := claim.Plan.InFlight, check.Slot.Held; limit != nil {
+		usage = append(usage, Usage{Tier: *limit, Limit: limit.InFlight, Used: held, Remaining: max(limit.InFlight-held, 0)})
 	}
 	return usage, nil
 }
@@ -163,19 +170,19 @@ func (r *Rule) Usage(ctx context.Context, key string) ([]Usage, error) {
 // unlimited has no tiers to reach its record by: reset it through another plan.
 func (r *Rule) Reset(ctx context.Context, key string) error {
 	if r.limiter.Err() == nil && !r.limiter.PlanFor(key).Counts() {
-		return errors.New("the key is blocked or unlimited; reset it under a plan that counts")
+		return errors.New("the key is blocked or unlimited, or has only an in_flight limit; reset it under a plan that counts")
 	}
 	_, err := r.query(ctx, key, localbucket.Reset)
 	return err
 }
 
-func (r *Rule) query(ctx context.Context, key string, purpose localbucket.Purpose) (*localbucket.Claim, error) {
+func (r *Rule) query(ctx context.Context, key string, purpose localbucket.Purpose) (*engine.Check, error) {
 	if err := r.limiter.Err(); err != nil {
 		return nil, err
 	}
-	switch claim := r.call(ctx, key, 0, purpose); claim.Outcome.Verdict {
+	switch check := r.call(ctx, key, 0, purpose); check.Claim.Outcome.Verdict {
 	case localbucket.Free, localbucket.Blocked:
-		return claim, nil
+		return check, nil
 	case localbucket.Cancelled:
 		return nil, context.Cause(ctx)
 	case localbucket.Overloaded:

@@ -29,18 +29,27 @@ func (n *Node) WaitAll(ctx context.Context, checks ...Check) Reservations {
 	return w.run(ctx)
 }
 
+// slotPoll is how often the first in a line asks for a slot that another node may have freed.
+const slotPoll = 50 * time.Millisecond
+
 // A waiter is one request that may queue.
 type waiter struct {
-	node   *Node
-	checks []Check
-	always bool // queue also for rules that reject
-	began  time.Time
-	queued bool
+	node     *Node
+	checks   []Check
+	always   bool // queue also for rules that reject
+	releases bool // the caller will, so the checks may take slots
+	began    time.Time
+	queued   bool
 }
 
 func (w *waiter) run(ctx context.Context) Reservations {
 	w.began = time.Now()
-	all := w.decide(ctx)
+	all, returned := w.decide(ctx), false
+	defer func() {
+		if !returned { // OnDecision has panicked, and the caller will never see the slots
+			all.Release()
+		}
+	}()
 	if all.Decision().Delay > 0 {
 		all = w.serveDelay(ctx, all)
 	}
@@ -50,6 +59,7 @@ func (w *waiter) run(ctx context.Context) Reservations {
 	} else {
 		all.record(ctx, w.began.Sub(w.node.epoch))
 	}
+	returned = true
 	return all
 }
 
@@ -60,14 +70,16 @@ func (w *waiter) serveDelay(ctx context.Context, all Reservations) Reservations 
 		denial := r.Decision
 		if late := denial.Delay - time.Until(w.deadline(ctx, i)); denial.Delay > 0 && late > 0 && !r.check.rule.limiter.Terms().Soft {
 			all.Cancel()
+			all.Release()
 			denial.Allowed, denial.OverLimit, denial.RetryAfter, denial.Delay = false, true, late, 0
 			return w.refuse(i, denial, ReasonOverLimit)
 		}
 	}
-	served := w.sleep(ctx, all.Decision().Delay)
+	served := w.sleep(ctx, all.Decision().Delay, nil)
 	for _, r := range all {
 		if r.Decision.Delay = 0; !served {
 			r.Cancel()
+			r.Release()
 			r.Decision.Allowed, r.Decision.Reason = false, ReasonCanceled
 		}
 	}
@@ -98,7 +110,7 @@ func (w *waiter) attempt(ctx context.Context) Reservations {
 			purpose = localbucket.Hold
 		}
 	}
-	return w.node.attempt(ctx, w.checks, purpose)
+	return w.node.attempt(ctx, w.checks, purpose, w.releases)
 }
 
 func (w *waiter) decide(ctx context.Context) Reservations {
@@ -123,18 +135,29 @@ func (w *waiter) obstacle(all Reservations) int {
 		return -1
 	}
 	for _, r := range all {
-		if reason := r.Decision.Reason; reason != ReasonOtherRule && (reason != ReasonOverLimit || !w.queuesFor(r.check)) {
+		if reason := r.Decision.Reason; reason != ReasonOtherRule && (!reason.passes() || !w.queuesFor(r.check)) {
 			return -1
 		}
 	}
 	return slices.Index(all, all.binding())
 }
 
+// passes reports whether waiting can end a denial.
+func (r Reason) passes() bool { return r == ReasonOverLimit || r == ReasonTooManyInFlight }
+
+// hopeless reports whether a denial is sure to last past a deadline.
+func (d *Decision) hopeless(deadline time.Time) bool {
+	if d.Reason == ReasonTooManyInFlight {
+		return time.Until(deadline) <= 0
+	}
+	return d.RetryAfter > time.Until(deadline)
+}
+
 // queue waits in the line of checks[i]. denied is this request's own last attempt, if any.
 func (w *waiter) queue(ctx context.Context, i int, denial Decision, denied Reservations) Reservations {
 	deadline := w.deadline(ctx, i)
-	if denial.RetryAfter > time.Until(deadline) {
-		return w.refuse(i, denial, ReasonOverLimit)
+	if denial.hopeless(deadline) {
+		return w.refuse(i, denial, denial.Reason)
 	}
 	place := w.node.queues.join(w.checks[i], denial, w.checks[i].rule.limiter.Terms().Queue.Depth)
 	if place == nil {
@@ -155,21 +178,30 @@ func (w *waiter) queue(ctx context.Context, i int, denial Decision, denied Reser
 		return w.refuse(i, denial, ReasonCanceled)
 	case <-timeout.C:
 		denial, _ = w.node.queues.denial(w.checks[i])
-		return w.refuse(i, denial, ReasonOverLimit)
+		return w.refuse(i, denial, denial.Reason)
 	case <-place.first:
+		return w.lead(ctx, i, place, denied, deadline)
 	}
+}
+
+// lead tries again and again, at the front of the line of checks[i].
+func (w *waiter) lead(ctx context.Context, i int, place *place, denied Reservations, deadline time.Time) Reservations {
 	for all := denied; ; all = w.attempt(ctx) {
 		if all == nil {
 			continue
 		}
 		j := w.obstacle(all)
-		if j < 0 || all[j].Decision.RetryAfter > time.Until(deadline) {
+		if j < 0 || all[j].Decision.hopeless(deadline) {
 			return all
 		}
 		if j == i {
 			place.note(all[j].Decision)
 		}
-		if !w.sleep(ctx, all[j].Decision.RetryAfter) {
+		pause, freed := all[j].Decision.RetryAfter, (<-chan struct{})(nil)
+		if all[j].Decision.Reason == ReasonTooManyInFlight {
+			pause, freed = min(slotPoll, time.Until(deadline)), place.freed
+		}
+		if !w.sleep(ctx, pause, freed) {
 			return w.refuse(j, all[j].Decision, ReasonCanceled)
 		}
 	}
@@ -188,13 +220,16 @@ func (w *waiter) refuse(i int, denial Decision, reason Reason) Reservations {
 	return all
 }
 
-// sleep reports whether the time passed before ctx ended or the node closed.
-func (w *waiter) sleep(ctx context.Context, d time.Duration) bool {
+// sleep reports whether the time passed, or early was signalled, before ctx ended or
+// the node closed.
+func (w *waiter) sleep(ctx context.Context, d time.Duration, early <-chan struct{}) bool {
 	w.queued = true
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
 	case <-timer.C:
+		return true
+	case <-early:
 		return true
 	case <-ctx.Done():
 	case <-w.node.driver.ctx.Done():

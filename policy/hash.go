@@ -72,6 +72,10 @@ func (f *facts) addLimits(plan string, limits []Limit) {
 			f.add("unlimited", plan)
 			continue
 		}
+		if capsInFlight(l) {
+			f.add("in_flight", plan, fmt.Sprint(l.InFlight))
+			continue
+		}
 		l = l.canonical()
 		f.add("limit", plan, fmt.Sprint(l.Rate.Count, int64(l.Rate.Per), l.Burst), string(l.Algorithm), l.Zone)
 		if l.StartsOn != 0 {

@@ -69,6 +69,9 @@ type Limit struct {
 	// StartsOn is the day, from 1 to 31, on which a fixed window of a Month
 	// begins. In a month without that day, it begins on the last. Zero means 1.
 	StartsOn int
+	// InFlight caps the requests that are running at once, whatever they cost. No
+	// other field may be set with it.
+	InFlight int64
 }
 
 func (l Limit) isBucket() bool {

@@ -75,6 +75,7 @@ func readLimit(v value) Limit {
 		"algorithm": func(v value) { l.Algorithm = scalar(v, ParseAlgorithm) },
 		"zone":      func(v value) { l.Zone = v.text() },
 		"starts_on": func(v value) { l.StartsOn = scalar(v, parseDay) },
+		"in_flight": func(v value) { l.InFlight = positive(v, parseCount, "to block, write a rate of 0") },
 	})
 	return l
 }

@@ -46,6 +46,7 @@ func (r *Rule) validate() error {
 		within("limits", validateLimits(r.Limits)),
 		r.validatePlans(),
 		r.validateMode(),
+		r.validateInFlight(),
 		within("overrides", r.validateNetworks()),
 		within("tolerance", validateTolerance(r.Tolerance)),
 		within("max_wait", validateMaxWait(r.MaxWait)),
@@ -155,6 +156,8 @@ func (l Limit) validateBeside(earlier []Limit) error {
 		switch {
 		case l.Unlimited || other.Unlimited:
 			return errors.New("unlimited cannot stand beside other limits; remove it or them")
+		case capsInFlight(l) && capsInFlight(other):
+			return errors.New("there are two in_flight limits; keep the stricter one")
 		case l.sameTier(other):
 			return fmt.Errorf("%v and %v have the same algorithm and period; keep the stricter one", other.Rate, l.Rate)
 		case l.Algorithm == LeakyBucket && other.Algorithm == LeakyBucket:
@@ -165,6 +168,9 @@ func (l Limit) validateBeside(earlier []Limit) error {
 }
 
 func (l Limit) validate() error {
+	if capsInFlight(l) {
+		return l.validateInFlight()
+	}
 	if l.Unlimited {
 		if l != (Limit{Unlimited: true}) {
 			return errors.New("unlimited takes no rate, burst, algorithm, zone or starts_on; remove them")

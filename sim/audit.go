@@ -14,6 +14,7 @@ import (
 type audit struct {
 	start    int64 // in Unix microseconds
 	admitted queue[admission]
+	slots    slotAudit
 
 	// open is the requests from the oldest undecided one, whose number is first.
 	open   []openRequest
@@ -41,6 +42,7 @@ type openRequest struct {
 
 func newAudit(c *Config) audit {
 	a := audit{start: c.Start.UnixMicro(), era: 1, aftermath: allocation.HeartbeatLife + 5*allocation.ToMicros(c.SyncInterval)}
+	a.slots = slotAudit{faults: c.Faults, keys: make(map[*scoredKey]*flights)}
 	for _, f := range c.Faults {
 		if f.losesData() {
 			a.losses = append(a.losses, allocation.ToMicros(max(f.From, f.To)))
@@ -72,6 +74,7 @@ func (a *audit) resolve(number int) {
 }
 
 func (a *audit) replay(upTo micros) {
+	a.slots.replay(upTo)
 	for a.admitted.due(upTo) {
 		at, next := a.admitted.pop()
 		for ; len(a.losses) > 0 && a.losses[0] <= at; a.losses = a.losses[1:] {

@@ -26,9 +26,29 @@ type Trial struct {
 // Chaos draws a fleet, a policy, traffic and faults from a seed, and runs them.
 // It checks the guarantees throughout and the outage figures wherever the faults
 // have held steady for 5 s, then heals everything and checks that accuracy
-// returns. It fails only if the context ends.
+// returns. Some seeds play their faults again under a cap on requests in flight.
+// It fails only if the context ends.
 func Chaos(ctx context.Context, seed uint64) (*Trial, error) {
-	return drawScenario(seed).try(ctx, func(*world) {})
+	s := drawScenario(seed)
+	trial, err := s.try(ctx, func(*world) {})
+	if variant := s.variant(); variant != nil && err == nil {
+		var second *Trial
+		if second, err = variant.try(ctx, func(*world) {}); err != nil {
+			return nil, err
+		}
+		for _, violation := range second.Violations {
+			trial.violate("under %s: %s", describeLimits(variant.Rule.Limits), violation)
+		}
+	}
+	return trial, err
+}
+
+// variant returns the scenario under another kind of limit, or for most seeds nil.
+func (s *scenario) variant() *scenario {
+	if d := (dice{newRand(s.Seed, variantStream)}); d.oneIn(4) {
+		return s.withSlots(d)
+	}
+	return nil
 }
 
 // try runs the scenario in a world that tamper has seen first.
@@ -51,6 +71,9 @@ func (s *scenario) try(ctx context.Context, tamper func(*world)) (trial *Trial, 
 		return nil, ctx.Err()
 	case err != nil:
 		trial.violate("%v", err)
+	case s.Rule.CapsInFlight():
+		s.checkGuarantees(trial, w)
+		s.checkSlots(ctx, trial, w)
 	default:
 		s.checkGuarantees(trial, w)
 		s.checkOutages(trial)
@@ -95,6 +118,8 @@ func describeLimits(limits []policy.Limit) string {
 	for i, l := range limits {
 		if tiers[i] = fmt.Sprint(l.Rate, " ", cmp.Or(l.Algorithm, policy.TokenBucket)); l.Burst > 0 {
 			tiers[i] += fmt.Sprint(" burst ", l.Burst)
+		} else if l.InFlight > 0 {
+			tiers[i] = fmt.Sprint(l.InFlight, " in flight")
 		}
 	}
 	return strings.Join(tiers, " + ")

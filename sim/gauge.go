@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/inflight"
 )
 
 // What the script stores, in bytes. A test of live runs compares them with a real Redis.
@@ -43,6 +44,8 @@ type gauge struct {
 	ops     [sustainedSeconds]int64 // in it and those before, by second modulo their number
 	opsSum  int64
 
+	records, slotRecords int // after the latest batch of each kind
+
 	largest      int             // record, without its holders
 	holders      map[holder]bool // since holdersSince
 	holdersSince micros
@@ -67,15 +70,27 @@ func (g *gauge) count(b *allocation.Batch, reply *allocation.Reply, records int,
 			g.polls++
 		}
 	}
+	g.weigh(b, reply, now)
+	g.records = records
+	g.add(ops, now)
+}
+
+// countSlots is count for a batch of slots.
+func (g *gauge) countSlots(b *inflight.Batch, records int, now micros) {
+	g.slotRecords = records
+	g.add(int64(len(b.Reports)), now)
+}
+
+func (g *gauge) add(ops int64, now micros) {
 	g.advance(now / allocation.Second)
 	latest := &g.ops[g.second%sustainedSeconds]
 	*latest, g.opsSum, g.batches = *latest+ops, g.opsSum+ops, g.batches+1
-	g.weigh(b, reply, now)
 
 	p := &g.peak
 	p.Ops, p.Batches = max(p.Ops, *latest), max(p.Batches, g.batches)
 	p.SustainedOps = max(p.SustainedOps, float64(g.opsSum)/sustainedSeconds)
-	p.Records, p.Bytes = max(p.Records, int64(records)), max(p.Bytes, int64(records*g.largest+len(g.holders)*holderBytes))
+	p.Records = max(p.Records, int64(g.records+g.slotRecords))
+	p.Bytes = max(p.Bytes, int64(g.records*g.largest+len(g.holders)*holderBytes+g.slotRecords*recordBytes))
 }
 
 func (g *gauge) advance(second micros) {

@@ -3,6 +3,7 @@ package sim
 import (
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/inflight"
 )
 
 // A late message is up to 2^latenessDoublings ms late, as likely in one doubling as in another.
@@ -103,11 +104,13 @@ func (p *process) hear(message []byte) {
 // redis is the ledger, its clock, and a count of its work since the load began.
 type redis struct {
 	ledger    *allocation.Ledger
+	slots     inflight.Ledger
 	epoch     micros // its clock at the start of the load
 	snapshots []snapshot
 	// Tests may replace a batch before it is applied, and watch its reply.
-	intercept func(*allocation.Batch) *allocation.Batch
-	observe   func(*allocation.Batch, *allocation.Reply)
+	intercept      func(*allocation.Batch) *allocation.Batch
+	observe        func(*allocation.Batch, *allocation.Reply)
+	interceptSlots func(*inflight.Batch) *inflight.Batch
 
 	ops, heartbeats, batches, notices int64
 }

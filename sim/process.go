@@ -6,6 +6,7 @@ import (
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/inflight"
 	"github.com/weir/weir/localbucket"
 )
 
@@ -18,6 +19,7 @@ type process struct {
 	name     string
 	engine   *engine.Engine
 	driver   *engine.Driver
+	slots    *inflight.Table
 	limiters []*engine.Limiter // one for each rule
 	links    map[*process]*link
 
@@ -44,9 +46,10 @@ func (w *world) boot(node int) *process {
 		world: w, node: node, name: fmt.Sprintf("%08x-%d", w.random.Uint32(), w.boots),
 		born: w.now, drift: w.between(-w.maxDrift, w.maxDrift), stepAt: allocation.Never, alarmAt: allocation.Never,
 	}
+	p.slots = inflight.NewTable(inflight.Config{Node: allocation.NodeID(w.boots), Wake: p.stepSoon})
 	var err error
 	p.engine, p.driver, err = engine.New(engine.Config{
-		Policy: w.policy, Node: allocation.NodeID(w.boots), ExpectedNodes: w.config.Nodes,
+		Policy: w.policy, Node: allocation.NodeID(w.boots), ExpectedNodes: w.config.Nodes, Slots: p.slots,
 		SyncInterval: allocation.ToMicros(w.config.SyncInterval), MaxWait: allocation.ToMicros(w.config.MaxWait),
 		Clock: w.redis.epoch + w.now + w.between(-w.maxSkew, w.maxSkew), Hooks: localbucket.Hooks{Wake: p.stepSoon},
 	})
@@ -138,7 +141,8 @@ func (p *process) step() {
 	for _, message := range work.Notices {
 		p.broadcast(message)
 	}
-	if p.leaving && len(p.waiting) == 0 && p.driver.Drained() {
+	p.stepSlots()
+	if p.leaving && len(p.waiting) == 0 && p.driver.Drained() && p.slots.Drained() {
 		p.exit()
 	}
 }
@@ -174,6 +178,7 @@ func (p *process) leave() {
 	p.setPaused(false)
 	p.leaving = true
 	p.driver.Close()
+	p.slots.Close(p.clock())
 	p.stepSoon()
 }
 

@@ -21,8 +21,8 @@ type Result struct {
 	EvenSplit int64
 	// Error is Admitted / Exact − 1, or zero if both are.
 	Error float64
-	// Excess is the audit's deepest overdraft, in tokens rounded up. Weir
-	// guarantees zero. The audit leaves out approximate rules and fallbacks, and
+	// Excess is the audit's deepest overdraft, in tokens rounded up or in requests in
+	// flight. Weir guarantees zero. The audit leaves out approximate rules and fallbacks, and
 	// starts afresh some seconds after Redis loses data.
 	Excess int64
 	// Fairness is that of all rules. A request counts under each that it matches.
@@ -89,7 +89,9 @@ type RuleResult struct {
 	ExactDenials Denials
 	TopKeys      []KeyResult
 
-	Excess int64
+	// Excess is the greater of the rule's overdraft of tokens and its SlotExcess: the
+	// most requests that a key had in flight beyond its cap.
+	Excess, SlotExcess int64
 	Fairness
 }
 

@@ -28,12 +28,12 @@ type Scorer struct {
 type Ticket struct{ offer *offer }
 
 type offer struct {
-	number  int // in the audit
-	slot    *Slot
-	at      time.Duration
-	cost    int64
-	node    int
-	charges []charge // one for each check
+	number    int // in the audit
+	slot      *Slot
+	at, lasts time.Duration
+	cost      int64
+	node      int
+	charges   []charge // one for each check
 }
 
 // A charge is what a check spends if the fleet admits it.
@@ -54,6 +54,8 @@ type Decision struct {
 	// At is when the tokens were spent, since the start of the load: at Redis,
 	// if Redis decided. It is no earlier than the request.
 	At time.Duration
+	// Started is when the request had its answer, and with it any slot, likewise.
+	Started time.Duration
 	// Delay is how long a leaky bucket holds the request after its wait.
 	Delay time.Duration
 	// Refused is for RecordCall. It marks a check that denied the call, or that
@@ -96,6 +98,7 @@ func (s *Scorer) OfferCall(call Call) Ticket {
 		key := rule.open(c.Key, now)
 		s.central = append(s.central, rule.whole.Claim(c, &key.central))
 		s.even = append(s.even, rule.part.Claim(c, key.split.at(o.node, now)))
+		s.central[i].Lasts, s.even[i].Lasts = o.lasts.Microseconds(), o.lasts.Microseconds()
 		o.charges = append(o.charges, charge{rule, key, rule.whole.Limits(c), rule.widened.Limits(c), c.Cost, c.Vouched(), c.Correction})
 	}
 	allowed := exact.Decide(s.central, now)
@@ -113,7 +116,7 @@ func (s *Scorer) newOffer(r Request) (o *offer) {
 		o = new(offer)
 	}
 	at := max(r.At, s.audit.latest)
-	*o = offer{number: s.audit.expect(at), slot: s.timeline.slotAt(at), at: at, cost: r.Cost, node: r.Node, charges: o.charges[:0]}
+	*o = offer{number: s.audit.expect(at), slot: s.timeline.slotAt(at), at: at, lasts: r.Duration, cost: r.Cost, node: r.Node, charges: o.charges[:0]}
 	return o
 }
 
@@ -132,7 +135,7 @@ func (s *Scorer) RecordCall(t Ticket, decisions []Decision) {
 	for i, d := range decisions {
 		d.Fallback, d.Delay = d.Fallback || whole.Fallback, max(d.Delay, whole.Delay)
 		whole = d
-		s.recordCheck(&o.charges[i], &decisions[i], o.at)
+		s.recordCheck(&o.charges[i], &decisions[i], o)
 	}
 	s.longestWait = max(s.longestWait, whole.Wait)
 	o.slot.record(o.cost, o.node, &whole)
@@ -143,14 +146,15 @@ func (s *Scorer) RecordCall(t Ticket, decisions []Decision) {
 	s.spare = append(s.spare, o)
 }
 
-func (s *Scorer) recordCheck(c *charge, d *Decision, offered time.Duration) {
+func (s *Scorer) recordCheck(c *charge, d *Decision, o *offer) {
 	switch {
 	case d.Refused:
 		c.key.denied++
 	case d.Allowed:
 		c.key.admitted += c.cost
+		s.audit.slots.admit(c, o, d)
 		if c.vouched > 0 {
-			s.audit.admit(admission{*c, d.Fallback}, max(d.At, offered))
+			s.audit.admit(admission{*c, d.Fallback}, max(d.At, o.at))
 			return // the audit closes the check
 		}
 	}

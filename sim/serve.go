@@ -73,7 +73,7 @@ func (p *process) try(check *Check, ticket Ticket) (decided bool) {
 func (w *world) decision(out *localbucket.Outcome, allowed bool) Decision {
 	return Decision{
 		Allowed: allowed, Refused: !out.Verdict.Allows() && out.Verdict != localbucket.Undecided,
-		Fallback: out.Source == localbucket.FromFallback, At: w.now.Duration(), Delay: out.Delay.Duration(),
+		Fallback: out.Source == localbucket.FromFallback, At: w.now.Duration(), Started: w.now.Duration(), Delay: out.Delay.Duration(),
 	}
 }
 
@@ -96,7 +96,7 @@ func (p *process) settle(c *engine.Check, out *localbucket.Outcome, correction i
 
 func (p *process) pursue(checks []Check, ticket Ticket) {
 	q := &waiter{ticket: ticket, began: p.awake(), deadline: allocation.Never, index: len(p.waiting)}
-	q.Checks = make([]engine.Check, len(checks))
+	q.Checks, q.Releases = make([]engine.Check, len(checks)), true
 	for i := range checks {
 		q.Checks[i] = p.checkOf(&checks[i])
 	}
@@ -133,11 +133,14 @@ func (p *process) conclude(q *waiter) {
 		out := &c.Claim.Outcome
 		d := w.decision(out, q.Allowed)
 		d.Waited, d.Wait, d.Refused = q.Waited, wait.Duration(), d.Refused && (q.Allowed || !c.Soft)
-		// Several checks hold their tokens, and spend them here and now.
-		if out.Source == localbucket.FromAsk && len(q.Checks) == 1 {
+		// A hold is spent here and now.
+		if out.Source == localbucket.FromAsk && c.Claim.Purpose == localbucket.Spend {
 			d.At = min(out.At-w.redis.epoch, w.now).Duration()
 		}
 		p.settle(c, out, q.ticket.offer.charges[i].correction, q.Allowed)
+		if q.Allowed {
+			p.hold(c.Slot.Claim, d.Delay+q.ticket.offer.lasts)
+		}
 		w.decisions = append(w.decisions, d)
 	}
 	w.scorer.RecordCall(q.ticket, w.decisions)

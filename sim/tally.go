@@ -32,6 +32,7 @@ type scoredRule struct {
 	peak      float64 // in bursts
 	deepest   float64 // overdraft, in tokens
 	deepestAt micros
+	overCap   int64 // requests in flight
 }
 
 // A scoredKey is kept for the whole run, so it is small: a log may have millions.
@@ -113,7 +114,7 @@ func (c *charge) offer(at time.Duration, allowed, over bool) {
 
 func (r *scoredRule) result() RuleResult {
 	out := RuleResult{Name: r.name, Keys: int64(len(r.keys)), Excess: int64(math.Ceil(r.deepest))}
-	out.PeakBursts = r.peak
+	out.PeakBursts, out.SlotExcess, out.Excess = r.peak, r.overCap, max(out.Excess, r.overCap)
 	for name, key := range r.keys {
 		out.Matched, out.Denied = out.Matched+key.requests, out.Denied+key.denied
 		denials := r.denials[key]

@@ -29,6 +29,7 @@ const (
 	worldStream
 	chaosStream
 	varietyStream
+	variantStream
 )
 
 func newRand(seed, stream uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, stream)) }

@@ -50,6 +50,7 @@ type world struct {
 	events      queue[func()]
 	ticks       int
 	asleepUntil micros
+	slotsUntil  micros // when the last request that holds a slot ends
 	err         error
 
 	redis   redis
@@ -167,13 +168,14 @@ func (w *world) tick(ctx context.Context) {
 	}
 }
 
-// sleepUntil spares an idle fleet its heartbeats, unless a fault is under way
-// or about to be.
+// sleepUntil spares an idle fleet its heartbeats, once its requests have ended, unless
+// a fault is under way or about to be.
 func (w *world) sleepUntil(ctx context.Context, end micros) {
 	upcoming := func(f Fault) bool {
 		return allocation.ToMicros(f.From) < end && allocation.ToMicros(max(f.From, f.To)) >= w.now
 	}
-	if !slices.ContainsFunc(w.config.Faults, upcoming) {
+	if w.slotsUntil+windDown <= end && !slices.ContainsFunc(w.config.Faults, upcoming) {
+		w.runUntil(ctx, w.slotsUntil)
 		w.windDownUntil(ctx, end)
 	}
 }

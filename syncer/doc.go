@@ -30,6 +30,7 @@
 //
 //	PREFIX:v1:{TAG}:HASH   a string: the record of one rule and key
 //	PREFIX:v1:{TAG}:fleet  a sorted set: the live nodes, in the first tag
+//	PREFIX:v1:{TAG}:HASH:slots  a key's requests in flight; see internal/inflight/redisledger
 //
 // A record is a header, its accounts and its holders. Fields are little-endian
 // integers of 7 bytes unless marked, and instants are Unix microseconds. A value

@@ -40,6 +40,7 @@ func newDriver(e *Engine, fleet localbucket.Fleet) *Driver {
 func (d *Driver) publish() {
 	fleet := d.fleet
 	d.table.Publish(&fleet)
+	d.engine.nodes.Store(int64(fleet.Nodes))
 }
 
 // visit runs a function in a turn on a bucket, unless that has been evicted.

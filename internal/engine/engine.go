@@ -18,6 +18,7 @@ import (
 	"weak"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/inflight"
 	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
@@ -52,6 +53,8 @@ type Config struct {
 	// InProcess says that the ledger is this node's alone, and cannot fail or be
 	// slow. There are then no heartbeats, and no rule's max_wait applies.
 	InProcess bool
+	// Slots holds the requests in flight. Its own batches are the caller's to carry.
+	Slots *inflight.Table
 	// Hooks.Wake asks for a Step, from any goroutine and also from within one.
 	Hooks localbucket.Hooks
 }
@@ -63,6 +66,7 @@ type Engine struct {
 	routes  [allocation.Tags]atomic.Pointer[shardState]
 	waiters atomic.Int64
 	closed  atomic.Bool
+	nodes   atomic.Int64 // in the fleet, as last published
 	// timeout is that of a batch, and patience the least that a rule waits, if it waits.
 	timeout, patience atomic.Int64
 
@@ -87,6 +91,7 @@ func New(config Config) (*Engine, *Driver, error) {
 		config: config, rules: make(map[string]weak.Pointer[rule]),
 		table: localbucket.NewTable(cmp.Or(config.MaxKeys, DefaultMaxKeys), &fleet, config.Hooks),
 	}
+	e.nodes.Store(int64(nodes))
 	if err := e.SetPolicy(config.Policy); err != nil {
 		return nil, nil, err
 	}

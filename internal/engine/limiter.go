@@ -2,6 +2,7 @@ package engine
 
 import (
 	"crypto/sha256"
+	"errors"
 	"slices"
 	"sync/atomic"
 
@@ -54,6 +55,9 @@ func (l *Limiter) bind() *binding {
 		b.overrides = nil
 		if b.err = policy.ValidateLimits(l.limits); b.err == nil {
 			b.plan, b.err = l.rule.space.NewPlan(l.limits, v.settings)
+		}
+		if b.err == nil && b.plan.InFlight != nil && b.plan.MaxWait == 0 {
+			b.err = errors.New("only Redis knows whether an in_flight slot is free, and this rule never waits for Redis")
 		}
 		if b.err != nil {
 			b.plan, _ = l.rule.space.NewPlan([]policy.Limit{{}}, v.settings) // blocks
@@ -108,6 +112,7 @@ func hashLimits(limits []policy.Limit) (hash uint64) {
 		mix(uint64(l.Rate.Per))
 		mix(uint64(l.Burst))
 		mix(uint64(l.StartsOn))
+		mix(uint64(l.InFlight))
 		if n := len(l.Algorithm); n > 0 {
 			mix(uint64(n)<<8 | uint64(l.Algorithm[0]))
 		}
@@ -133,6 +138,9 @@ func (l *Limiter) PlanFor(key string) *localbucket.Plan {
 // applied. If it reports false, the request needs Engine.Advance.
 func (l *Limiter) Try(key string, cost allocation.Tokens, now allocation.Micros, out *localbucket.Outcome) (*localbucket.Plan, bool) {
 	plan := l.PlanFor(key)
+	if plan.InFlight != nil {
+		return plan, false
+	}
 	if plan.Screen(cost, out) {
 		return plan, true
 	}

@@ -18,6 +18,9 @@ type Request struct {
 	Checks []Check
 	// Purpose applies to a lone check. Several checks always hold.
 	Purpose localbucket.Purpose
+	// Releases says that the caller will see the request end, and then release its
+	// checks' slots. Without that, a limit on requests in flight denies it.
+	Releases bool
 	// Wake asks for another Advance, from any goroutine. It must not block, nor
 	// call the engine.
 	Wake func()
@@ -30,6 +33,7 @@ type Request struct {
 	Waited bool
 
 	began      micros
+	capped     bool     // a check has claimed a slot
 	waitsUnder *rule    // the one that counts it as a waiter
 	open       []*Check // those with a bucket, in the order of their locks
 	single     [1]*Check
@@ -49,6 +53,7 @@ type Check struct {
 	Soft bool
 	// Waited says that the request waited for the ledger on this check's account.
 	Waited bool
+	Slot   Slot
 
 	key    string // bounded
 	twin   *Check // an earlier check of the same bucket, which carries this one's cost
@@ -68,11 +73,15 @@ func (e *Engine) Advance(r *Request, now allocation.Micros) bool {
 			c.turn.Weigh(&c.Claim)
 		}
 	}
-	if !r.refused() && e.pursue(r, now) && !r.refused() {
+	waiting := !r.refused() && e.pursue(r, now)
+	if r.capped && !r.refused() {
+		waiting = e.pursueSlots(r, now) || waiting
+	}
+	if waiting && !r.refused() {
 		r.ask(e)
 		return false
 	}
-	e.conclude(r, !r.refused())
+	e.conclude(r, !r.refused(), now)
 	return true
 }
 
@@ -83,13 +92,18 @@ func (e *Engine) Cancel(r *Request, now allocation.Micros) {
 	defer r.unlock()
 	for _, c := range r.open {
 		if out := &c.Claim.Outcome; c.Claim.Purpose == localbucket.Spend && out.Verdict.Allows() {
-			e.conclude(r, true)
+			e.conclude(r, true, now)
 			return
 		} else if out.Verdict != localbucket.Denied || c.Soft {
 			*out = localbucket.Outcome{Verdict: localbucket.Cancelled}
 		}
 	}
-	e.conclude(r, false)
+	for i := range r.Checks {
+		if c := &r.Checks[i]; c.Slot.Claim != nil && c.Claim.Outcome.Verdict.Allows() {
+			c.Claim.Outcome = localbucket.Outcome{Verdict: localbucket.Cancelled}
+		}
+	}
+	e.conclude(r, false, now)
 }
 
 // begin settles the checks that need no bucket, and orders the rest.
@@ -105,6 +119,9 @@ func (r *Request) begin(now micros) {
 		c.Claim = localbucket.Claim{Plan: c.Limiter.PlanFor(c.Key), Cost: c.Cost, Purpose: purpose, Wake: r.Wake}
 		if purpose == localbucket.Look || purpose == localbucket.Reset {
 			c.Claim.Cost = 1 // so that only a plan without tiers is screened
+		}
+		if c.Claim.Plan.InFlight != nil && !r.claimSlot(c) {
+			continue
 		}
 		if c.Claim.Plan.Screen(c.Claim.Cost, &c.Claim.Outcome) {
 			continue
@@ -150,9 +167,13 @@ func (r *Request) unlock() {
 
 func (c *Check) undecided() bool { return c.Claim.Outcome.Verdict == localbucket.Undecided }
 
+func (c *Check) refused() bool {
+	return c.Slot.refused() || (!c.undecided() && !c.Claim.Outcome.Verdict.Allows())
+}
+
 func (r *Request) refused() bool {
 	for i := range r.Checks {
-		if c := &r.Checks[i]; !c.Soft && !c.undecided() && !c.Claim.Outcome.Verdict.Allows() {
+		if c := &r.Checks[i]; !c.Soft && c.refused() {
 			return true
 		}
 	}
@@ -168,10 +189,7 @@ func (e *Engine) pursue(r *Request, now micros) (waiting bool) {
 			continue
 		}
 		plan, shard := c.Claim.Plan, e.routes[c.turn.ID().Tag()].Load()
-		patience, action := plan.MaxWait, plan.OnOutage
-		if c.Claim.Purpose > localbucket.Hold {
-			patience = 2 * micros(e.timeout.Load())
-		}
+		patience, action := e.maxWait(&c.Claim), plan.OnOutage
 		down := shard.down.Load() || e.closed.Load()
 		if patience == 0 && !down {
 			action = policy.Share // not waiting is no outage
@@ -186,13 +204,23 @@ func (e *Engine) pursue(r *Request, now micros) (waiting bool) {
 	return waiting
 }
 
+// maxWait returns how long a claim may wait for the ledger.
+func (e *Engine) maxWait(c *localbucket.Claim) micros {
+	if c.Purpose > localbucket.Hold {
+		return 2 * micros(e.timeout.Load())
+	}
+	return c.Plan.MaxWait
+}
+
 func (r *Request) ask(e *Engine) {
 	for _, c := range r.open {
 		if c.undecided() && !c.Claim.Waiting() {
 			c.turn.Ask(&c.Claim)
 			c.Waited = true
 		}
-		if c.Waited && !r.Waited {
+	}
+	for i := range r.Checks {
+		if c := &r.Checks[i]; c.Waited && !r.Waited {
 			r.Waited, r.waitsUnder = true, c.Limiter.rule
 			r.waitsUnder.waiters.Add(1)
 			e.waiters.Add(1)
@@ -201,14 +229,15 @@ func (r *Request) ask(e *Engine) {
 }
 
 // conclude spends for every check, or for none.
-func (e *Engine) conclude(r *Request, allowed bool) {
+func (e *Engine) conclude(r *Request, allowed bool, now micros) {
 	r.Allowed = allowed
 	for _, c := range r.open {
 		switch verdict := c.Claim.Outcome.Verdict; {
 		case !c.locked:
-		case verdict == localbucket.Admitted && allowed, verdict == localbucket.Denied, verdict == localbucket.Unavailable:
-			c.turn.Commit(&c.Claim)
-			c.turn.Repeat(&c.Claim)
+		case verdict == localbucket.Admitted && allowed && !c.Slot.refused(), verdict == localbucket.Denied, verdict == localbucket.Unavailable:
+			if c.turn.Commit(&c.Claim); c.Claim.Plan.InFlight == nil {
+				c.turn.Repeat(&c.Claim)
+			}
 		default:
 			c.turn.Release(&c.Claim)
 		}
@@ -217,6 +246,9 @@ func (e *Engine) conclude(r *Request, allowed bool) {
 		if c := &r.Checks[i]; c.twin != nil {
 			c.Claim.Plan, c.Claim.Outcome = c.twin.Claim.Plan, c.twin.Claim.Outcome
 		}
+	}
+	if r.capped {
+		e.concludeSlots(r, now)
 	}
 	if r.Waited {
 		r.waitsUnder.waiters.Add(-1)

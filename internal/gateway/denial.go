@@ -42,8 +42,13 @@ func (d *Denial) RetryAfter() time.Duration {
 func denialOf(d node.Decision, unit string) *Denial {
 	denial := &Denial{Status: http.StatusTooManyRequests, Code: "rate_limit_exceeded", Decision: d}
 	switch d.Reason {
-	case node.ReasonOverLimit, node.ReasonQueueFull:
+	case node.ReasonOverLimit, node.ReasonQueueFull, node.ReasonTooManyInFlight:
 		denial.Decision.RetryAfter = max(d.RetryAfter, time.Millisecond)
+		if d.Tier != nil && d.Tier.InFlight > 0 {
+			denial.Code = "too_many_in_flight"
+			denial.Message = "You may have " + count(d.Limit, "request") + " in progress at once. Try again when one has finished."
+			break
+		}
 		denial.Message = fmt.Sprintf("You have exceeded %s. Try again in %s.",
 			rateInWords(d.Tier, unit), count(seconds(denial.RetryAfter()), "second"))
 	case node.ReasonBlocked:
@@ -56,6 +61,9 @@ func denialOf(d node.Decision, unit string) *Denial {
 	case node.ReasonInvalidLimits:
 		denial = misconfigured(d.Rule)
 		denial.Decision, denial.Message = d, "The limits given to the rate limit rule "+d.Rule+" are not valid."
+	case node.ReasonNeedsAcquire:
+		denial = misconfigured(d.Rule)
+		denial.Message = "The rate limit rule " + d.Rule + " limits requests in flight, and this server cannot see a request end."
 	default:
 		denial.Status, denial.Code = http.StatusServiceUnavailable, "rate_limiter_unavailable"
 		denial.Message = "Your rate limit could not be checked. Try again in " + count(seconds(denial.RetryAfter()), "second") + "."

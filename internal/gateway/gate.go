@@ -43,6 +43,8 @@ type Protocol[R any] struct {
 	Reclaim func(r, lent R)
 	// ReadsResponses says that settle_from can be applied.
 	ReadsResponses bool
+	// SeesEnd says that in_flight can: the caller of Admit will Release the ticket.
+	SeesEnd bool
 
 	VerifyJWT  func(token string) (map[string]any, error)
 	KeyFuncs   map[string]func(R) string
@@ -142,6 +144,8 @@ func (g *Gate[R]) Admit(ctx context.Context, request R, target Target, ticket *T
 	case denial != nil:
 	case len(checks) == 0:
 		return ticket.Close(nil)
+	case g.protocol.SeesEnd:
+		denial = ticket.Close(g.node.AcquireAll(ctx, checks...))
 	default:
 		denial = ticket.Close(g.node.WaitAll(ctx, checks...))
 	}

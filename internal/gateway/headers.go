@@ -20,6 +20,10 @@ func SetHeaders(h http.Header, d *node.Decision) {
 	if d.Tier == nil {
 		return
 	}
+	if d.Tier.InFlight > 0 {
+		setSlotHeaders(h, d)
+		return
+	}
 	remaining, reset := max(d.Remaining, 0), max(d.ResetAfter, d.RetryAfter)
 	more := reset // when more quota comes: for a denial, the same as Retry-After
 	if d.RetryAfter > 0 {
@@ -45,6 +49,16 @@ func SetHeaders(h http.Header, d *node.Decision) {
 		values[i], start = text[start:end], end
 		h[names[i]] = values[i : i+1 : i+1]
 	}
+}
+
+// setSlotHeaders leaves out the window and the reset, which a limit on requests in
+// flight does not have.
+func setSlotHeaders(h http.Header, d *node.Decision) {
+	limit, remaining := strconv.FormatInt(d.Limit, 10), strconv.FormatInt(d.Remaining, 10)
+	h.Set("X-Ratelimit-Limit", limit)
+	h.Set("X-Ratelimit-Remaining", remaining)
+	h.Set("Ratelimit", `"`+d.Rule+`";r=`+remaining)
+	h.Set("Ratelimit-Policy", `"`+d.Rule+`";q=`+limit+`;qu="concurrent-requests"`)
 }
 
 // SetHeaders writes the headers of a denial, but for those of its body.

@@ -124,5 +124,9 @@ func (p *Protocol[R]) fault(rule *policy.Rule) error {
 		faults = append(faults, fmt.Errorf("rule %q: settle_from needs the HTTP response, which forward auth and gRPC interceptors never see; "+
 			"apply the rule in the middleware or with weir serve --upstream", rule.Name))
 	}
+	if rule.CapsInFlight() && !p.SeesEnd {
+		faults = append(faults, fmt.Errorf("rule %q: in_flight needs to see a request end, and forward auth never does; "+
+			"apply the rule in the middleware or with weir serve --upstream", rule.Name))
+	}
 	return errors.Join(faults...)
 }

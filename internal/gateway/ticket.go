@@ -91,5 +91,8 @@ func (t *Ticket) Abandon() *Denial {
 	return denialOf(node.Decision{Rule: t.Decision.Rule, Reason: node.ReasonCanceled}, "")
 }
 
+// Release frees the slots of a request that has ended.
+func (t *Ticket) Release() { t.reservations.Release() }
+
 // Empty reports whether no rule applied.
 func (t *Ticket) Empty() bool { return len(t.rules) == 0 }

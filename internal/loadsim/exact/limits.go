@@ -26,8 +26,10 @@ func WidenedBy(tolerance policy.Tolerance) Scale {
 // Limits are the tiers that a request must fit, at some scale.
 type Limits struct {
 	// Tiers are those of the policy, unscaled.
-	Tiers  []policy.Limit
-	gauges []gauge
+	Tiers []policy.Limit
+	// InFlight caps the requests in flight, unless it is zero. A tolerance does not widen it.
+	InFlight int64
+	gauges   []gauge
 }
 
 // A gauge is a scaled limit in grains, of which a token has den × period. Every
@@ -44,9 +46,15 @@ type gauge struct {
 }
 
 func newLimits(limits []policy.Limit, by Scale) *Limits {
-	var gauges []gauge
+	var (
+		gauges   []gauge
+		inFlight int64
+	)
 	for _, l := range limits {
-		if l.Unlimited {
+		if l.InFlight > 0 {
+			inFlight = min((l.InFlight*by.num+by.den-1)/by.den, l.InFlight)
+		}
+		if l.Unlimited || l.InFlight > 0 {
 			continue
 		}
 		l.Algorithm = cmp.Or(l.Algorithm, policy.TokenBucket)
@@ -61,7 +69,7 @@ func newLimits(limits []policy.Limit, by Scale) *Limits {
 		}
 		gauges = append(gauges, g)
 	}
-	return &Limits{limits, gauges}
+	return &Limits{limits, inFlight, gauges}
 }
 
 // countsLike reports whether two tiers can share a meter.

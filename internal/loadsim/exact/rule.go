@@ -75,6 +75,8 @@ type Claim struct {
 	// Over is set by Decide if the check does not fit. A soft rule is over only
 	// for a request that the other rules admit, as in a node.
 	Over bool
+	// Lasts is how many microseconds the request stays in flight if it is admitted.
+	Lasts int64
 
 	use          *Use
 	limits       *Limits
@@ -96,11 +98,15 @@ func Decide(claims []Claim, now int64) (allowed bool) {
 	allowed = true
 	for i := range claims {
 		c := &claims[i]
-		c.Over = !c.use.fits(c.limits, c.cost, now)
+		c.Over = !c.use.fits(c.limits, c.cost, now) || !c.use.hasSlot(c.limits, now)
 		allowed = allowed && (c.soft || !c.Over)
 	}
 	for i := range claims {
-		switch c := &claims[i]; {
+		c := &claims[i]
+		if allowed && !c.Over {
+			c.use.takeSlot(c.limits, now+c.Lasts)
+		}
+		switch {
 		case !allowed:
 			if c.Over = c.Over && !c.soft; c.always {
 				c.use.add(c.limits, c.cost, now)

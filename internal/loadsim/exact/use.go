@@ -5,8 +5,9 @@ import "github.com/weir/weir/policy"
 // A Use is what one key has spent under one rule, at one scale. The zero Use has
 // spent nothing.
 type Use struct {
-	limits *Limits // under which it was last looked at
-	meters []meter // one for each of their gauges
+	limits  *Limits // under which it was last looked at
+	meters  []meter // one for each of their gauges
+	running *running
 }
 
 // adopt moves a key to other limits, as the policy's manual describes: a tier of
@@ -92,5 +93,5 @@ func (u *Use) Idle(now int64) bool {
 			return false
 		}
 	}
-	return true
+	return u.inFlight(now) == 0
 }

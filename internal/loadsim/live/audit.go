@@ -88,7 +88,7 @@ func newTiers(limits []policy.Limit, widening float64) []tier {
 	const rounding = 1 + 1e-12 // so that a limit that is just met is not over
 	var tiers []tier
 	for _, l := range limits {
-		if l.Unlimited {
+		if l.Unlimited || l.InFlight > 0 { // the scorer audits slots
 			continue
 		}
 		t := tier{Limit: l, capacity: float64(cmp.Or(l.Burst, l.Rate.Count)) * widening * rounding}

@@ -54,6 +54,7 @@ func (f *fleet) score(ctx context.Context, config sim.Config, calls iter.Seq[sim
 		return nil, err
 	}
 	p := &player{fleet: f, began: time.Now(), duration: config.Traffic.Duration, progress: config.Progress, audit: newAudit(&config)}
+	p.holdsSlots = slices.ContainsFunc(config.Rules(), func(r policy.Rule) bool { return r.CapsInFlight() })
 	config.Start = first.at(p.began)
 	if p.scorer, err = sim.NewScorer(config); err != nil {
 		return nil, err
@@ -74,10 +75,12 @@ func (f *fleet) score(ctx context.Context, config sim.Config, calls iter.Seq[sim
 	result := p.scorer.Result()
 	result.Duration = max(result.Duration, p.lastCall)
 	excesses := p.audit.excess(config.Start, doubt)
+	result.Excess = 0
 	for i, excess := range excesses {
-		result.Rules[i].Excess = excess
+		rule := &result.Rules[i]
+		rule.Excess = max(excess, rule.SlotExcess)
+		result.Excess = max(result.Excess, rule.Excess)
 	}
-	result.Excess = slices.Max(excesses)
 	result.StoreOps, result.Batches, result.Notices = after.ops-before.ops, after.batches-before.batches, after.notices-before.notices
 	return result, nil
 }

@@ -19,10 +19,11 @@ const maxWaiting = 20_000
 // Most calls return at once, so one goroutine leads, and makes them in turn. When a
 // call is about to wait, that goroutine stays with it and a new one takes the lead.
 type player struct {
-	fleet    *fleet
-	began    time.Time
-	duration time.Duration
-	progress func(done float64)
+	fleet      *fleet
+	began      time.Time
+	duration   time.Duration
+	progress   func(done float64)
+	holdsSlots bool // some rule caps the requests in flight
 
 	next    func() (sim.Call, bool) // for the leader alone
 	running sync.WaitGroup
@@ -76,14 +77,22 @@ func (p *player) call(ctx *watchedContext, r sim.Call) {
 	ticket := p.scorer.OfferCall(r)
 	p.mu.Unlock()
 
-	answers := p.fleet.nodes[r.Node-1].ReserveAll(ctx, checks...)
+	decide := p.fleet.nodes[r.Node-1].ReserveAll
+	if p.holdsSlots {
+		decide = p.fleet.nodes[r.Node-1].AcquireAll
+	}
+	answers := decide(ctx, checks...)
 	returned := time.Since(p.began)
+	if p.holdsSlots {
+		time.AfterFunc(r.Duration, answers.Release)
+	}
 
 	decisions := make([]sim.Decision, len(answers))
 	for i, answer := range answers {
 		if decisions[i] = decisionOf(&answer.Decision, r.At); ctx.waited {
 			decisions[i].Waited, decisions[i].Wait = true, returned-r.At
 		}
+		decisions[i].Started = returned
 		if c := &r.Checks[i]; c.Correction != 0 && answer.Decision.Allowed {
 			answer.Settle(c.Cost + c.Correction)
 		}

@@ -1,0 +1,114 @@
+package weir_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/internal/testenv"
+	"github.com/weir/weir/node"
+)
+
+func capConfig(t *testing.T, limits string, fields ...string) node.Config {
+	t.Helper()
+	config := configOf(t, exactRule("api", limits, fields...))
+	config.Gossip = nil
+	return config
+}
+
+func TestAFleetKeepsToACapThroughCancellations(t *testing.T) {
+	t.Parallel()
+	for _, limit := range []int64{3, 64} { // the second is leased
+		t.Run(fmt.Sprint(limit), func(t *testing.T) {
+			f := startFleet(t, 4, capConfig(t, fmt.Sprintf("1M/s, {in_flight: %d}", limit)), dialAddr(testenv.StartRedis(t).Addr))
+			var (
+				clients         sync.WaitGroup
+				running, filled atomic.Int64
+			)
+			rules, end := f.rules("api"), time.Now().Add(time.Second)
+			for range 2 * limit {
+				clients.Go(func() {
+					for time.Now().Before(end) {
+						ctx, cancel := context.WithTimeout(t.Context(), time.Duration(rand.N(4))*rand.N(10*time.Millisecond))
+						slot := rules[rand.N(len(rules))].Acquire(ctx, customer)
+						cancel()
+						vouched := slot.Decision.Allowed && !slot.Decision.Fallback
+						if vouched {
+							if now := running.Add(1); now > limit {
+								t.Errorf("%d in flight", now)
+							} else if now > limit*2/3 {
+								filled.Add(1)
+							}
+						}
+						if time.Sleep(rand.N(20 * time.Millisecond)); vouched {
+							running.Add(-1)
+						}
+						slot.Release()
+					}
+				})
+			}
+			clients.Wait()
+			if filled.Load() == 0 {
+				t.Error("the cap was never nearly full")
+			}
+			within(t, time.Second, "every slot to be free", func() bool {
+				usage, err := rules[0].Usage(t.Context(), customer)
+				return err == nil && usage[1].Used == 0
+			})
+		})
+	}
+}
+
+func TestARequestQueuesForASlotOnAnotherNode(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.StartCluster(t)
+	config := capConfig(t, quota(10)+", {in_flight: 1}", "on_breach: delay", "queue: {wait: 1m}")
+	f := startFleet(t, 2, config, func() redis.UniversalClient { return redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs}) })
+	rules := f.rules("api")
+	first := rules[0].Acquire(t.Context(), customer)
+	var released atomic.Bool
+	time.AfterFunc(300*time.Millisecond, func() { released.Store(true); first.Release() })
+	second := rules[1].Acquire(t.Context(), customer)
+	if d := second.Decision; !first.Decision.Allowed || !d.Allowed || d.Fallback || !released.Load() {
+		t.Errorf("released %t: %+v, then %+v", released.Load(), first.Decision, d)
+	}
+	f.nodes[0].awaitUsed(customer, 2) // its many tries cost nothing
+
+	second.Release()
+	must(t, f.nodes[1].Close())
+	if usage, err := rules[0].Usage(t.Context(), customer); err != nil || usage[1].Used != 0 {
+		t.Errorf("after Close the ledger reads %+v (error: %v)", usage, err)
+	}
+}
+
+func TestACapFollowsOnOutage(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	config := capConfig(t, "{in_flight: 6}")
+	config.Policy = policyOf(t, exactRule("api", "{in_flight: 6}"),
+		exactRule("open", "{in_flight: 6}", "on_outage: open"), exactRule("closed", "{in_flight: 6}", "on_outage: closed"))
+	f := startFleet(t, 2, config, dialAddr(server.Addr))
+	server.Stop()
+	for name, want := range map[string]struct {
+		admitted int
+		last     node.Reason
+	}{"api": {3, node.ReasonTooManyInFlight}, "open": {10, node.ReasonWithinLimit}, "closed": {0, node.ReasonUnavailable}} {
+		admitted, d := 0, node.Decision{}
+		for range 10 {
+			if d = f.nodes[0].rule(name).Acquire(t.Context(), customer).Decision; d.Allowed {
+				admitted++
+			}
+		}
+		if admitted != want.admitted || d.Reason != want.last || !d.Fallback {
+			t.Errorf("%s admitted %d, and ended with %+v", name, admitted, d)
+		}
+	}
+	server.Restart()
+	f.nodes[1].awaitUsed(customer, 3) // the fallbacks are still running
+}

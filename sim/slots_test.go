@@ -1,0 +1,158 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/internal/inflight"
+	"github.com/weir/weir/policy"
+)
+
+func capOf(n int64) policy.Rule { return policy.Rule{Limits: []policy.Limit{{InFlight: n}}} }
+
+func lasting(least, most time.Duration) Mix[time.Duration] {
+	return Mix[time.Duration]{{Least: least, Most: most, Weight: 1}}
+}
+
+func stream(at time.Duration, node int, lasts time.Duration) Request {
+	return Request{At: at, Key: "k", Cost: 1, Node: node, Duration: lasts}
+}
+
+func TestASmallCapIsExactOnManyNodes(t *testing.T) {
+	t.Parallel()
+	// No request comes within a round trip of another's end, where the two limiters may differ.
+	requests := steady(0, 2000, 50*ms)
+	for i := range requests {
+		requests[i].Duration = time.Duration(i*7%11)*50*ms + 25*ms
+	}
+	r := simulateHealthy(t, Config{Rule: capOf(3), Nodes: 40, Traffic: Traffic{Requests: requests}})
+	measure(t, "denied", r.Denied, r.ExactDenied, r.ExactDenied)
+	measure(t, "denied by the exact limiter", r.ExactDenied, 500, 1500)
+}
+
+func TestALargeCapIsUsedAndCheap(t *testing.T) {
+	t.Parallel()
+	for _, skew := range []float64{0, 0.9} {
+		parallel(t, fmt.Sprint("skew ", skew), func(t *testing.T) {
+			traffic := Traffic{Load: 20_000, Duration: 10 * second, Lasts: lasting(100*ms, 100*ms), Skew: skew}
+			r := simulateHealthy(t, Config{Rule: capOf(1000), Nodes: 8, Traffic: traffic})
+			measure(t, "mean in flight", float64(r.Admitted)*0.1/10, 950, 1010)
+			measure(t, "store ops a request", ratio(r.StoreOps, r.Requests), 0, 0.05)
+		})
+	}
+}
+
+func TestALargeCapDeniesNothingWellWithinIt(t *testing.T) {
+	t.Parallel()
+	traffic := Traffic{Load: 7000, Duration: 10 * second, Lasts: lasting(50*ms, 150*ms)}
+	r := simulateHealthy(t, Config{Rule: capOf(1000), Nodes: 8, Traffic: traffic})
+	measure(t, "denied", r.Denied, 0, 0)
+	measure(t, "store ops a request", ratio(r.StoreOps, r.Requests), 0, 0.05)
+}
+
+func TestStreamsFillALargeCapExactly(t *testing.T) {
+	t.Parallel()
+	r := simulateHealthy(t, Config{Rule: capOf(500), Nodes: 8, Traffic: Traffic{Load: 5000, Duration: second, Lasts: lasting(minute, minute)}})
+	measure(t, "denied before the cap is near", r.Timeline.Sum(0, 80*ms).Denied, 0, 0)
+	measure(t, "admitted", r.Admitted, 500, 500)
+}
+
+func TestAClientThatMovesToAnotherNodeFindsItsSlotFree(t *testing.T) {
+	t.Parallel()
+	// The second of each pair starts as the first ends, whose release is slow to arrive.
+	var requests []Request
+	for i := range 100 {
+		at := time.Duration(i) * second
+		requests = append(requests, stream(at, 1, 100*ms), stream(at+107*ms, 2, 100*ms))
+	}
+	r := simulateHealthy(t, Config{Rule: capOf(1), Nodes: 2, NodeRTTs: []time.Duration{6 * ms, ms / 5}, Traffic: Traffic{Requests: requests}})
+	measure(t, "denied", r.Denied, 0, 0)
+}
+
+func TestWhoHoldsASlot(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		faults   []string
+		at       time.Duration // of the second request; the first is on node 1, from 0
+		admitted int64
+	}{
+		"a stream of an hour keeps its own":         {nil, 59 * minute, 1},
+		"and gives it back":                         {nil, 61 * minute, 2},
+		"it keeps it on a lossy network":            {[]string{"lossy=10%:1@1s-1m"}, 59 * second, 1},
+		"and through a short pause":                 {[]string{"pause:1@10s-13s"}, 12900 * ms, 1},
+		"a dead node's is free within 5 s":          {[]string{"crash:1@10s"}, 15 * second, 2},
+		"so is that of a node that is cut off":      {[]string{"isolate:1@10s-20s"}, 15 * second, 2},
+		"which takes it again when it is back":      {[]string{"isolate:1@10s-20s"}, 22 * second, 1},
+		"a node restores one that Redis has lost":   {[]string{"redis-wipe@10s"}, 12 * second, 1},
+		"and one that has expired during an outage": {[]string{"redis-down@10s-30s"}, 31 * second, 1},
+	} {
+		parallel(t, name, func(t *testing.T) {
+			requests := []Request{stream(0, 1, 60*minute), stream(c.at, 2, second)}
+			r := simulate(t, Config{Rule: capOf(1), Nodes: 2, NoGossip: true, Faults: faults(t, c.faults...), Traffic: Traffic{Requests: requests}})
+			measure(t, "admitted", r.Admitted, c.admitted, c.admitted)
+			measure(t, "fallbacks", r.Fallbacks, 0, 0)
+		})
+	}
+}
+
+func TestACapInAnOutage(t *testing.T) {
+	t.Parallel()
+	for action, want := range map[policy.OutageAction]int64{policy.Share: 12, policy.Open: 100, policy.Closed: 0} {
+		parallel(t, string(action), func(t *testing.T) {
+			rule, requests := capOf(10), steady(second, 100, 50*ms, 1, 2, 3, 4)
+			rule.OnOutage = action
+			for i := range requests {
+				requests[i].Duration = minute
+			}
+			r := simulate(t, Config{Rule: rule, Nodes: 4, Faults: faults(t, "redis-silent@0s"), Traffic: Traffic{Requests: requests}})
+			measure(t, "admitted", r.Admitted, want, want)
+			measure(t, "requests that waited", r.Waited, 1, 30)
+		})
+	}
+}
+
+func rewriteReports(change func(*inflight.Report)) func(*world) {
+	return func(w *world) {
+		w.redis.interceptSlots = func(b *inflight.Batch) *inflight.Batch {
+			wrong := *b
+			wrong.Reports = slices.Clone(b.Reports)
+			for i := range wrong.Reports {
+				change(&wrong.Reports[i])
+			}
+			return &wrong
+		}
+	}
+}
+
+func TestChaosCatchesABrokenCap(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		name, want string
+		breach     func(*inflight.Report)
+	}{
+		{"one slot too many", "has an excess", func(r *inflight.Report) { r.Limit++ }},
+		{"renewals that renew nothing", "has an excess", func(r *inflight.Report) { r.Keep = 0 }},
+		{"a slot that is never released", "still holds", func(r *inflight.Report) { r.Keep = max(r.Keep, 1) }},
+		{"half the cap", "healed, the fleet admitted", func(r *inflight.Report) { r.Limit = (r.Limit + 1) / 2 }},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			for seed := range uint64(quickSeeds) {
+				s := drawScenario(seed).variant()
+				if s == nil || !s.Rule.CapsInFlight() {
+					continue
+				}
+				trial, err := s.try(t.Context(), rewriteReports(c.breach))
+				if err != nil {
+					t.Fatal(err)
+				}
+				if strings.Contains(strings.Join(trial.Violations, "\n"), c.want) {
+					return
+				}
+			}
+			t.Errorf("none of %d seeds caught it", quickSeeds)
+		})
+	}
+}
