@@ -117,3 +117,14 @@ func TestTransportHoldsASlotUntilTheBodyEnds(t *testing.T) {
 		})
 	}
 }
+
+func TestADenialNamesTheLimitThatIsUsedUp(t *testing.T) {
+	s := newSite(t, httplimit.Options{}, "name: r, key: header:X-Team, shared_limit: 4/day, limits: 2/day, tolerance: 0")
+	for _, c := range [][2]string{{"a", "You have exceeded 2 requests per day."}, {"b", ""}, {"c", "The shared limit of 4 requests per day is used up."}} {
+		s.get("/", "X-Team: "+c[0])
+		s.get("/", "X-Team: "+c[0])
+		if w := s.get("/", "X-Team: "+c[0]); w.Code != http.StatusTooManyRequests || !strings.Contains(w.Body.String(), c[1]) {
+			t.Errorf("team %s got %d %s", c[0], w.Code, w.Body)
+		}
+	}
+}

@@ -29,6 +29,9 @@ type Settings struct {
 	MaxWait      allocation.Micros
 	OnOutage     policy.OutageAction
 	Mode         policy.Mode
+	// Shared, if not nil, is the limit of all the rule's keys together. Their own
+	// buckets know nothing of it.
+	Shared *Plan
 }
 
 // A method is how a plan's requests are decided.

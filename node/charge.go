@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
@@ -34,6 +35,8 @@ func (r *Rule) Peek(ctx context.Context, key string) (d Decision) {
 	switch {
 	case plan.InFlight != nil:
 		plan = r.ask(ctx, key, 0, &out) // which refuses it
+	case plan.Shared != nil: // only a request can tell whether the key may borrow
+		plan, out = r.tryAndRefund(ctx, key)
 	case plan.Screen(1, &out):
 	case r.limiter.Terms().Approximate:
 		plan, out = r.peekLocally(ctx, key)
@@ -103,16 +106,23 @@ func refillTime(tokens allocation.Tokens, limit policy.Limit) allocation.Micros 
 // peekLocally takes one token from what the node has, and gives it back. Nothing
 // waits, since either the context has ended or the rule is approximate.
 func (r *Rule) peekLocally(ctx context.Context, key string) (*localbucket.Plan, localbucket.Outcome) {
-	claim := &r.call(ctx, key, 1, localbucket.Hold).Claim
-	out := claim.Outcome
-	switch out.Verdict {
-	case localbucket.Admitted:
-		r.limiter.Settle(key, -1, out.At, r.state.node.now())
-		out.Verdict, out.Remaining, out.Delay = localbucket.Free, out.Remaining+1, 0
-	case localbucket.Cancelled: // only Redis could have said
-		if out.Verdict = localbucket.Free; claim.Plan.OnOutage == policy.Closed {
+	plan, out := r.tryAndRefund(ctx, key)
+	if out.Verdict == localbucket.Cancelled { // only Redis could have said
+		if out.Verdict = localbucket.Free; plan.OnOutage == policy.Closed {
 			out.Verdict, out.RetryAfter = localbucket.Unavailable, allocation.Second
 		}
+	}
+	out.Source = localbucket.FromFallback
+	return plan, out
+}
+
+// tryAndRefund decides a request for one token, and gives the token back.
+func (r *Rule) tryAndRefund(ctx context.Context, key string) (*localbucket.Plan, localbucket.Outcome) {
+	claim := &r.call(ctx, key, 1, localbucket.Hold).Claim
+	out := claim.Outcome
+	if out.Verdict == localbucket.Admitted {
+		r.limiter.Correct(key, engine.Borrowed(claim.Plan, &out), -1, out.At, r.state.node.now())
+		out.Verdict, out.Remaining, out.Delay = localbucket.Free, out.Remaining+1, 0
 	}
 	return claim.Plan, out
 }

@@ -79,6 +79,9 @@ func (s *ruleState) record(ctx context.Context, d *Decision, source localbucket.
 
 // announce is record for a decision that is already counted.
 func (s *ruleState) announce(ctx context.Context, d *Decision, source localbucket.Source, key string, cost int64, began time.Duration, sampled bool) {
+	if d.Borrowed {
+		s.borrowed.Add(1)
+	}
 	if sampled && began != unsampled {
 		s.node.metrics.checkSeconds[source].Observe((time.Since(s.node.epoch) - began).Seconds())
 	}

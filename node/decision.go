@@ -27,7 +27,10 @@ type Decision struct {
 	// Approximate says that the rule is in that mode, and so that Remaining and
 	// ResetAfter are estimates.
 	Approximate bool
-	Reason      Reason
+	// Borrowed says that the request was beyond its key's guarantee, and was admitted
+	// from what other keys had left of the rule's shared limit.
+	Borrowed bool
+	Reason   Reason
 
 	// Limit is the tier's capacity: a bucket's burst, a window's count, or its slots.
 	Limit int64
@@ -117,8 +120,11 @@ func (r *Rule) explain(d *Decision, plan *localbucket.Plan, out *localbucket.Out
 	default:
 		r.explainUnusual(d, out.Verdict)
 	}
-	if out.Tier == engine.InFlightTier {
+	switch out.Tier {
+	case engine.InFlightTier:
 		d.explainSlot(plan.InFlight)
+	case engine.SharedTier:
+		d.Tier, d.Limit, d.Borrowed = &plan.Shared.Limits[0], int64(plan.Shared.Capacity(0)), engine.Borrowed(plan, out)
 	}
 	terms := r.limiter.Terms()
 	if d.Approximate = terms.Approximate; terms.Soft {

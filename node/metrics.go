@@ -87,6 +87,7 @@ func describeReadings(fleet prometheus.Labels) map[string]reading {
 	add(gauge, "redis_slow_shards", "Redis shards that answer later than MaxWait.")
 	add(gauge, "in_flight", "Requests on this node that hold a slot of an in_flight limit.", "rule")
 	add(counter, "in_flight_denials_total", "Requests that found no slot, also those that degrade or shadow let through.", "rule")
+	add(counter, "borrowed_total", "Requests that were admitted beyond their key's guarantee, under a shared limit.", "rule")
 	add(gauge, "breakers_open", "Redis shards that are failing.")
 	add(gauge, "redis_shards", "Redis primaries in use.")
 	add(counter, "redis_rollbacks_total", "Times that Redis was found to have lost data.")
@@ -162,6 +163,7 @@ func (s scrape) rules() {
 	s.node.rulesMu.Unlock()
 	inFlight := s.node.slots.table.Running()
 	for _, r := range rules {
+		s.put("borrowed_total", float64(r.state.borrowed.Load()), r.state.name)
 		s.put("in_flight", float64(inFlight[r.state.name]), r.state.name)
 		s.put("in_flight_denials_total", float64(r.state.slotDenials.Load()), r.state.name)
 		s.put("overdraft_tokens_total", float64(r.limiter.Overdraft()), r.state.name)

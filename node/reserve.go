@@ -18,11 +18,12 @@ import (
 type Reservation struct {
 	Decision Decision
 
-	check   Check
-	source  localbucket.Source
-	at      allocation.Micros
-	pending atomic.Bool
-	slot    *inflight.Claim // nil if it took none
+	check    Check
+	source   localbucket.Source
+	at       allocation.Micros
+	borrowed bool
+	pending  atomic.Bool
+	slot     *inflight.Claim // nil if it took none
 }
 
 // Reserve is AllowN for a cost that is only known afterwards.
@@ -37,7 +38,7 @@ func (r *Rule) Reserve(ctx context.Context, key string, estimate int64) *Reserva
 func (r *Reservation) Settle(actual int64) {
 	if r.pending.Swap(false) {
 		rule := &r.check.rule
-		rule.limiter.Settle(r.check.key, allocation.Tokens(max(actual, 0)-r.check.cost), r.at, rule.state.node.now())
+		rule.limiter.Correct(r.check.key, r.borrowed, allocation.Tokens(max(actual, 0)-r.check.cost), r.at, rule.state.node.now())
 	}
 }
 
@@ -106,7 +107,7 @@ func (n *Node) attempt(ctx context.Context, checks []Check, purpose localbucket.
 	for _, r := range all {
 		if denied && r.Decision.Allowed {
 			r.pending.Store(false)
-			r.Decision.Allowed, r.Decision.OverLimit, r.Decision.Reason = false, false, ReasonOtherRule
+			r.Decision.Allowed, r.Decision.OverLimit, r.Decision.Borrowed, r.Decision.Reason = false, false, false, ReasonOtherRule
 		}
 	}
 	return all
@@ -114,7 +115,7 @@ func (n *Node) attempt(ctx context.Context, checks []Check, purpose localbucket.
 
 func (r *Reservation) take(plan *localbucket.Plan, out *localbucket.Outcome) {
 	r.check.rule.explain(&r.Decision, plan, out)
-	r.source, r.at = out.Source, out.At
+	r.source, r.at, r.borrowed = out.Source, out.At, r.Decision.Borrowed
 	r.pending.Store(out.Verdict == localbucket.Admitted || (out.Verdict == localbucket.Free && r.check.cost == 0))
 }
 
@@ -131,7 +132,7 @@ func (all Reservations) record(ctx context.Context, began time.Duration) {
 
 // Decision returns the decision that binds the request: the denial that lasts
 // longest, or else a rule that is over its limit, or else the one with the least
-// left. It has the longest Delay of all, and Fallback if any has.
+// left. It has the longest Delay of all, and Fallback or Borrowed if any has.
 func (all Reservations) Decision() Decision {
 	if len(all) == 0 {
 		return Decision{Allowed: true, Reason: ReasonExempt}
@@ -140,7 +141,7 @@ func (all Reservations) Decision() Decision {
 	for _, r := range all {
 		d.Fallback = d.Fallback || r.Decision.Fallback
 		if d.Allowed {
-			d.Delay = max(d.Delay, r.Decision.Delay)
+			d.Delay, d.Borrowed = max(d.Delay, r.Decision.Delay), d.Borrowed || r.Decision.Borrowed
 		}
 	}
 	return d

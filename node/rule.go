@@ -27,7 +27,7 @@ type ruleState struct {
 	counts counts
 	waited atomic.Uint64
 
-	slotDenials atomic.Uint64
+	slotDenials, borrowed atomic.Uint64
 }
 
 // Plan returns the rule with one of its named plans in place of its limits and
@@ -70,7 +70,7 @@ func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) 
 	if out.Verdict != localbucket.Admitted && r.limiter.Terms().ChargeAlways {
 		r.chargeAnyway(d, key, cost)
 	}
-	if sampled := s.counts.add(out.Source, d.outcome()); sampled || s.node.onDecision != nil {
+	if sampled := s.counts.add(out.Source, d.outcome()); sampled || d.Borrowed || s.node.onDecision != nil {
 		s.announce(ctx, d, out.Source, key, cost, began, sampled)
 	}
 }

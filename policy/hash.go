@@ -46,6 +46,9 @@ func addUnlessDefault[T comparable](f *facts, field string, value, byDefault T) 
 
 func (f *facts) addLimiting(r *Rule) {
 	f.addLimits("", r.Limits)
+	if r.SharedLimit != nil {
+		f.addLimits("(shared)", []Limit{*r.SharedLimit}) // which no plan can be named
+	}
 	for plan, limits := range r.Plans {
 		f.addLimits(plan, limits)
 	}

@@ -45,8 +45,6 @@ func (r *Rule) validateInFlight() error {
 	case r.Match.Domain != "":
 		return faultf(field, "in_flight needs to see a request end, and Envoy's rate limit service never does; "+
 			"apply the rule in the middleware or with weir serve --upstream")
-	case r.Mode == Approximate:
-		return faultf(field, "only Redis knows whether an in_flight slot is free, and an approximate rule never asks Redis; use mode: bounded")
 	case r.MaxWait != nil && *r.MaxWait == 0:
 		return faultf(field, "only Redis knows whether an in_flight slot is free, and max_wait: 0 never waits for Redis; remove max_wait")
 	}

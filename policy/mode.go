@@ -44,6 +44,9 @@ func (r *Rule) EffectiveTolerance() Tolerance {
 func (m Mode) Check(limits []Limit) error { return within("limits", m.check(limits)) }
 
 func (m Mode) check(limits []Limit) error {
+	if m == Approximate && slices.ContainsFunc(limits, capsInFlight) {
+		return errors.New("only Redis knows whether an in_flight slot is free, and an approximate rule never asks Redis; use mode: bounded")
+	}
 	i := slices.IndexFunc(limits, func(l Limit) bool { return l.Algorithm == LeakyBucket })
 	if m != Approximate || i < 0 {
 		return nil

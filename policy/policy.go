@@ -28,6 +28,10 @@ type Rule struct {
 	Mode Mode
 	// Limits are the tiers of a key that has no plan. A request must fit all.
 	Limits []Limit
+	// SharedLimit, if not nil, is a token bucket for all the rule's keys together.
+	// A key's own limits are then its guarantee: beyond them, it borrows what the
+	// other keys leave.
+	SharedLimit *Limit
 	// Plans are named alternatives to Limits.
 	Plans map[string][]Limit
 	// Overrides gives the plan of particular keys. Where the rule is

@@ -24,6 +24,7 @@ func readRule(v value) Rule {
 		"name":           func(v value) { r.Name = v.text() },
 		"mode":           func(v value) { r.Mode = choice(v, "mode", modes()) },
 		"limits":         func(v value) { r.Limits = list(v, readLimit) },
+		"shared_limit":   func(v value) { r.SharedLimit = new(readLimit(v)) },
 		"plans":          func(v value) { r.Plans = readPlans(v) },
 		"overrides":      func(v value) { overrides = v.table("{customer-42: pro}") },
 		"tolerance":      func(v value) { r.Tolerance = new(scalar(v, ParseTolerance)) },

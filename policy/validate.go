@@ -47,6 +47,7 @@ func (r *Rule) validate() error {
 		r.validatePlans(),
 		r.validateMode(),
 		r.validateInFlight(),
+		within("shared_limit", r.validateSharedLimit()),
 		within("overrides", r.validateNetworks()),
 		within("tolerance", validateTolerance(r.Tolerance)),
 		within("max_wait", validateMaxWait(r.MaxWait)),

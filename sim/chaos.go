@@ -26,8 +26,8 @@ type Trial struct {
 // Chaos draws a fleet, a policy, traffic and faults from a seed, and runs them.
 // It checks the guarantees throughout and the outage figures wherever the faults
 // have held steady for 5 s, then heals everything and checks that accuracy
-// returns. Some seeds play their faults again under a cap on requests in flight.
-// It fails only if the context ends.
+// returns. Some seeds play their faults again under a cap on requests in flight,
+// or a shared limit. It fails only if the context ends.
 func Chaos(ctx context.Context, seed uint64) (*Trial, error) {
 	s := drawScenario(seed)
 	trial, err := s.try(ctx, func(*world) {})
@@ -36,8 +36,12 @@ func Chaos(ctx context.Context, seed uint64) (*Trial, error) {
 		if second, err = variant.try(ctx, func(*world) {}); err != nil {
 			return nil, err
 		}
+		limits := describeLimits(variant.Rule.Limits)
+		if shared := variant.Rule.SharedLimit; shared != nil {
+			limits = "a shared limit of " + describeLimits([]policy.Limit{*shared})
+		}
 		for _, violation := range second.Violations {
-			trial.violate("under %s: %s", describeLimits(variant.Rule.Limits), violation)
+			trial.violate("under %s: %s", limits, violation)
 		}
 	}
 	return trial, err
@@ -45,8 +49,11 @@ func Chaos(ctx context.Context, seed uint64) (*Trial, error) {
 
 // variant returns the scenario under another kind of limit, or for most seeds nil.
 func (s *scenario) variant() *scenario {
-	if d := (dice{newRand(s.Seed, variantStream)}); d.oneIn(4) {
+	switch d := (dice{newRand(s.Seed, variantStream)}); d.IntN(8) {
+	case 0, 1:
 		return s.withSlots(d)
+	case 2:
+		return s.withSharedLimit(d)
 	}
 	return nil
 }
@@ -71,6 +78,9 @@ func (s *scenario) try(ctx context.Context, tamper func(*world)) (trial *Trial, 
 		return nil, ctx.Err()
 	case err != nil:
 		trial.violate("%v", err)
+	case s.Rule.SharedLimit != nil:
+		s.checkGuarantees(trial, w)
+		s.checkShared(trial)
 	case s.Rule.CapsInFlight():
 		s.checkGuarantees(trial, w)
 		s.checkSlots(ctx, trial, w)

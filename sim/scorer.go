@@ -48,6 +48,8 @@ type charge struct {
 // A Decision is what a node did with a request.
 type Decision struct {
 	Allowed, Fallback bool
+	// Borrowed says that the request was charged to a shared limit alone.
+	Borrowed bool
 	// Waited says whether the request waited for Redis, and Wait for how long.
 	Waited bool
 	Wait   time.Duration
@@ -99,6 +101,9 @@ func (s *Scorer) OfferCall(call Call) Ticket {
 		s.central = append(s.central, rule.whole.Claim(c, &key.central))
 		s.even = append(s.even, rule.part.Claim(c, key.split.at(o.node, now)))
 		s.central[i].Lasts, s.even[i].Lasts = o.lasts.Microseconds(), o.lasts.Microseconds()
+		if rule.part.Shared != nil {
+			s.even[i].SharedUse = rule.shared.split.at(o.node, now)
+		}
 		o.charges = append(o.charges, charge{rule, key, rule.whole.Limits(c), rule.widened.Limits(c), c.Cost, c.Vouched(), c.Correction})
 	}
 	allowed := exact.Decide(s.central, now)
@@ -153,7 +158,12 @@ func (s *Scorer) recordCheck(c *charge, d *Decision, o *offer) {
 	case d.Allowed:
 		c.key.admitted += c.cost
 		s.audit.slots.admit(c, o, d)
-		if c.vouched > 0 {
+		if rule := c.rule; rule.whole.Shared != nil && c.vouched > 0 {
+			all := charge{rule: rule, key: &rule.shared, whole: rule.whole.Shared, widened: rule.widened.Shared, vouched: c.vouched}
+			rule.shared.open++
+			s.audit.admit(admission{all, d.Fallback}, max(d.At, o.at))
+		}
+		if c.vouched > 0 && !d.Borrowed {
 			s.audit.admit(admission{*c, d.Fallback}, max(d.At, o.at))
 			return // the audit closes the check
 		}

@@ -87,7 +87,7 @@ func (p *process) settle(c *engine.Check, out *localbucket.Outcome, correction i
 	switch {
 	case allowed && out.Verdict == localbucket.Admitted:
 		if correction != 0 {
-			c.Limiter.Settle(c.Key, allocation.Tokens(correction), out.At, p.clock())
+			c.Limiter.Correct(c.Key, engine.Borrowed(c.Claim.Plan, out), allocation.Tokens(correction), out.At, p.clock())
 		}
 	case c.Limiter.Terms().ChargeAlways:
 		c.Limiter.Settle(c.Key, c.Cost+allocation.Tokens(correction), onArrival, p.clock())
@@ -132,6 +132,7 @@ func (p *process) conclude(q *waiter) {
 		c := &q.Checks[i]
 		out := &c.Claim.Outcome
 		d := w.decision(out, q.Allowed)
+		d.Borrowed = engine.Borrowed(c.Claim.Plan, out)
 		d.Waited, d.Wait, d.Refused = q.Waited, wait.Duration(), d.Refused && (q.Allowed || !c.Soft)
 		// A hold is spent here and now.
 		if out.Source == localbucket.FromAsk && c.Claim.Purpose == localbucket.Spend {

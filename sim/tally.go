@@ -25,6 +25,9 @@ type scoredRule struct {
 	keys                 map[string]*scoredKey
 	denials              map[*scoredKey]*Denials // of the keys that the exact limiter has denied
 
+	// shared stands for all keys together, under a shared limit.
+	shared scoredKey
+
 	active  []*scoredKey // those that have a usage
 	sweepAt int          // the length of active at which idle keys are next forgotten
 
@@ -63,6 +66,7 @@ func newScoredRule(spec *policy.Rule, nodes int) *scoredRule {
 	return &scoredRule{
 		name: spec.Name, bounded: spec.Mode != policy.Approximate,
 		keys: make(map[string]*scoredKey), denials: make(map[*scoredKey]*Denials), sweepAt: leastSweep,
+		shared:  scoredKey{usage: new(usage)},
 		whole:   exact.NewRule(spec, exact.Whole()),
 		part:    exact.NewRule(spec, exact.Part(nodes)),
 		widened: exact.NewRule(spec, exact.WidenedBy(spec.EffectiveTolerance())),

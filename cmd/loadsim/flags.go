@@ -38,13 +38,14 @@ func configure(sh *shell, sections ...section) (c sim.Config, err error) {
 }
 
 type limitFlags struct {
-	Limit     []rate         `default:"1000/s" sep:"none" placeholder:"RATE" help:"The limit of each key, such as 10/min. Repeat it for several tiers (default: ${default})."`
-	Burst     *int64         `placeholder:"N" help:"A bucket's capacity (default: the limit's count)."`
-	Algorithm algorithm      `placeholder:"NAME" help:"token-bucket (the default), fixed-window, sliding-window, sliding-log or leaky-bucket."`
-	Policy    string         `placeholder:"FILE" help:"A policy file, in place of the three flags above."`
-	Rule      string         `placeholder:"NAME" help:"The one rule of that file to use. Without it, replay uses all."`
-	Plan      string         `placeholder:"NAME" help:"The plan of that rule that every key is on."`
-	MaxWait   *time.Duration `placeholder:"TIME" help:"The longest wait for Redis; 0 never waits (default: the rule's, or 20ms)."`
+	Limit     []rate    `default:"1000/s" sep:"none" placeholder:"RATE" help:"The limit of each key, such as 10/min. Repeat it for several tiers (default: ${default})."`
+	Burst     *int64    `placeholder:"N" help:"A bucket's capacity (default: the limit's count)."`
+	Algorithm algorithm `placeholder:"NAME" help:"token-bucket (the default), fixed-window, sliding-window, sliding-log or leaky-bucket."`
+	sharingFlags
+	Policy  string         `placeholder:"FILE" help:"A policy file, in place of the flags above."`
+	Rule    string         `placeholder:"NAME" help:"The one rule of that file to use. Without it, replay uses all."`
+	Plan    string         `placeholder:"NAME" help:"The plan of that rule that every key is on."`
+	MaxWait *time.Duration `placeholder:"TIME" help:"The longest wait for Redis; 0 never waits (default: the rule's, or 20ms)."`
 
 	loaded *policy.Policy
 }
@@ -84,11 +85,11 @@ func (f *limitFlags) fromFlags(sh *shell, c *sim.Config) error {
 	if bad, found := errors.AsType[*policy.Error](policy.ValidateLimits(c.Rule.Limits)); found {
 		return fmt.Errorf("%s: %s", strings.Join(typed, " with "), bad.Message)
 	}
-	return nil
+	return f.addTo(sh, &c.Rule)
 }
 
 func (f *limitFlags) fromPolicy(sh *shell, c *sim.Config) error {
-	if err := sh.refuse("contradicts --policy, which gives the limits: use one of them", "limit", "burst", "algorithm"); err != nil {
+	if err := sh.refuse("contradicts --policy, which gives the limits: use one of them", "limit", "burst", "algorithm", "in-flight", "shared-limit"); err != nil {
 		return err
 	}
 	p, err := f.loadPolicy()
@@ -154,6 +155,9 @@ func checkMode(sh *shell, rule policy.Rule, m policy.Mode) error {
 }
 
 func checkLimits(rule policy.Rule, m policy.Mode) error {
+	if m == policy.Approximate && rule.SharedLimit != nil {
+		return errors.New("--mode approximate: a shared limit needs bounded mode")
+	}
 	for _, limits := range append(slices.Collect(maps.Values(rule.Plans)), rule.Limits) {
 		if bad, found := errors.AsType[*policy.Error](m.Check(limits)); found {
 			return fmt.Errorf("--mode %s: %s", m, bad.Message)

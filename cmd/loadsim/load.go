@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -34,6 +35,8 @@ func (f *loadFlags) apply(sh *shell, c *sim.Config) error {
 	switch {
 	case f.Zipf > 0 && f.Keys == 1:
 		return fmt.Errorf("--zipf %v has one key to choose from: add --keys, such as --keys 10000", f.Zipf)
+	case c.Rule.CapsInFlight() && len(f.Lasts) == 0:
+		return errors.New("a limit on requests in flight needs requests that last: add --lasts, such as --lasts 100ms")
 	case sh.given["trough"] && f.Shape.Kind == sim.Steady:
 		return fmt.Errorf("--trough %v needs a load that varies: add --shape, such as --shape wave:1m", f.Trough)
 	}

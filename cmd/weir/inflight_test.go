@@ -11,12 +11,12 @@ import (
 	"github.com/weir/weir/internal/testenv"
 )
 
-// manualPolicy returns a file with the first policy of a page of the manual.
-func manualPolicy(t *testing.T, page string) string {
+// manualYAML returns the first policy of a page of the manual.
+func manualYAML(t *testing.T, page string) string {
 	t.Helper()
 	_, rest, _ := strings.Cut(shipped(t, page), "```yaml\n")
 	yaml, _, _ := strings.Cut(rest, "```")
-	return tempFile(t, "limits.yaml", yaml)
+	return yaml
 }
 
 func TestAKilledProxysSlotsAreFreedAndTheOthersKept(t *testing.T) {
@@ -26,7 +26,7 @@ func TestAKilledProxysSlotsAreFreedAndTheOthersKept(t *testing.T) {
 		<-r.Context().Done()
 	}))
 	t.Cleanup(upstream.Close)
-	redis, policyFile := testenv.StartRedis(t), manualPolicy(t, "docs/in-flight.md")
+	redis, policyFile := testenv.StartRedis(t), tempFile(t, "limits.yaml", manualYAML(t, "docs/in-flight.md"))
 	var fleet []instance
 	for range 3 {
 		fleet = append(fleet, serve(t, policyFile, "--redis", redis.URL, "--max-wait", "5s", "--upstream", upstream.URL))
@@ -69,6 +69,6 @@ func TestAKilledProxysSlotsAreFreedAndTheOthersKept(t *testing.T) {
 
 func TestForwardAuthRefusesAPolicyWithACap(t *testing.T) {
 	t.Parallel()
-	r := run(t, nil, "serve", "--policy", manualPolicy(t, "docs/in-flight.md"), "--listen", testenv.FreeAddr(t))
+	r := run(t, nil, "serve", "--policy", tempFile(t, "limits.yaml", manualYAML(t, "docs/in-flight.md")), "--listen", testenv.FreeAddr(t))
 	contains(t, r.stderr, `rule "exports": in_flight needs to see a request end`)
 }

@@ -75,7 +75,9 @@ func (l *Limiter) Terms() *Terms { return &l.rule.version.Load().Terms }
 
 // Overdraft returns the tokens that this node admitted under the rule, and that
 // the ledger could not cover when it heard of them.
-func (l *Limiter) Overdraft() allocation.Tokens { return l.rule.space.Overdraft() }
+func (l *Limiter) Overdraft() allocation.Tokens {
+	return l.rule.space.Overdraft() + l.rule.shared.Overdraft()
+}
 
 // Plan returns the limiter for a named plan. While the rule has no such plan,
 // it acts as the rule's own.
@@ -138,7 +140,7 @@ func (l *Limiter) PlanFor(key string) *localbucket.Plan {
 // applied. If it reports false, the request needs Engine.Advance.
 func (l *Limiter) Try(key string, cost allocation.Tokens, now allocation.Micros, out *localbucket.Outcome) (*localbucket.Plan, bool) {
 	plan := l.PlanFor(key)
-	if plan.InFlight != nil {
+	if plan.InFlight != nil || plan.Shared != nil {
 		return plan, false
 	}
 	if plan.Screen(cost, out) {

@@ -34,6 +34,7 @@ type Request struct {
 
 	began      micros
 	capped     bool     // a check has claimed a slot
+	sharing    bool     // a check is under a shared limit
 	waitsUnder *rule    // the one that counts it as a waiter
 	open       []*Check // those with a bucket, in the order of their locks
 	single     [1]*Check
@@ -55,10 +56,12 @@ type Check struct {
 	Waited bool
 	Slot   Slot
 
-	key    string // bounded
-	twin   *Check // an earlier check of the same bucket, which carries this one's cost
-	turn   localbucket.Turn
-	locked bool
+	key  string // bounded
+	twin *Check // an earlier check of the same bucket, which carries this one's cost
+	// shared is the check's part in its rule's shared limit, and has this one as its owner.
+	shared, owner *Check
+	turn          localbucket.Turn
+	locked        bool
 }
 
 // Advance takes a request as far as it can go now, and reports whether it is done.
@@ -73,8 +76,9 @@ func (e *Engine) Advance(r *Request, now allocation.Micros) bool {
 			c.turn.Weigh(&c.Claim)
 		}
 	}
+	r.keepReserves()
 	waiting := !r.refused() && e.pursue(r, now)
-	if r.capped && !r.refused() {
+	if r.keepReserves(); r.capped && !r.refused() {
 		waiting = e.pursueSlots(r, now) || waiting
 	}
 	if waiting && !r.refused() {
@@ -123,22 +127,29 @@ func (r *Request) begin(now micros) {
 		if c.Claim.Plan.InFlight != nil && !r.claimSlot(c) {
 			continue
 		}
-		if c.Claim.Plan.Screen(c.Claim.Cost, &c.Claim.Outcome) {
-			continue
+		if c.Claim.Plan.Shared != nil && purpose <= localbucket.Hold {
+			r.enter(r.claimShared(c))
 		}
-		if j := slices.IndexFunc(r.open, func(o *Check) bool { return compareChecks(o, c) == 0 }); j >= 0 {
-			if slices.Equal(r.open[j].Claim.Plan.Limits, c.Claim.Plan.Limits) {
-				c.twin = r.open[j]
-				c.twin.Claim.Cost += c.Cost
-			} else {
-				c.Claim.Outcome.Verdict = localbucket.Conflicting
-			}
-		} else {
-			r.open = append(r.open, c)
-		}
+		r.enter(c)
 	}
 	r.open = slices.DeleteFunc(r.open, func(c *Check) bool { return c.Claim.Plan.Screen(c.Claim.Cost, &c.Claim.Outcome) })
 	slices.SortFunc(r.open, compareChecks)
+}
+
+// enter adds a check to those with a bucket, if it needs one of its own.
+func (r *Request) enter(c *Check) {
+	if c.Claim.Plan.Screen(c.Claim.Cost, &c.Claim.Outcome) {
+		return
+	}
+	switch j := slices.IndexFunc(r.open, func(o *Check) bool { return compareChecks(o, c) == 0 }); {
+	case j < 0:
+		r.open = append(r.open, c)
+	case slices.Equal(r.open[j].Claim.Plan.Limits, c.Claim.Plan.Limits):
+		c.twin = r.open[j]
+		c.twin.Claim.Cost += c.Cost
+	default:
+		c.Claim.Outcome.Verdict = localbucket.Conflicting
+	}
 }
 
 func compareChecks(a, b *Check) int {
@@ -167,8 +178,14 @@ func (r *Request) unlock() {
 
 func (c *Check) undecided() bool { return c.Claim.Outcome.Verdict == localbucket.Undecided }
 
+func (c *Check) denied() bool { return !c.undecided() && !c.Claim.Outcome.Verdict.Allows() }
+
+// refused reports whether a check cannot be admitted, by its rates, its slot or a shared limit.
 func (c *Check) refused() bool {
-	return c.Slot.refused() || (!c.undecided() && !c.Claim.Outcome.Verdict.Allows())
+	if c.owner != nil {
+		return c.owner.refused()
+	}
+	return c.Slot.refused() || (c.denied() && !c.borrows()) || (c.shared != nil && c.shared.carrier().denied())
 }
 
 func (r *Request) refused() bool {
@@ -216,7 +233,7 @@ func (r *Request) ask(e *Engine) {
 	for _, c := range r.open {
 		if c.undecided() && !c.Claim.Waiting() {
 			c.turn.Ask(&c.Claim)
-			c.Waited = true
+			cmp.Or(c.owner, c).Waited = true
 		}
 	}
 	for i := range r.Checks {
@@ -234,8 +251,8 @@ func (e *Engine) conclude(r *Request, allowed bool, now micros) {
 	for _, c := range r.open {
 		switch verdict := c.Claim.Outcome.Verdict; {
 		case !c.locked:
-		case verdict == localbucket.Admitted && allowed && !c.Slot.refused(), verdict == localbucket.Denied, verdict == localbucket.Unavailable:
-			if c.turn.Commit(&c.Claim); c.Claim.Plan.InFlight == nil {
+		case verdict == localbucket.Admitted && allowed && !c.refused(), verdict == localbucket.Denied, verdict == localbucket.Unavailable:
+			if c.turn.Commit(&c.Claim); !r.capped && !r.sharing {
 				c.turn.Repeat(&c.Claim)
 			}
 		default:
@@ -245,6 +262,14 @@ func (e *Engine) conclude(r *Request, allowed bool, now micros) {
 	for i := range r.Checks {
 		if c := &r.Checks[i]; c.twin != nil {
 			c.Claim.Plan, c.Claim.Outcome = c.twin.Claim.Plan, c.twin.Claim.Outcome
+		}
+	}
+	for i := 0; r.sharing && i < len(r.Checks); i++ {
+		if c := &r.Checks[i]; c.shared != nil {
+			c.describeShared()
+			if allowed && c.locked && Borrowed(c.Claim.Plan, &c.Claim.Outcome) {
+				c.turn.CountAsAllowed()
+			}
 		}
 	}
 	if r.capped {
@@ -259,8 +284,12 @@ func (e *Engine) conclude(r *Request, allowed bool, now micros) {
 // Settle corrects by some tokens what a request was charged at the instant of
 // its Outcome.At. It reaches the ledger with the key's next sync.
 func (l *Limiter) Settle(key string, correction allocation.Tokens, at, now allocation.Micros) {
+	l.Correct(key, false, correction, at, now)
+}
+
+func settle(plan *localbucket.Plan, key string, correction tokens, at, now micros) {
 	var turn localbucket.Turn
-	if plan := l.PlanFor(key); correction != 0 && plan.Counts() && plan.Lock(shorten(key), now, &turn) {
+	if correction != 0 && plan.Counts() && plan.Lock(key, now, &turn) {
 		turn.Settle(plan, min(correction, policy.MaxCount), at)
 		turn.Unlock()
 	}

@@ -21,6 +21,7 @@ const inProcessWait = 3600 * allocation.Second
 // A rule is all that outlasts a reload: its keys, and its limiters.
 type rule struct {
 	space    *localbucket.Space
+	shared   *localbucket.Space // has one key, which is empty
 	version  atomic.Pointer[version]
 	standard *Limiter
 	custom   *xsync.Map[uint64, *Limiter] // by the hash of their limits
@@ -94,7 +95,7 @@ func (e *Engine) measureWaits() {
 func (e *Engine) ruleNamed(name string) *rule {
 	r := e.rules[name].Value()
 	if r == nil {
-		r = &rule{space: e.table.NewSpace(name), custom: xsync.NewMap[uint64, *Limiter]()}
+		r = &rule{space: e.table.NewSpace(name), shared: e.table.NewSpace(name + sharedSuffix), custom: xsync.NewMap[uint64, *Limiter]()}
 		r.standard = &Limiter{rule: r}
 		r.version.Store(r.absent())
 		e.rules[name] = weak.Make(r)
@@ -119,6 +120,11 @@ func (e *Engine) settingsFor(r *policy.Rule) localbucket.Settings {
 }
 
 func (r *rule) compile(from *policy.Rule, settings localbucket.Settings) (v *version, err error) {
+	if from.SharedLimit != nil {
+		if settings.Shared, err = r.shared.NewPlan([]policy.Limit{*from.SharedLimit}, settings); err != nil {
+			return nil, err
+		}
+	}
 	v = &version{
 		Terms: Terms{
 			OnBreach: cmp.Or(from.OnBreach, policy.Reject),

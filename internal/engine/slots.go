@@ -97,7 +97,7 @@ func (c *Check) describeSlot() {
 		inflight.Local: localbucket.FromLease, inflight.Asked: localbucket.FromAsk, inflight.Fallback: localbucket.FromFallback,
 	}[c.Slot.Source]
 	switch {
-	case !c.undecided() && !out.Verdict.Allows():
+	case c.denied():
 	case c.Slot.refused() && source == localbucket.FromFallback && (plan.OnOutage == policy.Closed || c.Claim.Purpose == localbucket.Look):
 		*out = localbucket.Outcome{Verdict: localbucket.Unavailable, Source: source, Tier: InFlightTier, RetryAfter: allocation.Second}
 	case c.Slot.refused():

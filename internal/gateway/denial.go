@@ -39,18 +39,21 @@ func (d *Denial) RetryAfter() time.Duration {
 	return d.Decision.RetryAfter
 }
 
-func denialOf(d node.Decision, unit string) *Denial {
+func denialOf(d node.Decision, rule *Rule) *Denial {
+	unit := rule.unit()
 	denial := &Denial{Status: http.StatusTooManyRequests, Code: "rate_limit_exceeded", Decision: d}
 	switch d.Reason {
 	case node.ReasonOverLimit, node.ReasonQueueFull, node.ReasonTooManyInFlight:
 		denial.Decision.RetryAfter = max(d.RetryAfter, time.Millisecond)
-		if d.Tier != nil && d.Tier.InFlight > 0 {
+		switch wait := count(seconds(denial.RetryAfter()), "second"); {
+		case d.Tier != nil && d.Tier.InFlight > 0:
 			denial.Code = "too_many_in_flight"
 			denial.Message = "You may have " + count(d.Limit, "request") + " in progress at once. Try again when one has finished."
-			break
+		case d.Tier != nil && rule.SharedLimit != nil && *d.Tier == *rule.SharedLimit:
+			denial.Message = fmt.Sprintf("The shared limit of %s is used up. Try again in %s.", rateInWords(d.Tier, unit), wait)
+		default:
+			denial.Message = fmt.Sprintf("You have exceeded %s. Try again in %s.", rateInWords(d.Tier, unit), wait)
 		}
-		denial.Message = fmt.Sprintf("You have exceeded %s. Try again in %s.",
-			rateInWords(d.Tier, unit), count(seconds(denial.RetryAfter()), "second"))
 	case node.ReasonBlocked:
 		denial.Message = "Your limit is 0 " + unit + "s."
 	case node.ReasonCostTooLarge:

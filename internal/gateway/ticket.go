@@ -33,7 +33,7 @@ func (t *Ticket) Close(all node.Reservations) *Denial {
 		return nil
 	}
 	i := slices.IndexFunc(t.rules, func(r *Rule) bool { return r.Name == t.Decision.Rule })
-	return denialOf(t.Decision, t.rules[i].unit())
+	return denialOf(t.Decision, t.rules[i])
 }
 
 // DecisionOf returns the decision that binds among checks from up to to, shadows aside.
@@ -88,7 +88,7 @@ func (t *Ticket) Metered(yield func(*Rule, *node.Reservation) bool) {
 // its client has gone. It returns the denial of a request that is cancelled in a queue.
 func (t *Ticket) Abandon() *Denial {
 	t.reservations.Cancel()
-	return denialOf(node.Decision{Rule: t.Decision.Rule, Reason: node.ReasonCanceled}, "")
+	return denialOf(node.Decision{Rule: t.Decision.Rule, Reason: node.ReasonCanceled}, t.rules[0])
 }
 
 // Release frees the slots of a request that has ended.

@@ -30,6 +30,9 @@ type Rule struct {
 	overrides *keymap.Map[string]
 	usual     *Limits
 	others    map[terms]*Limits
+	// Shared is the limit of all keys together, or nil.
+	Shared    *Limits
+	sharedUse Use
 }
 
 type terms struct {
@@ -39,10 +42,14 @@ type terms struct {
 
 // NewRule takes a valid rule.
 func NewRule(spec *policy.Rule, scale Scale) *Rule {
-	return &Rule{
+	r := &Rule{
 		spec: spec, scale: scale, overrides: keymap.New(spec.Overrides, spec.KeyedByAddress()),
 		usual: newLimits(spec.Limits, scale), others: make(map[terms]*Limits),
 	}
+	if spec.SharedLimit != nil {
+		r.Shared = newLimits([]policy.Limit{*spec.SharedLimit}, scale)
+	}
+	return r
 }
 
 // Limits returns the limits that apply to a check. The same terms give the same pointer.
@@ -77,17 +84,20 @@ type Claim struct {
 	Over bool
 	// Lasts is how many microseconds the request stays in flight if it is admitted.
 	Lasts int64
+	// SharedUse is what all keys have spent of a shared limit. It starts as the Rule's own.
+	SharedUse *Use
 
-	use          *Use
-	limits       *Limits
-	cost, actual int64
-	soft, always bool
+	use            *Use
+	limits, shared *Limits
+	borrows        bool
+	cost, actual   int64
+	soft, always   bool
 }
 
 // Claim prepares a check for Decide.
 func (r *Rule) Claim(c *Check, use *Use) Claim {
 	return Claim{
-		use: use, limits: r.Limits(c), cost: c.Cost, actual: c.Cost + c.Correction,
+		use: use, limits: r.Limits(c), shared: r.Shared, SharedUse: &r.sharedUse, cost: c.Cost, actual: c.Cost + c.Correction,
 		soft: Soft(r.spec), always: r.spec.Charge == policy.ChargeAlways,
 	}
 }
@@ -98,7 +108,7 @@ func Decide(claims []Claim, now int64) (allowed bool) {
 	allowed = true
 	for i := range claims {
 		c := &claims[i]
-		c.Over = !c.use.fits(c.limits, c.cost, now) || !c.use.hasSlot(c.limits, now)
+		c.Over = !c.fits(now) || !c.use.hasSlot(c.limits, now)
 		allowed = allowed && (c.soft || !c.Over)
 	}
 	for i := range claims {
@@ -112,7 +122,7 @@ func Decide(claims []Claim, now int64) (allowed bool) {
 				c.use.add(c.limits, c.cost, now)
 			}
 		case !c.Over || c.always:
-			c.use.add(c.limits, c.actual, now)
+			c.charge(now)
 		}
 	}
 	return allowed

@@ -48,10 +48,16 @@ func newAudit(c *sim.Config) *audit {
 }
 
 // admit leaves out what has no bound: an approximate rule, and a cost that is given back.
-func (a *audit) admit(c *sim.Check, called, returned time.Duration) {
-	if a.rules[c.Rule].Mode != policy.Approximate && c.Vouched() > 0 {
-		id := account{c.Rule, c.Key, a.limits[c.Rule].Limits(c)}
-		a.keys[id] = append(a.keys[id], admission{called, returned, c.Vouched()})
+func (a *audit) admit(c *sim.Check, borrowed bool, called, returned time.Duration) {
+	if a.rules[c.Rule].Mode == policy.Approximate || c.Vouched() <= 0 {
+		return
+	}
+	charge := func(id account) { a.keys[id] = append(a.keys[id], admission{called, returned, c.Vouched()}) }
+	if !borrowed {
+		charge(account{c.Rule, c.Key, a.limits[c.Rule].Limits(c)})
+	}
+	if shared := a.limits[c.Rule].Shared; shared != nil {
+		charge(account{rule: c.Rule, limits: shared})
 	}
 }
 

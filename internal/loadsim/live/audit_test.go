@@ -51,7 +51,7 @@ func blurred(config sim.Config, admitted []sim.Request, blur time.Duration) int6
 	a, random := newAudit(&config), rand.New(rand.NewPCG(config.Seed, 0))
 	stray := func() time.Duration { return time.Duration(random.Float64() * float64(blur)) }
 	for _, r := range admitted {
-		a.admit(&sim.Check{Key: r.Key, Cost: r.Cost}, r.At-stray(), r.At+stray())
+		a.admit(&sim.Check{Key: r.Key, Cost: r.Cost}, false, r.At-stray(), r.At+stray())
 	}
 	return a.excess(config.Start, 0)[0]
 }

@@ -102,14 +102,14 @@ func (p *player) call(ctx *watchedContext, r sim.Call) {
 	p.scorer.RecordCall(ticket, decisions)
 	for i, d := range decisions {
 		if d.Allowed && !d.Refused && !d.Fallback {
-			p.audit.admit(&r.Checks[i], r.At, returned)
+			p.audit.admit(&r.Checks[i], d.Borrowed, r.At, returned)
 		}
 	}
 }
 
 func decisionOf(d *node.Decision, at time.Duration) sim.Decision {
 	refused := d.OverLimit || !d.Allowed && d.Reason != node.ReasonOtherRule
-	return sim.Decision{Allowed: d.Allowed, Refused: refused, Fallback: d.Fallback, At: at, Delay: d.Delay}
+	return sim.Decision{Allowed: d.Allowed, Refused: refused, Fallback: d.Fallback, Borrowed: d.Borrowed, At: at, Delay: d.Delay}
 }
 
 // A watchedContext tells when a call starts to wait: only a call that blocks has to

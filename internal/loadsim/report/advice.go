@@ -127,6 +127,9 @@ func (a *Advice) yaml() string {
 		for _, l := range rule.Limits {
 			text += "      - " + limitYAML(l) + "\n"
 		}
+		if rule.SharedLimit != nil {
+			text += "    shared_limit: " + limitYAML(*rule.SharedLimit) + "\n"
+		}
 	}
 	if a.Choice.IsApproximate() || a.mode() == policy.Approximate {
 		text += fmt.Sprintf("    mode: %s\n", modeOf(*a.Choice))
@@ -141,6 +144,9 @@ func (a *Advice) yaml() string {
 }
 
 func limitYAML(l policy.Limit) string {
+	if l.InFlight > 0 {
+		return fmt.Sprintf("{in_flight: %d}", l.InFlight)
+	}
 	text := "{rate: " + l.Rate.String()
 	if l.Burst != 0 {
 		text += fmt.Sprintf(", burst: %d", l.Burst)

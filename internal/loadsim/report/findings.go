@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/sim"
 )
 
 // has reports whether any rule is in a mode.
@@ -92,6 +93,8 @@ func (r *Run) describeExcess() string {
 		bound += " plus " + r.tolerance().String()
 	}
 	switch s := r.Result; {
+	case slices.ContainsFunc(s.Rules, func(rule sim.RuleResult) bool { return s.Excess > 0 && rule.SlotExcess == s.Excess }):
+		return plural(s.Excess, "request") + " in flight OVER the cap"
 	case s.Excess > 0:
 		return fmt.Sprintf("%s OVER %s", plural(s.Excess, "token"), bound)
 	case s.Fallbacks > 0:

@@ -148,6 +148,9 @@ func (s *Setup) describeLimits() string {
 		tiers = append(tiers, describeLimit(l))
 	}
 	text := strings.Join(tiers, "; ")
+	if shared := s.Config.Rule.SharedLimit; shared != nil {
+		text = describeLimit(*shared) + ", for all keys together; each is guaranteed " + text
+	}
 	if s.Config.Plan != "" {
 		text += " (plan " + s.Config.Plan + ")"
 	}
@@ -169,6 +172,9 @@ func (s *Setup) describeRules() (facts []fact) {
 func describeLimit(l policy.Limit) string {
 	if l.Unlimited {
 		return "unlimited"
+	}
+	if l.InFlight > 0 {
+		return count(l.InFlight) + " in flight"
 	}
 	algorithm := cmp.Or(l.Algorithm, policy.TokenBucket)
 	text := fmt.Sprintf("%v, %s", l.Rate, strings.ReplaceAll(string(algorithm), "-", " "))

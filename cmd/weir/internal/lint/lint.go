@@ -63,7 +63,11 @@ func tiers(rule *policy.Rule) iter.Seq2[string, policy.Limit] {
 }
 
 func costNeverFits(rule *policy.Rule, warn Warn) {
-	for field, l := range tiers(rule) {
+	limits := tiers(rule)
+	if rule.SharedLimit != nil { // from which a key can borrow any cost
+		limits = maps.All(map[string]policy.Limit{"shared_limit": *rule.SharedLimit})
+	}
+	for field, l := range limits {
 		// A rate of 0 is meant to block.
 		if capacity := cmp.Or(l.Burst, l.Rate.Count); capacity > 0 && rule.Cost > capacity {
 			warn(field, "a cost of %d can never fit in %v, which holds at most %d; lower the cost, or raise the limit or its burst",
