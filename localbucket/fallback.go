@@ -19,7 +19,9 @@ func (t *Turn) FallBack(c *Claim, action policy.OutageAction, down bool) {
 	a, first := t.activate(), t.b.share == nil
 	t.withdraw(c)
 	t.follow(c.Plan)
-	t.offerOnce(c)
+	if !c.Tentative {
+		t.offerOnce(c)
+	}
 	c.stage = unanswered
 	if a.on(syncstate.Schedule); down || (!a.demand.Busy() && a.demand.Rising()) {
 		a.hurry()

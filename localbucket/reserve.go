@@ -14,10 +14,13 @@ import (
 // a fleet dips below the reserve by up to an interval's refill, and then waits that out.
 func (t *Turn) KeepReserve(c *Claim, reserve allocation.Tokens) {
 	out := &c.Outcome
-	if c.concluded() || (out.Verdict != Admitted && out.Verdict != Undecided) {
+	if c.concluded() || (out.Verdict != Undecided && out.Verdict != Admitted && out.Verdict != Denied) {
 		return
 	}
 	left, _ := t.pool()
+	if t.a != nil { // or the node with the largest lease would see most, and starve the others
+		left -= t.a.lease.Left(t.now)
+	}
 	source := FromMemory
 	switch {
 	case out.Source == FromFallback && c.Plan.OnOutage == policy.Open:

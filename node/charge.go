@@ -112,7 +112,6 @@ func (r *Rule) peekLocally(ctx context.Context, key string) (*localbucket.Plan, 
 			out.Verdict, out.RetryAfter = localbucket.Unavailable, allocation.Second
 		}
 	}
-	out.Source = localbucket.FromFallback
 	return plan, out
 }
 

@@ -82,3 +82,59 @@ func TestASharedLimitIsLentAndItsGuaranteesKept(t *testing.T) {
 		})
 	}
 }
+
+func TestBorrowersOnDifferentNodesFareAlike(t *testing.T) {
+	t.Parallel()
+	for name, teams := range map[string][][]Request{
+		"one node and three":  {team("a", 2000, 0, 1), team("b", 2000, 0, 2, 3, 4)},
+		"a flood and a tenth": {team("a", 4000, 0, 1), team("b", 400, 0, 2)},
+		"a latecomer":         {team("a", 2000, 0, 1), team("b", 2000, 3*second, 2)},
+	} {
+		parallel(t, name, func(t *testing.T) {
+			r := simulateHealthy(t, Config{Rule: provider(t), Nodes: 4, Traffic: together(sharedRun, teams...)})
+			measure(t, "the worse one's error", r.KeyErrorMin, -0.5, 0)
+		})
+	}
+}
+
+func TestAGuaranteeOutlastsRedis(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ batch, others []int }{"evenly": {}, "apart": {[]int{1, 2, 3, 4}, []int{5, 6, 7, 8}}} {
+		parallel(t, name, func(t *testing.T) {
+			traffic := together(sharedRun, team("batch", 5000, 0, c.batch...), team("interactive", 200, 0, c.others...))
+			r := simulate(t, Config{Rule: provider(t), Nodes: 8, Traffic: traffic, Faults: faults(t, "redis-down@2s")})
+			measure(t, "percent denied", percent(r.WronglyDenied, r.WithinLimit), 0, 1)
+			measure(t, "percent used", usedFrom(r, 5*second), 95, 105)
+		})
+	}
+}
+
+func TestGuaranteesPastTheLimitShareItAndNobodyBorrows(t *testing.T) {
+	t.Parallel()
+	rule := provider(t)
+	rule.Overrides = map[string]string{"a": "i", "b": "i", "c": "i", "d": "i", "e": "i"}
+	teams := [][]Request{team("batch", 2000, 0)}
+	for _, name := range []string{"a", "b", "c", "d", "e"} {
+		teams = append(teams, team(name, 280, 0))
+	}
+	w := worldOf(t, Config{Rule: rule, Nodes: 8, Traffic: together(sharedRun, teams...)})
+	measure(t, "percent used", usedFrom(play(t, w), 2*second), 97, 101)
+	keys := w.scorer.rules[0].keys
+	measure(t, "batch, a second", float64(keys["batch"].admitted)/sharedRun.Seconds(), 0, 40)
+	for name := range rule.Overrides {
+		measure(t, "a guaranteed team, a second", float64(keys[name].admitted)/sharedRun.Seconds(), 180, 220)
+	}
+}
+
+func TestAuditCatchesABrokenSharedLimit(t *testing.T) {
+	t.Parallel()
+	rule := provider(t)
+	rule.Limits, rule.Tolerance = []policy.Limit{{Unlimited: true}}, new(policy.Tolerance)
+	w := worldOf(t, Config{Rule: rule, Nodes: 8, Traffic: Traffic{Load: 3000, Duration: 5 * second, Keys: 10}})
+	stretchLimits(w)
+	r, err := w.run(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	measure(t, "excess", r.Excess, 1, r.Admitted)
+}

@@ -25,7 +25,8 @@ func Borrowed(plan *localbucket.Plan, out *localbucket.Outcome) bool {
 func (r *Request) claimShared(c *Check) *Check {
 	c.Claim.Purpose, r.sharing = localbucket.Hold, true
 	c.shared = &Check{Limiter: c.Limiter, Cost: c.Cost, owner: c, Claim: c.Claim}
-	c.shared.Claim.Plan = c.Claim.Plan.Shared
+	// In an outage, nodes get their shares by demand. A flood that is turned away must not win one.
+	c.shared.Claim.Plan, c.shared.Claim.Tentative = c.Claim.Plan.Shared, true
 	return c.shared
 }
 
@@ -58,11 +59,9 @@ func (r *Request) keepReserves() {
 func (c *Check) describeShared() {
 	out, shared := &c.Claim.Outcome, c.shared.carrier().Claim.Outcome
 	switch shared.Tier = SharedTier; {
-	case c.borrows() && out.Verdict == localbucket.Denied && shared.Verdict != localbucket.Admitted:
+	case out.Verdict == localbucket.Denied && shared.Verdict == localbucket.Denied:
 		// It can come back when it has a token of its own, or one to borrow.
-		if shared.Verdict == localbucket.Denied {
-			out.RetryAfter = min(out.RetryAfter, shared.RetryAfter)
-		}
+		out.RetryAfter, out.Source = min(out.RetryAfter, shared.RetryAfter), worse(out.Source, shared.Source)
 	case c.borrows(), out.Verdict == localbucket.Free && !c.Claim.Plan.Counts():
 		shared.Source = worse(out.Source, shared.Source)
 		*out = shared
