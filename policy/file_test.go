@@ -85,6 +85,8 @@ func everyField() *Policy {
 		OnBreach:   Delay,
 		OnOutage:   Closed,
 		Queue:      Queue{Wait: 2 * time.Second, Depth: 50},
+		Ban:        Ban{After: Rate{20, time.Minute}, For: 10 * time.Minute},
+		ShowKeys:   true,
 	}, {
 		Name:      "login",
 		Match:     Match{GRPCMethods: []string{"/shop.v1.Accounts/Login"}, Except: []Exception{{GRPCMethods: []string{"/shop.v1.Staff/"}}}},

@@ -64,6 +64,8 @@ func (f *facts) addLimiting(r *Rule) {
 	}
 	addUnlessDefault(f, "on_breach", r.OnBreach, Reject)
 	addUnlessDefault(f, "charge", r.Charge, ChargeAdmitted)
+	f.addBan(r.Ban)
+	addUnlessDefault(f, "show_keys", r.ShowKeys, false)
 	addUnlessDefault(f, "on_outage", r.OnOutage, Share)
 	addUnlessDefault(f, "queue.wait", r.Queue.Wait, DefaultQueueWait)
 	addUnlessDefault(f, "queue.depth", r.Queue.Depth, DefaultQueueDepth)

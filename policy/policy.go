@@ -51,6 +51,11 @@ type Rule struct {
 	Queue Queue
 	// Charge says whether a request that is denied still uses up the limits.
 	Charge Charging
+	// Ban blocks a key that keeps being denied.
+	Ban Ban
+	// ShowKeys says that the rule's keys are no secrets: tools and logs may show them,
+	// and Redis may hold them.
+	ShowKeys bool
 
 	// The remaining fields are for the HTTP and gRPC layers. A node ignores them.
 

@@ -33,6 +33,8 @@ func readRule(v value) Rule {
 		"on_outage":      func(v value) { r.OnOutage = choice(v, "action", outageActions()) },
 		"queue":          func(v value) { r.Queue = readQueue(v) },
 		"charge":         func(v value) { r.Charge = choice(v, "choice", chargings()) },
+		"ban":            func(v value) { r.Ban = readBan(v) },
+		"show_keys":      func(v value) { r.ShowKeys = readSwitch(v) },
 		"match":          func(v value) { r.Match = readMatch(v) },
 		"key":            func(v value) { r.Key = list(v, readSource) },
 		"on_missing_key": func(v value) { r.OnMissingKey = choice(v, "action", missingKeyActions()) },

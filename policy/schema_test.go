@@ -54,6 +54,7 @@ func TestSchemaAndManualListTheParsersFieldsAndWords(t *testing.T) {
 		"/definitions/exception":                  ruleWith("match: {except: {zzzzzzzz: 1}}"),
 		"/definitions/descriptorEntry/anyOf/1":    ruleWith("match: {descriptor: {zzzzzzzz: 1}}"),
 		rule + "queue":                            ruleWith("queue: {zzzzzzzz: 1}"),
+		rule + "ban":                              ruleWith("ban: {zzzzzzzz: 1}"),
 		rule + "count":                            ruleWith("count: {zzzzzzzz: 1}"),
 		rule + "on_breach":                        ruleWith("on_breach: zzzzzzzz"),
 		rule + "on_outage":                        ruleWith("on_outage: zzzzzzzz"),
@@ -112,6 +113,7 @@ func TestSchemaAndParserAgreeOnValues(t *testing.T) {
 		"match: %s":                                                       {"direct; {}", "none; /v1"},
 		"match: {%s}":                                                     {"grpc_method: /a.B/C; grpc_method: /a.B/; domain: d", "grpc_method: a.B; descriptor: k; url: /"},
 		"match: {domain: d, %s}":                                          {"descriptor: k; descriptor: [k, {key: port, value: 80}]", "descriptor: {value: v}; descriptor: []"},
+		"ban: %s":                                                         {"{after: 20/min, for: 10m}; {after: 5 per hour, for: 1 day}", "20/min; {}; {after: 20/min}; {for: 10m}; {after: 0, for: 1m}; {after: 20, for: 1m}; {after: 1/s, for: 0}"},
 	} {
 		for valid, all := range map[bool]string{true: values.good, false: values.bad} {
 			for text := range strings.SplitSeq(all, "; ") {

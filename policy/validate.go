@@ -54,6 +54,7 @@ func (r *Rule) validate() error {
 		within("on_breach", checkChoice(r.OnBreach, "action", breachActions())),
 		within("on_outage", checkChoice(r.OnOutage, "action", outageActions())),
 		within("queue", r.Queue.validate()),
+		within("ban", r.validateBan()),
 		r.validateRequestFields(),
 		within("charge", r.validateCharge()),
 		r.validateEnvoyFields(),

@@ -33,6 +33,8 @@ rules:
     on_breach: delay
     on_outage: closed
     queue: {wait: 2s, depth: 50}
+    ban: {after: 20/min, for: 10m}
+    show_keys: true
   - name: login
     match: {grpc_method: /shop.v1.Accounts/Login, except: {grpc_method: /shop.v1.Staff/}}
     limits: 5/15m
