@@ -126,7 +126,7 @@ func canCountOwnLimit(rule *gateway.Rule, d *descriptor) bool {
 		return true
 	}
 	per := ownLimit(rule, d).Rate.Per
-	return !rule.Shadow() && len(rule.Match.SharedEntries) == 0 &&
+	return rule.OnBreach != policy.Shadow && len(rule.Match.SharedEntries) == 0 &&
 		slices.ContainsFunc(rule.Limits, func(l policy.Limit) bool { return l.Rate.Per == per })
 }
 

@@ -43,8 +43,9 @@ func (r *Rule) Peek(ctx context.Context, key string) (d Decision) {
 	default:
 		plan, out = r.peek(ctx, key, plan.MaxWait.Duration())
 	}
+	r.limiter.TimeBlock(key, allocation.ToMicros(began), &out)
 	r.explain(&d, plan, &out)
-	r.state.record(ctx, &d, out.Source, key, 0, began)
+	r.record(ctx, &d, out.Source, key, 0, began)
 	return d
 }
 

@@ -51,8 +51,8 @@ type Config struct {
 	// keys ask Redis more often. The default is a million.
 	MaxKeys int
 
-	// Logger hears of outages, recoveries and policy changes, and never of a
-	// client key. Nil means slog.Default.
+	// Logger hears of outages, recoveries, policy changes, overrides and bans, and
+	// of a client key only if its rule has ShowKeys. Nil means slog.Default.
 	Logger *slog.Logger
 
 	// CheckPolicy, if set, may refuse a valid policy, at the start and at each

@@ -8,6 +8,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/weir/weir/internal/control/activity"
 	"github.com/weir/weir/localbucket"
 )
 
@@ -43,12 +44,12 @@ func newCounts() counts {
 	return counts{stripes: make([]stripe, 1<<width), shift: uint8(64 - width)}
 }
 
-// add counts a decision, and reports whether it is one to time. Go does not say which
+// add counts a decision, and returns its number in its stripe. Go does not say which
 // core is running, but the address of a stack variable tells goroutines apart.
-func (c *counts) add(source localbucket.Source, o outcome) (sampled bool) {
+func (c *counts) add(source localbucket.Source, o outcome) uint64 {
 	var local byte
 	stack := uint64(uintptr(unsafe.Pointer(&local))) >> 11
-	return c.stripes[stack*0x9e3779b97f4a7c15>>(c.shift&63)][source&7][o%outcomes].Add(1)%sampleEvery == 1
+	return c.stripes[stack*0x9e3779b97f4a7c15>>(c.shift&63)][source&7][o%outcomes].Add(1)
 }
 
 func (c *counts) sum(source localbucket.Source, o outcome) (n uint64) {
@@ -71,19 +72,31 @@ func (d *Decision) outcome() outcome {
 	}
 }
 
-// record tells the metrics and the user of a decision that began at an instant
-// of the node's clock.
-func (s *ruleState) record(ctx context.Context, d *Decision, source localbucket.Source, key string, cost int64, began time.Duration) {
-	s.announce(ctx, d, source, key, cost, began, s.counts.add(source, d.outcome()))
+// record does all that follows a final decision, which began at an instant of the node's clock.
+func (r *Rule) record(ctx context.Context, d *Decision, source localbucket.Source, key string, cost int64, began time.Duration) {
+	r.countTowardBan(d, key)
+	o := d.outcome()
+	if n := r.state.counts.add(source, o); d.Borrowed || r.state.notable(o, n) {
+		r.announce(ctx, d, source, key, cost, began, n)
+	}
 }
 
-// announce is record for a decision that is already counted.
-func (s *ruleState) announce(ctx context.Context, d *Decision, source localbucket.Source, key string, cost int64, began time.Duration, sampled bool) {
+// notable reports whether the nth decision of a kind is one to announce.
+func (s *ruleState) notable(o outcome, n uint64) bool {
+	return n%sampleEvery == 1 || s.activity.Wants(o != allowed, n) || s.node.onDecision != nil
+}
+
+// announce tells of a decision to whichever of the metrics, the activity and the user wants it.
+func (r *Rule) announce(ctx context.Context, d *Decision, source localbucket.Source, key string, cost int64, began time.Duration, n uint64) {
+	s := r.state
 	if d.Borrowed {
 		s.borrowed.Add(1)
 	}
-	if sampled && began != unsampled {
+	if n%sampleEvery == 1 && began != unsampled {
 		s.node.metrics.checkSeconds[source].Observe((time.Since(s.node.epoch) - began).Seconds())
+	}
+	if unusual := d.outcome() != allowed; s.activity.Wants(unusual, n) {
+		s.activity.Record(activity.Decision{Key: key, Cost: cost, Limiter: r.limiter, Allowed: d.Allowed, Unusual: unusual}, s.node.now())
 	}
 	if s.node.onDecision != nil {
 		s.node.onDecision(Event{Key: key, Cost: cost, Decision: *d, Context: ctx})

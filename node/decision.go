@@ -62,7 +62,7 @@ const (
 	ReasonExempt
 	// ReasonOverLimit found no room for it now.
 	ReasonOverLimit
-	// ReasonBlocked met a limit of zero.
+	// ReasonBlocked met a limit of zero, or an override that blocks.
 	ReasonBlocked
 	// ReasonCostTooLarge met a tier whose whole capacity is less than the cost.
 	ReasonCostTooLarge
@@ -87,6 +87,8 @@ const (
 	// ReasonNeedsAcquire met an in_flight limit in a call that cannot see the
 	// request end, such as Allow.
 	ReasonNeedsAcquire
+	// ReasonBanned met a ban, or earned one. RetryAfter is when the ban ends.
+	ReasonBanned
 )
 
 // String returns the reason in lower case with underscores, such as "over_limit".
@@ -94,7 +96,7 @@ func (r Reason) String() string {
 	names := [...]string{
 		"within_limit", "exempt", "over_limit", "blocked", "cost_too_large", "negative_cost",
 		"unavailable", "overloaded", "canceled", "invalid_limits", "queue_full", "other_rule",
-		"too_many_in_flight", "needs_acquire",
+		"too_many_in_flight", "needs_acquire", "banned",
 	}
 	if int(r) < len(names) {
 		return names[r]
@@ -118,7 +120,7 @@ func (r *Rule) explain(d *Decision, plan *localbucket.Plan, out *localbucket.Out
 	case localbucket.Denied:
 		d.Allowed, d.OverLimit, d.Reason = false, true, ReasonOverLimit
 	default:
-		r.explainUnusual(d, out.Verdict)
+		r.explainUnusual(d, plan, out.Verdict)
 	}
 	switch out.Tier {
 	case engine.InFlightTier:
@@ -132,13 +134,15 @@ func (r *Rule) explain(d *Decision, plan *localbucket.Plan, out *localbucket.Out
 	}
 }
 
-func (r *Rule) explainUnusual(d *Decision, verdict localbucket.Verdict) {
+func (r *Rule) explainUnusual(d *Decision, plan *localbucket.Plan, verdict localbucket.Verdict) {
 	d.Allowed = verdict.Allows()
 	switch verdict {
 	case localbucket.Free:
 		d.Reason = ReasonExempt
 	case localbucket.Blocked:
-		if d.OverLimit, d.Reason = true, ReasonBlocked; r.limiter.Err() != nil {
+		if d.OverLimit, d.Reason = true, ReasonBlocked; r.limiter.Bans(plan) {
+			d.Reason, d.RetryAfter = ReasonBanned, max(d.RetryAfter, time.Millisecond)
+		} else if r.limiter.Err() != nil && plan.Limits[0] == (policy.Limit{}) { // and not an override's block
 			d.OverLimit, d.Reason, d.Tier = false, ReasonInvalidLimits, nil
 		}
 	case localbucket.TooLarge:

@@ -16,6 +16,8 @@ import (
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/gossip"
+	"github.com/weir/weir/internal/control"
+	"github.com/weir/weir/internal/control/activity"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
@@ -42,10 +44,10 @@ type Node struct {
 	states map[string]weak.Pointer[ruleState]
 	reload reloadState
 
-	metrics   *metrics
-	offenders offenders
-	queues    queues
-	slots     slots
+	metrics *metrics
+	control *control.Control
+	queues  queues
+	slots   slots
 
 	driver driver
 	closed func() error
@@ -77,9 +79,14 @@ func New(config Config) (*Node, error) {
 		n.driver.stop()
 		return nil, err
 	}
+	n.control = n.newControl(&config)
 	n.adopt(config.Policy)
 	n.closed = sync.OnceValue(n.close)
 	n.start()
+	context.AfterFunc(n.driver.ctx, n.control.Close)
+	if config.Redis != nil {
+		n.driver.running.Go(func() { n.control.Run(n.driver.ctx) })
+	}
 	return n, nil
 }
 
@@ -97,7 +104,7 @@ func (n *Node) connect(config *Config) (err error) {
 		Clock:         allocation.Micros(n.epoch.UnixMicro()),
 		InProcess:     config.Redis == nil,
 		Slots:         n.slots.table,
-		Hooks:         localbucket.Hooks{Wake: n.driver.wakeUp, Offender: n.offenders.add},
+		Hooks:         localbucket.Hooks{Wake: n.driver.wakeUp},
 	})
 	if err != nil || config.Redis == nil {
 		return err
@@ -169,6 +176,7 @@ func (n *Node) adopt(p *policy.Policy) {
 	maps.DeleteFunc(n.states, func(_ string, s weak.Pointer[ruleState]) bool { return s.Value() == nil })
 	own := *p
 	own.Rules = slices.Clone(p.Rules)
+	n.control.SetPolicy(&own, func(rule string) *activity.Recorder { return n.rules[rule].state.activity })
 	n.policy.Store(&own)
 	n.reload.hash = p.Hash()
 }
@@ -176,7 +184,7 @@ func (n *Node) adopt(p *policy.Policy) {
 func (n *Node) stateOf(rule string) *ruleState {
 	s := n.states[rule].Value()
 	if s == nil {
-		s = &ruleState{node: n, name: rule, counts: newCounts()}
+		s = &ruleState{node: n, name: rule, counts: newCounts(), activity: activity.NewRecorder()}
 		n.states[rule] = weak.Make(s)
 	}
 	return s

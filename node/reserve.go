@@ -122,7 +122,7 @@ func (r *Reservation) take(plan *localbucket.Plan, out *localbucket.Outcome) {
 func (all Reservations) record(ctx context.Context, began time.Duration) {
 	for _, r := range all {
 		if r.Decision.Reason != ReasonOtherRule {
-			r.check.rule.state.record(ctx, &r.Decision, r.source, r.check.key, r.check.cost, began)
+			r.check.rule.record(ctx, &r.Decision, r.source, r.check.key, r.check.cost, began)
 		}
 		if r.Decision.Reason == ReasonTooManyInFlight {
 			r.check.rule.state.slotDenials.Add(1)

@@ -8,13 +8,16 @@ import (
 	"time"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/control"
+	"github.com/weir/weir/internal/control/activity"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
 
 // A Rule decides requests under one rule of the policy. It is safe for
-// concurrent use. A key is any string; only its hash leaves the process.
+// concurrent use. A key is any string; only its hash leaves the process, unless
+// the rule has ShowKeys.
 type Rule struct {
 	limiter *engine.Limiter
 	state   *ruleState
@@ -22,10 +25,11 @@ type Rule struct {
 
 // ruleState is what a rule's plans have in common.
 type ruleState struct {
-	node   *Node
-	name   string
-	counts counts
-	waited atomic.Uint64
+	node     *Node
+	name     string
+	counts   counts
+	activity *activity.Recorder
+	waited   atomic.Uint64
 
 	slotDenials, borrowed atomic.Uint64
 }
@@ -67,11 +71,13 @@ func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) 
 		plan = r.ask(ctx, key, cost, &out)
 	}
 	r.explain(d, plan, &out)
-	if out.Verdict != localbucket.Admitted && r.limiter.Terms().ChargeAlways {
+	if out.Verdict != localbucket.Admitted && r.limiter.Terms().Consequences {
 		r.chargeAnyway(d, key, cost)
+		r.countTowardBan(d, key)
 	}
-	if sampled := s.counts.add(out.Source, d.outcome()); sampled || d.Borrowed || s.node.onDecision != nil {
-		s.announce(ctx, d, out.Source, key, cost, began, sampled)
+	o := d.outcome()
+	if n := s.counts.add(out.Source, o); d.Borrowed || s.notable(o, n) {
+		r.announce(ctx, d, out.Source, key, cost, began, n)
 	}
 }
 
@@ -139,13 +145,14 @@ type Usage struct {
 	Approximate bool
 }
 
-// ErrUnavailable is the cause of a Usage or Reset that Redis did not answer.
-var ErrUnavailable = errors.New("no answer from Redis")
+// ErrUnavailable is the cause of a query or a change that Redis did not answer.
+var ErrUnavailable = control.ErrUnavailable
 
 // Usage reads a key's use from the ledger, and spends nothing. It has all that
 // this node has spent, and what the others have reported. There is one element
 // for each tier, and none for a key that is unlimited. An in_flight tier comes last,
-// and counts as used the spare slots that other nodes have leased.
+// and counts as used the spare slots that other nodes have leased. A key that is
+// blocked or banned has the tiers that it would have otherwise.
 func (r *Rule) Usage(ctx context.Context, key string) ([]Usage, error) {
 	check, err := r.query(ctx, key, localbucket.Look)
 	if err != nil {
@@ -166,13 +173,13 @@ func (r *Rule) Usage(ctx context.Context, key string) ([]Usage, error) {
 }
 
 // Reset forgets a key's use, under all of the rule's plans. It holds on this
-// node at once, and on every other within two seconds. A key that is blocked or
-// unlimited has no tiers to reach its record by: reset it through another plan.
+// node at once, and on every other within two seconds. It does not lift a ban. An
+// unlimited key has no tiers to reach its record by: reset it through another plan.
 func (r *Rule) Reset(ctx context.Context, key string) error {
-	if r.limiter.Err() == nil && !r.limiter.PlanFor(key).Counts() {
+	check, err := r.query(ctx, key, localbucket.Reset)
+	if err == nil && !check.Claim.Plan.Counts() {
 		return errors.New("the key is blocked or unlimited, or has only an in_flight limit; reset it under a plan that counts")
 	}
-	_, err := r.query(ctx, key, localbucket.Reset)
 	return err
 }
 

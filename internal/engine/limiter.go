@@ -128,10 +128,21 @@ func hashLimits(limits []policy.Limit) (hash uint64) {
 // PlanFor returns the limits that apply to a key now.
 func (l *Limiter) PlanFor(key string) *localbucket.Plan {
 	b := l.current()
-	if b.overrides != nil {
-		if plan, found := b.overrides.Get(key); found {
+	if b.version.runTime != nil {
+		if plan, _ := b.version.overrideFor(key); plan != nil {
 			return plan
 		}
+	}
+	if b.overrides == nil {
+		return b.plan
+	}
+	return b.planFor(key)
+}
+
+// planFor leaves out what was set at run time.
+func (b *binding) planFor(key string) *localbucket.Plan {
+	if plan, found := b.overrides.Get(key); found {
+		return plan
 	}
 	return b.plan
 }
@@ -144,6 +155,7 @@ func (l *Limiter) Try(key string, cost allocation.Tokens, now allocation.Micros,
 		return plan, false
 	}
 	if plan.Screen(cost, out) {
+		l.TimeBlock(key, now, out)
 		return plan, true
 	}
 	if len(key) > MaxKeyLength {

@@ -123,6 +123,7 @@ func (r *Request) begin(now micros) {
 		c.Claim = localbucket.Claim{Plan: c.Limiter.PlanFor(c.Key), Cost: c.Cost, Purpose: purpose, Wake: r.Wake}
 		if purpose == localbucket.Look || purpose == localbucket.Reset {
 			c.Claim.Cost = 1 // so that only a plan without tiers is screened
+			c.Claim.Plan = c.Limiter.accountFor(c.Key)
 		}
 		if c.Claim.Plan.InFlight != nil && !r.claimSlot(c) {
 			continue
@@ -131,6 +132,7 @@ func (r *Request) begin(now micros) {
 			r.enter(r.claimShared(c))
 		}
 		r.enter(c)
+		c.Limiter.TimeBlock(c.Key, now, &c.Claim.Outcome)
 	}
 	r.open = slices.DeleteFunc(r.open, func(c *Check) bool { return c.Claim.Plan.Screen(c.Claim.Cost, &c.Claim.Outcome) })
 	slices.SortFunc(r.open, compareChecks)

@@ -26,6 +26,10 @@ type rule struct {
 	standard *Limiter
 	custom   *xsync.Map[uint64, *Limiter] // by the hash of their limits
 	waiters  atomic.Int64
+
+	// What was set at run time, under the engine's rulesMu.
+	overrides *overrides // nil until the first
+	shadow    bool
 }
 
 // A version is a rule as one policy has it. It is immutable.
@@ -37,6 +41,10 @@ type version struct {
 	limiters  map[string]*Limiter // by plan
 	overrides *keymap.Map[*localbucket.Plan]
 	removed   bool
+
+	written   Terms // as the policy has them
+	runTime   *overrides
+	byAddress bool
 }
 
 // Terms are what a rule says about requests that are over its limit, with the
@@ -50,6 +58,9 @@ type Terms struct {
 	ChargeAlways bool
 	// Approximate says that the rule is in that mode, and has other nodes to estimate.
 	Approximate bool
+	Ban         policy.Ban
+	// Consequences says that there is more to do for such a request than to answer it.
+	Consequences bool
 }
 
 // SetPolicy puts a valid policy in force, whole or not at all. Keys keep their use.
@@ -135,6 +146,7 @@ func (r *rule) compile(from *policy.Rule, settings localbucket.Settings) (v *ver
 			},
 			ChargeAlways: from.Charge == policy.ChargeAlways,
 			Approximate:  settings.Mode == policy.Approximate && settings.MaxWait == 0,
+			Ban:          from.Ban,
 		},
 		settings: settings,
 		plans:    make(map[string]*localbucket.Plan, len(from.Plans)),
@@ -154,6 +166,8 @@ func (r *rule) compile(from *policy.Rule, settings localbucket.Settings) (v *ver
 		overrides[key] = v.plans[name]
 	}
 	v.overrides = keymap.New(overrides, from.KeyedByAddress())
+	v.written, v.byAddress = v.Terms, from.KeyedByAddress()
+	r.amend(v)
 	return v, nil
 }
 

@@ -54,8 +54,13 @@ func denialOf(d node.Decision, rule *Rule) *Denial {
 		default:
 			denial.Message = fmt.Sprintf("You have exceeded %s. Try again in %s.", rateInWords(d.Tier, unit), wait)
 		}
+	case node.ReasonBanned:
+		denial.Code = "banned"
+		denial.Message = "You are banned for exceeding your rate limit too often. Try again in " + count(seconds(d.RetryAfter), "second") + "."
 	case node.ReasonBlocked:
-		denial.Message = "Your limit is 0 " + unit + "s."
+		if denial.Message = "Your limit is 0 " + unit + "s."; d.RetryAfter > 0 {
+			denial.Message += " Try again in " + count(seconds(d.RetryAfter), "second") + "."
+		}
 	case node.ReasonCostTooLarge:
 		denial.Code = "cost_too_large"
 		denial.Message = "This request costs more than your whole limit of " + count(d.Limit, "unit") + "."

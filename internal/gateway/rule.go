@@ -80,8 +80,10 @@ func (r *Rule) hasPlan(name string) bool {
 	return found
 }
 
-// Shadow reports whether the rule only observes.
-func (r *Rule) Shadow() bool { return r.OnBreach == policy.Shadow }
+// Shadow reports whether the rule only observes, by the policy or by a switch at run time.
+func (r *Rule) Shadow() bool {
+	return r.OnBreach == policy.Shadow || r.handle != nil && r.handle.InShadow()
+}
 
 // Overridden reports whether an override covers a key.
 func (r *Rule) Overridden(key string) bool {

@@ -1,0 +1,157 @@
+// Package denials counts how often the fleet has denied each key, in order to ban it.
+//
+// Every node counts for itself: its own denials as they happen, and the others' from
+// their reports. So Redis keeps no count for any key, and bans go on without it. A count
+// is never too high. It can be low by the denials of the oldest eighth of the period,
+// and by those that found no room in a report or in the table.
+package denials
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/override"
+	"github.com/weir/weir/policy"
+)
+
+const (
+	// maxKeys bounds the keys that are counted, and maxUnreported those that wait for a report.
+	maxKeys, maxUnreported = 1 << 16, 1 << 13
+	// A period is counted in this many slices.
+	slicesPerPeriod = 8
+)
+
+// A Key is a client under a rule.
+type Key struct {
+	Rule string
+	ID   override.ID
+}
+
+// A Batch is some denials of a key in one slice of time. Last is on Redis's clock.
+type Batch struct {
+	Key
+	Count int64
+	Last  allocation.Micros
+}
+
+// A Verdict says that a key has earned a ban, at the time of its last denial.
+type Verdict struct {
+	At allocation.Micros
+	// Text is what this node was given with the key's denials.
+	Text string
+}
+
+// A Counter is safe for concurrent use.
+type Counter struct {
+	mu         sync.Mutex
+	counts     *simplelru.LRU[Key, *count]
+	unreported map[sliceOfKey]Batch
+}
+
+type sliceOfKey struct {
+	Key
+	slice int64
+}
+
+// A count keeps two periods, since a report can come a period late when that is short.
+type count struct {
+	after  policy.Rate
+	ring   [2 * slicesPerPeriod]int64
+	newest int64 // the latest slice in ring
+	last   allocation.Micros
+	here   bool // this node has denied the key
+	text   string
+}
+
+// NewCounter returns an empty counter.
+func NewCounter() *Counter {
+	counts, _ := simplelru.NewLRU[Key, *count](maxKeys, nil) // fails only for a size below 1
+	return &Counter{counts: counts, unreported: map[sliceOfKey]Batch{}}
+}
+
+func sliceOf(at allocation.Micros, after policy.Rate) int64 {
+	return int64(at / (allocation.ToMicros(after.Per) / slicesPerPeriod))
+}
+
+// Denied counts a denial by this node, and reports whether the key has reached the rate.
+func (c *Counter) Denied(key Key, text string, now allocation.Micros, after policy.Rate) (Verdict, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	slice := sliceOfKey{key, sliceOf(now, after)}
+	if b, waiting := c.unreported[slice]; waiting || len(c.unreported) < maxUnreported {
+		c.unreported[slice] = Batch{key, b.Count + 1, now}
+	}
+	n := c.countOf(key, after)
+	n.here, n.text = true, text
+	return c.add(n, Batch{key, 1, now})
+}
+
+// Reported is Denied for another node's batch. It leaves the verdict to the nodes that have
+// denied the key themselves, so that not the whole fleet announces each ban.
+func (c *Counter) Reported(b Batch, after policy.Rate) (Verdict, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.add(c.countOf(b.Key, after), b)
+}
+
+func (c *Counter) countOf(key Key, after policy.Rate) *count {
+	n, found := c.counts.Get(key)
+	if !found || n.after.Per != after.Per {
+		n = new(count)
+		c.counts.Add(key, n)
+	}
+	n.after = after
+	return n
+}
+
+func (c *Counter) add(n *count, b Batch) (Verdict, bool) {
+	const size = int64(len(n.ring))
+	slice := sliceOf(b.Last, n.after)
+	for i := range min(slice-n.newest, size) {
+		n.ring[(n.newest+1+i)%size] = 0
+	}
+	n.newest, n.last = max(n.newest, slice), max(n.last, b.Last)
+	if slice > n.newest-size {
+		n.ring[slice%size] += b.Count
+	}
+	if !n.here || n.most() < n.after.Count {
+		return Verdict{}, false
+	}
+	c.counts.Remove(b.Key)
+	return Verdict{n.last, n.text}, true
+}
+
+// most returns the highest count of any one period in the ring.
+func (n *count) most() (most int64) {
+	const size = int64(len(n.ring))
+	var sum int64
+	for i := range size {
+		if sum += n.ring[(n.newest+1+i)%size]; i >= slicesPerPeriod {
+			sum -= n.ring[(n.newest+1+i-slicesPerPeriod)%size]
+		}
+		most = max(most, sum)
+	}
+	return most
+}
+
+// Forget starts a key's count afresh.
+func (c *Counter) Forget(key Key) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.counts.Remove(key)
+}
+
+// Report returns the largest batches of this node's denials since the last call, and drops the rest.
+func (c *Counter) Report(limit int) []Batch {
+	c.mu.Lock()
+	batches := slices.Collect(maps.Values(c.unreported))
+	clear(c.unreported)
+	c.mu.Unlock()
+	slices.SortFunc(batches, func(a, b Batch) int { return cmp.Compare(b.Count, a.Count) })
+	return batches[:min(limit, len(batches))]
+}

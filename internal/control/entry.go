@@ -1,0 +1,177 @@
+package control
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/control/journal"
+	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/keymap"
+	"github.com/weir/weir/internal/override"
+	"github.com/weir/weir/policy"
+)
+
+// A Choice is a plan or limits.
+type Choice = engine.Choice
+
+// A Kind is what an Entry does.
+type Kind string
+
+// The kinds. A node ignores an entry of any other.
+const (
+	Plan   Kind = "plan"
+	Limits Kind = "limits"
+	Block  Kind = "block"
+	Shadow Kind = "shadow"
+	Ban    Kind = "ban"
+)
+
+// KindOf returns the kind of an override that has exactly one of a plan, limits and a block.
+func KindOf(choice engine.Choice, block bool) (Kind, error) {
+	switch plan, limits := choice.Plan != "", len(choice.Limits) > 0; {
+	case plan && !limits && !block:
+		return Plan, nil
+	case limits && !plan && !block:
+		return Limits, nil
+	case block && !plan && !limits:
+		return Block, nil
+	}
+	return "", errors.New("an override needs exactly one of a plan, limits and a block")
+}
+
+// A Subject is a key or a network, as far as it may be known outside the process.
+type Subject struct {
+	ID override.ID `json:"id,omitzero"`
+	// Key is empty unless the rule has show_keys. It is cut to engine.MaxKeyLength.
+	Key     []byte       `json:"key,omitempty"`
+	Network netip.Prefix `json:"network,omitzero"`
+}
+
+// SubjectOf returns the subject that a key stands for. Under a rule that is keyed by
+// address, it may be a network, and all spellings of an address are the same.
+func SubjectOf(rule *policy.Rule, key string) Subject {
+	var s Subject
+	if network, ok := keymap.ParseNetwork(key); ok && rule.KeyedByAddress() {
+		if key = network.Addr().String(); !network.IsSingleIP() {
+			key, s.Network = network.String(), network
+		}
+	}
+	s.ID, s.Key = override.NewID(key), []byte(shown(rule, key))
+	return s
+}
+
+// shown returns what of a key may leave the process.
+func shown(rule *policy.Rule, key string) string {
+	if !rule.ShowKeys {
+		return ""
+	}
+	return strings.Clone(key[:min(len(key), engine.MaxKeyLength)])
+}
+
+// Text returns the network or the key, or "" if the key is not to be shown.
+func (s Subject) Text() string {
+	if s.Network.IsValid() {
+		return s.Network.String()
+	}
+	return string(s.Key)
+}
+
+// An Entry is an override, a ban, or a rule's switch to shadow. Its JSON is what Redis holds.
+type Entry struct {
+	Rule string `json:"rule"`
+	Kind Kind   `json:"kind"`
+	Subject
+	engine.Choice
+	Note string `json:"note,omitempty"`
+
+	// Until is zero for an entry that stays until it is removed.
+	Since, Until time.Time `json:"-"`
+}
+
+func entryID(rule string, key override.ID) [16]byte { return allocation.NewKeyID(rule, string(key[:])) }
+
+func shadowID(rule string) [16]byte { return allocation.NewKeyID(rule, string(Shadow)) }
+
+func (e *Entry) id() [16]byte {
+	if e.Kind == Shadow {
+		return shadowID(e.Rule)
+	}
+	return entryID(e.Rule, e.ID)
+}
+
+func (e *Entry) target() override.Target {
+	return override.Target{ID: e.ID, Network: e.Network, Ban: e.Kind == Ban}
+}
+
+func (e *Entry) encode() string {
+	body, _ := json.Marshal(e) // none of its types can fail
+	return string(body)
+}
+
+func decode(stored journal.Entry) (e Entry, known bool) {
+	if stored.Body == "" || json.Unmarshal([]byte(stored.Body), &e) != nil {
+		return e, false
+	}
+	if e.Since = time.UnixMicro(int64(stored.At)); stored.Until < journal.Forever {
+		e.Until = time.UnixMicro(int64(stored.Until))
+	}
+	switch e.Kind {
+	case Plan:
+		return e, e.Plan != ""
+	case Limits:
+		return e, len(e.Limits) > 0
+	default:
+		return e, e.Kind == Block || e.Kind == Shadow || e.Kind == Ban
+	}
+}
+
+// fault returns why an entry does nothing under a rule, which is nil if the policy lacks it.
+func (e *Entry) fault(rule *policy.Rule) error {
+	if rule == nil {
+		return errors.New("the policy has no such rule")
+	}
+	_, hasPlan := rule.Plans[e.Plan]
+	switch {
+	case e.Kind == Plan && !hasPlan:
+		return fmt.Errorf("the rule has no plan %q; it has %q", e.Plan, slices.Sorted(maps.Keys(rule.Plans)))
+	case e.Kind == Ban && rule.Ban.For == 0:
+		return errors.New("the rule no longer bans")
+	case e.Network.IsValid() && !rule.KeyedByAddress():
+		return errors.New("the rule is not keyed by address")
+	case e.Kind != Limits:
+		return nil
+	}
+	if err := policy.ValidateLimits(e.Limits); err != nil {
+		return err
+	}
+	return rule.Mode.Check(e.Limits)
+}
+
+// attrs describes an entry to a logger.
+func (e *Entry) attrs() []any {
+	attrs := []any{"rule", e.Rule, "kind", string(e.Kind)}
+	add := func(name, value string) {
+		if value != "" {
+			attrs = append(attrs, slog.String(name, value))
+		}
+	}
+	if e.Kind != Shadow {
+		add("id", e.ID.String())
+	}
+	add("key", e.Text())
+	add("plan", e.Plan)
+	add("limits", strings.Join(LimitsText(e.Limits), ", "))
+	if !e.Until.IsZero() {
+		add("until", e.Until.UTC().Format(time.RFC3339))
+	}
+	add("note", e.Note)
+	return attrs
+}
