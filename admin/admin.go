@@ -4,12 +4,20 @@
 //	GET  /metrics        Prometheus metrics
 //	GET  /healthz        200 until the node is closed, with or without Redis
 //	GET  /status         node.Status
-//	GET  /top?limit=N    the keys denied most, masked            (guarded)
-//	POST /usage          a key's use; form fields rule, key, plan (guarded)
-//	POST /reset          forget a key's use; fields rule, key     (guarded)
+//
+// The others are guarded, and docs/server.md has their fields:
+//
+//	GET  /top              the heaviest keys, of this node or of the fleet
+//	POST /usage            a key's use
+//	POST /explain          that, and which limits apply to it and why
+//	POST /reset            forget a key's use
+//	GET  /overrides        the overrides and bans in force
+//	POST /override         set one, or switch a rule to shadow
+//	POST /override/remove  undo that, or lift a ban
 //
 // Keys travel in bodies, so that they stay out of access logs, and no answer repeats
-// one. The package does not encrypt: beyond a private network, serve it over TLS.
+// one unless its rule has show_keys. The package does not encrypt: beyond a private
+// network, serve it over TLS.
 package admin
 
 import (
@@ -53,6 +61,10 @@ func Handler(n *node.Node, config Config) http.Handler {
 	mux.Handle("GET /top", a.guard.protect(a.top))
 	mux.Handle("POST /usage", a.guard.protect(a.usage))
 	mux.Handle("POST /reset", a.guard.protect(a.reset))
+	mux.Handle("POST /explain", a.guard.protect(a.explain))
+	mux.Handle("GET /overrides", a.guard.protect(a.listOverrides))
+	mux.Handle("POST /override", a.guard.protect(a.setOverride))
+	mux.Handle("POST /override/remove", a.guard.protect(a.removeOverride))
 	return http.MaxBytesHandler(mux, maxBodyBytes)
 }
 

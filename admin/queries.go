@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strconv"
 
-	"github.com/weir/weir/internal/gateway"
+	"github.com/weir/weir/internal/control"
 	"github.com/weir/weir/internal/gateway/adminapi"
 	"github.com/weir/weir/node"
-	"github.com/weir/weir/policy"
 )
 
 type api struct {
@@ -44,75 +44,76 @@ func (a api) status(r *http.Request) (any, *refusal) {
 	return status, nil
 }
 
-func (a api) top(r *http.Request) (any, *refusal) {
-	limit, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("limit"), "10"))
+func listLimit(r *http.Request, byDefault int) (int, *refusal) {
+	limit, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("limit"), strconv.Itoa(byDefault)))
 	if err != nil || limit < 1 {
-		return nil, badRequest("the limit must be a positive whole number")
+		return 0, badRequest("the limit must be a positive whole number")
 	}
-	return adminapi.Top{Offenders: a.node.Top(limit)}, nil
+	return limit, nil
+}
+
+// flag reads a field that is true or false. One without a value is true.
+func flag(fields url.Values, name string) (bool, *refusal) {
+	on, err := strconv.ParseBool(cmp.Or(fields.Get(name), strconv.FormatBool(fields.Has(name))))
+	if err != nil {
+		return false, badRequest("%s must be true or false", name)
+	}
+	return on, nil
+}
+
+func (a api) top(r *http.Request) (any, *refusal) {
+	limit, badLimit := listLimit(r, 10)
+	rule, badRule := a.ruleFilter(r)
+	fleet, badFlag := flag(r.URL.Query(), "fleet")
+	if refused := cmp.Or(badLimit, badRule, badFlag); refused != nil {
+		return nil, refused
+	}
+	q := control.TopQuery{Rule: rule, Limit: limit, By: control.Order(r.URL.Query().Get("by"))}
+	if q.By != "" && q.By != control.ByDenials && q.By != control.ByUsage {
+		return nil, badRequest("by must be denials or usage")
+	}
+	if !fleet {
+		return topOf(q, a.node.Control().Local(q, false), nil), nil
+	}
+	uses, coverage, err := a.node.Control().Top(r.Context(), q)
+	if err != nil {
+		return nil, unavailable(fmt.Errorf("the fleet cannot be asked, only this node: %w", err))
+	}
+	return topOf(q, uses, &coverage), nil
+}
+
+func topOf(q control.TopQuery, uses []control.Use, coverage *control.Coverage) adminapi.Top {
+	top := adminapi.Top{Offenders: make([]adminapi.Use, len(uses)), By: q.By, Coverage: coverage}
+	for i, u := range uses {
+		top.Offenders[i] = adminapi.Use{Rule: u.Rule, Key: string(u.Key), ID: u.ID.String(), Counts: u.Counts}
+	}
+	return top
 }
 
 func (a api) usage(r *http.Request) (any, *refusal) {
-	t, refused := a.target(r)
+	q, refused := a.inquire(r, false)
 	if refused != nil {
 		return nil, refused
 	}
-	tiers, err := t.rule.Usage(r.Context(), t.key)
-	if err != nil {
+	if _, err := q.readUse(r.Context()); err != nil {
 		return nil, unavailable(err)
 	}
-	answer := adminapi.Usage{Rule: t.name, Tiers: make([]adminapi.Tier, len(tiers))}
-	for i, u := range tiers {
-		answer.Tiers[i] = adminapi.Tier{
-			Rate: u.Tier.Rate.String(), Algorithm: string(cmp.Or(u.Tier.Algorithm, policy.TokenBucket)),
-			Limit: u.Limit, Used: u.Used, Remaining: u.Remaining, ResetAfterSeconds: u.ResetAfter.Seconds(),
-		}
-		if u.Tier.InFlight > 0 {
-			answer.Tiers[i].Rate, answer.Tiers[i].Algorithm = fmt.Sprint(u.Limit, " at once"), "in-flight"
-		}
-	}
-	return answer, nil
+	return q.Usage, nil
 }
 
 func (a api) reset(r *http.Request) (any, *refusal) {
-	t, refused := a.target(r)
+	q, refused := a.inquire(r, false)
 	if refused != nil {
 		return nil, refused
 	}
-	if err := t.rule.Reset(r.Context(), t.key); err != nil {
+	if _, err := q.readUse(r.Context()); err != nil {
 		return nil, unavailable(err)
 	}
-	return adminapi.Reset{Rule: t.name, Reset: true}, nil
-}
-
-// A target is the rule, under its plan, and the key that a request names.
-type target struct {
-	name string
-	rule *node.Rule
-	key  string
-}
-
-func (a api) target(r *http.Request) (target, *refusal) {
-	if r.ParseForm() != nil || !r.PostForm.Has("rule") || !r.PostForm.Has("key") {
-		return target{}, badRequest("the body must be a URL-encoded form of up to %d bytes, with rule and key", maxBodyBytes)
+	if err := q.limiter.Reset(r.Context(), q.key); err != nil {
+		return nil, unavailable(err)
 	}
-	name, plan := r.PostForm.Get("rule"), r.PostForm.Get("plan")
-	spec, exists := a.node.Policy().Rule(name)
-	rule, err := a.node.Rule(name)
-	if !exists || err != nil {
-		// The name is not quoted: with the arguments swapped, it is a key.
-		return target{}, &refusal{http.StatusNotFound, "unknown_rule", fmt.Sprintf("no such rule; the policy has %v", a.ruleNames())}
+	if q.Blocked {
+		q.caveat("The key is still blocked; weir explain says by what.")
 	}
-	if _, exists := spec.Plans[plan]; plan != "" && !exists {
-		return target{}, &refusal{http.StatusNotFound, "unknown_plan", fmt.Sprintf("the rule %s has no such plan", name)}
-	}
-	key, overridden := gateway.KeyOf(&spec, r.PostForm["key"])
-	return target{name, rule.Plan(cmp.Or(overridden, plan, spec.Plan)), key}, nil
-}
-
-func (a api) ruleNames() (names []string) {
-	for _, rule := range a.node.Policy().Rules {
-		names = append(names, rule.Name)
-	}
-	return names
+	return adminapi.Reset{Rule: q.Rule, Reset: true, Erased: q.Tiers, Caveats: q.Caveats}, nil
 }

@@ -20,8 +20,11 @@ type cli struct {
 	Check      checkCmd      `cmd:"" help:"Check a policy file."`
 	Import     importCmd     `cmd:"" help:"Make a policy of the files of another limiter."`
 	Usage      usageCmd      `cmd:"" help:"Show what a key has used."`
+	Explain    explainCmd    `cmd:"" help:"Show which limits apply to a key and why, and when it may go on."`
+	Override   overrideCmd   `cmd:"" help:"Give a key other limits or block it, or switch a rule to shadow, across the fleet."`
+	Overrides  overridesCmd  `cmd:"" help:"List the overrides and bans in force."`
 	Reset      resetCmd      `cmd:"" help:"Forget what a key has used, across the fleet."`
-	Top        topCmd        `cmd:"" help:"List the keys that a node has denied most."`
+	Top        topCmd        `cmd:"" help:"List the heaviest keys of a node or of the fleet."`
 	Status     statusCmd     `cmd:"" help:"Show a node's mode, peers and store."`
 	Completion completionCmd `cmd:"" help:"Print the line that sets up completion in a shell."`
 

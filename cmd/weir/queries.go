@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/url"
 	"os"
+	"slices"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -23,9 +26,11 @@ type output struct {
 // print writes the answer as JSON, or else the text, with its tabs made into columns.
 func (o output) print(answer any, text func(io.Writer)) error {
 	if o.JSON {
-		out := json.NewEncoder(os.Stdout)
-		out.SetIndent("", "  ")
-		return out.Encode(answer)
+		text, err := json.MarshalIndent(answer, "", "  ")
+		if err == nil {
+			_, err = fmt.Println(printableJSON(string(text)))
+		}
+		return err
 	}
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	text(out)
@@ -41,41 +46,43 @@ type remote struct {
 
 func (r remote) client() adminapi.Client { return adminapi.Client{Addr: r.Admin, Token: r.AdminToken} }
 
-type ruleAndKey struct {
-	Rule string   `arg:"" help:"The rule's name."`
-	Key  []string `arg:"" sep:"none" help:"The key as a client sends it, or each part of a key that has several."`
+// keyUnderLimits holds the arguments of a command about one key.
+type keyUnderLimits struct {
+	Rule  string   `arg:"" help:"The rule's name."`
+	Key   []string `arg:"" sep:"none" help:"The key as a client sends it, or each part of a key that has several."`
+	Plan  string   `placeholder:"NAME" help:"The key's plan, if its requests choose one and no node remembers it."`
+	Limit []string `env:"-" placeholder:"RATE" sep:"none" help:"The same for limits that its requests bring. Repeat for each tier."`
 }
 
-func (k ruleAndKey) form() url.Values { return url.Values{"rule": {k.Rule}, "key": k.Key} }
+func (k keyUnderLimits) form() url.Values {
+	return url.Values{"rule": {k.Rule}, "key": k.Key, "plan": {k.Plan}, "limit": k.Limit}
+}
 
 type usageCmd struct {
-	ruleAndKey
-	Plan string `help:"The key's plan, if its requests choose one."`
+	keyUnderLimits
 	remote
 }
 
 func (c *usageCmd) Run(ctx context.Context) error {
-	form := c.form()
-	form.Set("plan", c.Plan)
-	usage, err := adminapi.Post[adminapi.Usage](ctx, c.client(), "/usage", form)
+	usage, err := adminapi.Post[adminapi.Usage](ctx, c.client(), "/usage", c.form())
 	if err != nil {
 		return err
 	}
 	return c.print(usage, func(w io.Writer) {
 		if len(usage.Tiers) == 0 {
 			fmt.Fprintln(w, "The key is unlimited.")
-			return
+		} else {
+			printTiers(w, usage.Tiers)
 		}
-		fmt.Fprintln(w, "RATE\tALGORITHM\tLIMIT\tUSED\tREMAINING\tFULL IN")
-		for _, t := range usage.Tiers {
-			full := time.Duration(t.ResetAfterSeconds * float64(time.Second)).Round(100 * time.Millisecond)
-			fmt.Fprintf(w, "%s\t%s\t%d\t%d\t%d\t%s\n", t.Rate, t.Algorithm, t.Limit, t.Used, t.Remaining, full)
+		if usage.Blocked {
+			fmt.Fprintln(w, "The key is blocked, whatever it has left; weir explain says by what.")
 		}
+		printCaveats(w, usage.Caveats)
 	})
 }
 
 type resetCmd struct {
-	ruleAndKey
+	keyUnderLimits
 	remote
 }
 
@@ -84,23 +91,47 @@ func (c *resetCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.print(reset, func(w io.Writer) { fmt.Fprintf(w, "The key is reset under %s.\n", reset.Rule) })
+	return c.print(reset, func(w io.Writer) {
+		used := func(t adminapi.Tier) bool { return t.Used > 0 }
+		if reset.Erased != nil && !slices.ContainsFunc(reset.Erased, used) {
+			fmt.Fprintf(w, "Nothing was erased: the key had no use there under %s. Check its spelling.\n", reset.Rule)
+		} else {
+			fmt.Fprintf(w, "The key is reset under %s.\n", reset.Rule)
+		}
+		for _, t := range reset.Erased {
+			fmt.Fprintf(w, "erased\t%d\tof %s\n", t.Used, t.Rate)
+		}
+		for _, t := range reset.Kept {
+			fmt.Fprintf(w, "kept\t%d\tof %s\n", t.Used, t.Rate)
+		}
+		printCaveats(w, reset.Caveats)
+	})
 }
 
 type topCmd struct {
-	Limit int `short:"n" default:"10" help:"How many keys to list."`
+	Fleet bool   `help:"Ask every node about the last 5 minutes, and not one node about its whole life."`
+	By    string `enum:"denials,usage" default:"denials" help:"Rank by denials or by usage."`
+	Rule  string `env:"-" placeholder:"NAME" help:"List only this rule's keys."`
+	Limit int    `short:"n" default:"10" help:"How many keys to list, up to 256."`
 	remote
 }
 
 func (c *topCmd) Run(ctx context.Context) error {
-	top, err := adminapi.Get[adminapi.Top](ctx, c.client(), fmt.Sprint("/top?limit=", c.Limit))
+	query := url.Values{"limit": {strconv.Itoa(c.Limit)}, "fleet": {strconv.FormatBool(c.Fleet)}, "by": {c.By}, "rule": {c.Rule}}
+	top, err := adminapi.Get[adminapi.Top](ctx, c.client(), "/top?"+query.Encode())
 	if err != nil {
 		return err
 	}
+	if top.By == "" && (c.Fleet || c.By != "denials" || c.Rule != "") {
+		return errors.New("that node's release knows no --fleet, --by or --rule; ask a newer one")
+	}
 	return c.print(top, func(w io.Writer) {
-		fmt.Fprintln(w, "RULE\tKEY\tDENIED\tALLOWED")
+		fmt.Fprintln(w, "RULE\tKEY\tDENIED\tALLOWED\tSHADOWED\tUSED\tID")
 		for _, o := range top.Offenders {
-			fmt.Fprintf(w, "%s\t%s\t%d\t%d\n", o.Rule, o.Key, o.Denied, o.Allowed)
+			fmt.Fprintf(w, "%s\t%s\t%d\t%d\t%d\t%d\t%s\n", o.Rule, printable(cmp.Or(o.Key, "(hidden)")), o.Denied, o.Allowed, o.Shadowed, o.Used, o.ID)
+		}
+		if top.Coverage != nil {
+			fmt.Fprintf(w, "The last 5 minutes, from %d of %d nodes.\n", top.Answered, top.Nodes)
 		}
 	})
 }

@@ -149,7 +149,7 @@ func (c *Control) Run(ctx context.Context) {
 				c.noteResult(err)
 			}
 		} else {
-			c.failure.Store(new(errors.New("no answer from Redis")))
+			c.failure.Store(new(ErrUnavailable))
 			c.denials.Report(0)
 		}
 		select {

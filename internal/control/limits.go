@@ -29,6 +29,8 @@ func limitText(l policy.Limit) string {
 	switch {
 	case l.Unlimited:
 		return "unlimited"
+	case l.InFlight > 0:
+		return fmt.Sprintf("{in_flight: %d}", l.InFlight)
 	case more.Len() == 0:
 		return l.Rate.String()
 	}

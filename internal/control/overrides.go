@@ -140,6 +140,9 @@ func (c *Control) uninstall(e Entry) {
 
 // Refresh brings the node's copy up to date, if Redis answers soon.
 func (c *Control) Refresh(ctx context.Context) error {
+	if _, reachable := c.config.Fleet(); !reachable && c.store != nil {
+		return ErrUnavailable
+	}
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
 	return cmp.Or(c.overrides.Refresh(ctx), c.bans.Refresh(ctx))

@@ -12,40 +12,11 @@ import (
 	"net/url"
 	"strings"
 	"time"
-
-	"github.com/weir/weir/node"
 )
-
-// Usage is where a key stands. An unlimited key has no tiers.
-type Usage struct {
-	Rule  string `json:"rule"`
-	Tiers []Tier `json:"tiers"`
-}
-
-// Tier is where a key stands in one limit.
-type Tier struct {
-	Rate              string  `json:"rate"`
-	Algorithm         string  `json:"algorithm"`
-	Limit             int64   `json:"limit"`
-	Used              int64   `json:"used"`
-	Remaining         int64   `json:"remaining"`
-	ResetAfterSeconds float64 `json:"reset_after_seconds"`
-}
-
-// Reset confirms that a key's use is forgotten.
-type Reset struct {
-	Rule  string `json:"rule"`
-	Reset bool   `json:"reset"`
-}
-
-// Top lists the keys that a node has denied most, worst first.
-type Top struct {
-	Offenders []node.Offender `json:"offenders"`
-}
 
 const (
 	timeout        = 10 * time.Second
-	maxAnswerBytes = 4 << 20
+	maxAnswerBytes = 512 << 20 // every override and ban, with the longest keys and notes
 )
 
 // Client calls one node's admin routes.
@@ -89,6 +60,8 @@ func call[T any](ctx context.Context, c Client, method, route string, form url.V
 		return answer, nil
 	case !ok && body.Decode(&refusal) == nil && refusal.Message != "":
 		return answer, errors.New(refusal.Message)
+	case resp.StatusCode == http.StatusNotFound:
+		return answer, fmt.Errorf("%s answered %s: it is not an admin listener, or its release lacks this command", req.URL.Host, resp.Status)
 	}
 	return answer, fmt.Errorf("%s answered %s, but not as an admin listener", req.URL.Host, resp.Status)
 }

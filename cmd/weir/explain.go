@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/weir/weir/internal/gateway/adminapi"
+	"github.com/weir/weir/policy"
+)
+
+type explainCmd struct {
+	keyUnderLimits
+	remote
+}
+
+func (c *explainCmd) Run(ctx context.Context) error {
+	e, err := adminapi.Post[adminapi.Explanation](ctx, c.client(), "/explain", c.form())
+	if err != nil {
+		return err
+	}
+	return c.print(e, func(w io.Writer) {
+		fmt.Fprintf(w, "now\t%s\nlimits\t%s\nfrom\t%s\n", standing(&e), limitsInForce(&e), origin(&e))
+		if e.Shadow != nil {
+			fmt.Fprintf(w, "rule\t%s\n", sentence(e.Shadow))
+		}
+		fmt.Fprintf(w, "lately\t%s\nid\t%s\n", lately(&e), e.ID)
+		if len(e.Tiers) > 0 {
+			fmt.Fprintln(w)
+			printTiers(w, e.Tiers)
+		}
+		printCaveats(w, e.Caveats)
+	})
+}
+
+// standing says what the key's next request would meet.
+func standing(e *adminapi.Explanation) (text string) {
+	switch {
+	case e.Blocked && e.Override != nil && e.Override.Kind == "ban":
+		text = "banned until " + end(e.Override)
+	case e.Blocked && e.Override != nil:
+		text = "blocked until " + end(e.Override)
+	case e.Blocked:
+		text = "blocked by a limit of 0"
+	case e.Source == adminapi.FromGuess:
+		return "unknown; see the note"
+	case len(e.Limits) == 1 && e.Limits[0] == "unlimited":
+		return "unlimited"
+	case e.Binds < 0:
+		return "unknown; see the note"
+	case e.Tiers[e.Binds].RetryAfterSeconds == 0:
+		return fmt.Sprintf("within its limits; %s binds, with %d left", e.Tiers[e.Binds].Rate, e.Tiers[e.Binds].Remaining)
+	default:
+		text = fmt.Sprintf("over its limit; %s binds, and frees in %s", e.Tiers[e.Binds].Rate, span(e.Tiers[e.Binds].RetryAfterSeconds))
+	}
+	if action := policy.BreachAction(e.OnBreach); action == policy.Shadow || action == policy.Degrade {
+		text += ", but " + e.OnBreach + " lets its requests through"
+	}
+	return text
+}
+
+func limitsInForce(e *adminapi.Explanation) string {
+	text := strings.Join(e.Limits, ", ")
+	if e.Plan != "" {
+		text += " (plan " + e.Plan + ")"
+	}
+	if o := e.Override; o != nil && o.Plan == "" && o.Limits == nil {
+		text += ", once the " + string(o.Kind) + " ends"
+	}
+	return printable(text)
+}
+
+func origin(e *adminapi.Explanation) string {
+	switch e.Source {
+	case adminapi.FromOverride:
+		return "an override at run time: " + sentence(e.Override)
+	case adminapi.FromFileOverride:
+		return "the overrides in the policy file"
+	case adminapi.FromQuestion:
+		return "your --plan or --limit"
+	case adminapi.FromRequest:
+		return "the key's last request, which chose them"
+	case adminapi.FromRule:
+		return "the rule"
+	}
+	return "the rule, as a guess"
+}
+
+func lately(e *adminapi.Explanation) string {
+	if e.LastRequestSecondsAgo == nil {
+		return "no node remembers a request of this key"
+	}
+	text := fmt.Sprintf("%d allowed, %d denied and %d shadowed in 5 minutes; last request %s ago",
+		e.Recent.Allowed, e.Recent.Denied, e.Recent.Shadowed, span(*e.LastRequestSecondsAgo))
+	if e.LastDenialSecondsAgo != nil {
+		text += ", last denial " + span(*e.LastDenialSecondsAgo) + " ago"
+	}
+	return text
+}
