@@ -75,7 +75,7 @@ func (t *Turn) returnLateGrants(f *flight, r *allocation.Result) {
 		}
 		f.spentSince -= c.Cost
 		if s := t.b.share; c.stage == spentShare && s != nil {
-			if s.Advance(t.view()); s.Record(t.view(), -c.Cost) {
+			if s.Advance(t.view()); s.Record(t.view(), -c.Cost, t.view().Now) {
 				continue // the grant stands in for the share's report
 			}
 		}

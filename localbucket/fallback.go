@@ -17,8 +17,9 @@ const cushionRequests = 4
 // the ledger is known to be down it is due at once, and so stalls.
 func (t *Turn) FallBack(c *Claim, action policy.OutageAction, down bool) {
 	a, first := t.activate(), t.b.share == nil
-	t.withdraw(c)
-	t.follow(c.Plan)
+	if t.withdraw(c); c.spends() { // a read under another plan must not refill the share at its rate
+		t.follow(c.Plan)
+	}
 	if !c.Tentative {
 		t.offerOnce(c)
 	}
@@ -86,7 +87,7 @@ func (t *Turn) shareWait(cost tokens) (wait micros, tier int) {
 
 func (t *Turn) spendShare(cost tokens) {
 	s, v := t.b.share, t.view()
-	s.Record(v, cost)
+	s.Record(v, cost, v.Now)
 	if wait, _ := t.shareWait(cost); wait == 0 { // a rule that fails open runs up no debt
 		s.Draw(v, cost)
 	}

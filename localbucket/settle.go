@@ -3,6 +3,7 @@ package localbucket
 import (
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/localbucket/internal/outbox"
+	"github.com/weir/weir/policy"
 )
 
 // Settle corrects a charge made at a ledger instant. A refund goes to the
@@ -18,17 +19,30 @@ func (t *Turn) Settle(p *Plan, correction allocation.Tokens, at allocation.Micro
 	if correction > 0 {
 		at = outbox.OnArrival
 	}
-	if t.dropObsoleteShare(); t.b.share != nil {
-		t.currentShare().Draw(t.view(), correction)
-	}
+	t.dropObsoleteShare()
+	recorded := t.b.share != nil && t.settleShare(correction, at)
 	v := t.view()
-	v.Charge(correction, min(at, v.Now))
+	if v.Charge(correction, min(at, v.Now)); recorded {
+		return
+	}
 	if t.b.plan.method == estimating && t.b.share == nil && v.InWindow(at) {
 		t.addToCount(correction)
 		return
 	}
 	t.activate().requested = t.a.requested || own
 	t.queueCharge(allocation.Charge{Tokens: correction, At: at})
+}
+
+// settleShare corrects the share, and reports whether that will tell the ledger too.
+// In an outage it does, because it knows how much has been refilled since. Charges of
+// their own would pile up, and lock the key out when Redis returns.
+func (t *Turn) settleShare(correction tokens, at micros) (recorded bool) {
+	s, v := t.currentShare(), t.view()
+	recorded = s.Outage && t.fleet.Down[t.a.id.Tag()] && s.Record(v, correction, min(at, v.Now))
+	if wait, _ := t.shareWait(1); wait == 0 || correction < 0 || t.b.plan.OnOutage != policy.Open {
+		s.Draw(v, correction)
+	}
+	return recorded
 }
 
 func (t *Turn) queueCharge(c allocation.Charge) {

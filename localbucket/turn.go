@@ -85,9 +85,9 @@ func (t *Turn) follow(p *Plan) {
 		return
 	}
 	t.reportAllowance()
-	t.reportShare()
 	if b.share != nil {
-		b.share.Convert(old.tiers, p.tiers)
+		b.share.Advance(t.view())
+		b.share.Convert(old.tiers, p.tiers, t.activate().outbox.Add)
 	}
 	if a := t.a; a != nil {
 		a.lease.Surrender()

@@ -38,6 +38,13 @@ func (l *level) draw(tier *allocation.Tier, amount tokens, now micros) {
 	tier.Charge(&l.state, amount, now, now)
 }
 
+func (l *level) reportWindow(tier *allocation.Tier, add func(allocation.Charge)) {
+	for _, c := range tier.Charges(&l.spent) {
+		add(c)
+	}
+	l.spent = allocation.State{}
+}
+
 func (l *level) lowerTo(tier *allocation.Tier, left tokens, now micros) {
 	if !tier.IsBucket() { // the view's debt ends with its window
 		left = max(left, 0)

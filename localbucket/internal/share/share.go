@@ -86,15 +86,18 @@ func (s *Share) Wait(v view.Current, cushion tokens) (wait micros, tier int) {
 	return wait, tier
 }
 
-// Record notes an admitted cost for the ledger or, if negative, takes the note
-// back. It reports false if there is none left to take.
-func (s *Share) Record(v view.Current, cost tokens) bool {
+// Record notes for the ledger a cost that was admitted at an instant or, if negative,
+// takes the note back. It reports false if there is none left to take.
+//
+// A window that carries its debt is not told of what goes past an empty share, or a
+// rule that fails open would pay for an outage long after it.
+func (s *Share) Record(v view.Current, cost tokens, at micros) bool {
 	if s.unreported+cost < 0 {
 		return false
 	}
 	for i := range v.Tiers {
-		if !v.Tiers[i].IsBucket() {
-			v.Tiers[i].Charge(&s.levels[i].spent, cost, v.Now, v.Now)
+		if tier, own := &v.Tiers[i], &s.levels[i]; !tier.IsBucket() && (!tier.Carries || cost < 0 || own.left(tier, v.Now) > 0) {
+			tier.Charge(&own.spent, cost, at, v.Now)
 		}
 	}
 	s.unreported = min(s.unreported+cost, policy.MaxCount)
@@ -159,10 +162,7 @@ func (s *Share) Report(v view.Current, onArrival micros, add func(allocation.Cha
 	for i := range v.Tiers {
 		tier, own := &v.Tiers[i], &s.levels[i]
 		if !tier.IsBucket() {
-			for _, c := range tier.Charges(&own.spent) {
-				add(c)
-			}
-			own.spent = allocation.State{}
+			own.reportWindow(tier, add)
 			continue
 		}
 		cost := s.unreported
@@ -176,12 +176,15 @@ func (s *Share) Report(v view.Current, onArrival micros, add func(allocation.Cha
 	s.unreported = 0
 }
 
-// Convert carries the levels over to other tiers, by algorithm and period.
-func (s *Share) Convert(from, to []allocation.Tier) {
+// Convert carries the levels over to other tiers, by algorithm and period. A window that
+// is left behind reports its spending now, and the rest stays for Report.
+func (s *Share) Convert(from, to []allocation.Tier, add func(allocation.Charge)) {
 	levels := make([]level, len(to))
-	for i := range to {
-		if j := slices.IndexFunc(from, func(t allocation.Tier) bool { return t.ID() == to[i].ID() }); j >= 0 {
-			levels[i] = s.levels[j]
+	for i := range from {
+		if j := slices.IndexFunc(to, func(t allocation.Tier) bool { return t.ID() == from[i].ID() }); j >= 0 {
+			levels[j] = s.levels[i]
+		} else if !from[i].IsBucket() {
+			s.levels[i].reportWindow(&from[i], add)
 		}
 	}
 	s.levels, s.converted = levels, true

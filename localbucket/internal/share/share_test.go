@@ -35,7 +35,7 @@ func (f *fixture) pass(span micros) {
 // flood admits requests until the share refuses one, and returns their cost.
 func (f *fixture) flood(cost, cushion tokens) (admitted tokens) {
 	for wait, _ := f.Wait(f.v, cushion); wait == 0; wait, _ = f.Wait(f.v, cushion) {
-		f.Record(f.v, cost)
+		f.Record(f.v, cost, f.v.Now)
 		f.Draw(f.v, cost)
 		admitted += cost
 	}
@@ -133,15 +133,15 @@ func TestBucketIsChargedAfterAnOutageOnlyWhatHasNotRefilled(t *testing.T) {
 
 func TestWindowIsChargedOnceWhatItStillRemembers(t *testing.T) {
 	f := newFixture(allocation.FixedWindow, 0.25)
-	f.Record(f.v, 20)
+	f.Record(f.v, 20, f.v.Now)
 	f.pass(second)
-	f.Record(f.v, 8)
-	f.Record(f.v, -1)
+	f.Record(f.v, 8, f.v.Now)
+	f.Record(f.v, -1, f.v.Now)
 	want := []allocation.Charge{{Tier: f.v.Tiers[0].ID(), Tokens: 7, At: epoch + 2*second - 1}}
 	if got := f.report(); !slices.Equal(got, want) {
 		t.Errorf("reported %+v, want %+v", got, want)
 	}
-	if len(f.report()) > 0 || f.Record(f.v, -1) {
+	if len(f.report()) > 0 || f.Record(f.v, -1, f.v.Now) {
 		t.Error("what has been reported can be reported again, or taken back")
 	}
 }
@@ -150,7 +150,16 @@ func TestUseCarriesOverToAnotherPlan(t *testing.T) {
 	f := newFixture(allocation.FixedWindow, 0.5)
 	f.flood(1, 0)
 	larger := []allocation.Tier{{Kind: allocation.FixedWindow, Count: 300, Capacity: 300, Period: second}}
-	f.Convert(f.v.Tiers, larger)
+	f.Convert(f.v.Tiers, larger, func(c allocation.Charge) { t.Errorf("reported %+v early", c) })
 	f.v.Tiers = larger
 	f.wantFlood(t, 100)
+}
+
+func TestWindowThatAPlanLeavesBehindIsReported(t *testing.T) {
+	f, reported := newFixture(allocation.FixedWindow, 0.5), tokens(0)
+	f.flood(1, 0)
+	f.Convert(f.v.Tiers, newFixture(allocation.TokenBucket, 0.5).v.Tiers, func(c allocation.Charge) { reported += c.Tokens })
+	if reported != 50 {
+		t.Errorf("reported %d tokens, want 50", reported)
+	}
 }
