@@ -131,6 +131,8 @@ func (t *Turn) giveUp() {
 type Load struct {
 	Offered allocation.Tokens // since the last Load
 	Busy    bool
+	// UsualCost is that of one request.
+	UsualCost allocation.Tokens
 }
 
 // Stall tells the key that its sync, sent or not, will get no answer. Its
@@ -144,7 +146,7 @@ func (t *Turn) Stall(every allocation.Micros) Load {
 		c.Wake()
 	}
 	a.demand.Update(t.now, t.interval())
-	load := Load{Offered: a.tally.offered, Busy: a.demand.Busy()}
+	load := Load{Offered: a.tally.offered, Busy: a.demand.Busy(), UsualCost: a.demand.MeanCost()}
 	t.flushTally()
 	a.on(syncstate.Stall)
 	a.claims, a.nextSync = nil, t.now+min(t.interval(), every)

@@ -61,6 +61,8 @@ func New(nodes int, unspent func(*localbucket.Bucket, allocation.Micros) allocat
 // tracked is one key that is busy here or on a peer.
 type tracked struct {
 	stake
+	gauge     gauge
+	usualCost tokens
 	offered   tokens // since the last tick
 	sawBusy   bool   // likewise
 	busyUntil micros
@@ -82,7 +84,7 @@ func (r *Rebalancer) Observe(key allocation.KeyID, bucket *localbucket.Bucket, l
 		}
 		k = r.track(key)
 	}
-	k.offered, k.sawBusy = k.offered+load.Offered, k.sawBusy || load.Busy
+	k.offered, k.usualCost, k.sawBusy = k.offered+load.Offered, load.UsualCost, k.sawBusy || load.Busy
 }
 
 func (r *Rebalancer) track(key allocation.KeyID) *tracked {
@@ -130,7 +132,7 @@ func (r *Rebalancer) Tick(cutOff bool, now allocation.Micros) (_ *Tick, next all
 func (r *Rebalancer) measure(now micros) {
 	seconds := float64(min(max(now-r.last, TickEvery), 5*TickEvery)) / float64(allocation.Second)
 	for _, k := range r.keys {
-		k.demand += (float64(k.offered)/seconds - k.demand) / 3
+		k.demand = k.gauge.add(float64(k.offered)/seconds, float64(k.usualCost))
 		if k.sawBusy {
 			k.busyUntil = now + busyFor
 		}

@@ -75,3 +75,16 @@ func FuzzReceive(f *testing.F) {
 		}
 	})
 }
+
+func TestAGaugeIgnoresNoiseAndFollowsAChange(t *testing.T) {
+	var g gauge
+	var estimate float64
+	for tick := range 100 { // 5 requests a second, in clumps
+		estimate = g.add([]float64{0, 0, 10, 0, 15}[tick%5], 1)
+		equal(t, "near the mean, once settled", tick < 50 || math.Abs(estimate-5) < 0.5, true)
+	}
+	for range 5 {
+		estimate = g.add(500, 1)
+	}
+	equal(t, "a second after a flood began", estimate > 400, true)
+}

@@ -67,5 +67,5 @@ func (l *level) resize(tier *allocation.Tier, from, to fraction, unspent float64
 	if !tier.IsBucket() && to > from {
 		own += float64(unspent * float64(to-from))
 	}
-	l.draw(tier, left-tokens(math.Floor(max(own/float64(to), -policy.MaxCount))), now)
+	l.draw(tier, left-tokens(math.Round(max(own/float64(to), -policy.MaxCount))), now)
 }
