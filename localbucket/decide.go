@@ -83,6 +83,8 @@ func (t *Turn) admit(cost tokens, out *Outcome) {
 	t.describeAdmission(out, 0)
 	if plan := t.b.plan; out.Source == FromFallback {
 		t.describeShare(out)
+	} else if out.Source == FromEstimate && t.closed != nil { // the promise is kept
+		t.activate().retry = retry{at: t.closed.Until}
 	} else if plan.method == alone && 2*out.Remaining <= plan.tiers[out.Tier].Capacity {
 		t.activate() // the key may soon be denied, and is worth a tally
 	}

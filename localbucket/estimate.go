@@ -33,17 +33,28 @@ func (p *Plan) resizeLumps(nodes int) *lump.Terms {
 
 // weighEstimate leaves a request undecided only if the ledger is out of reach.
 func (t *Turn) weighEstimate(cost tokens, out *Outcome) {
-	switch c := t.closure(); {
-	case c != nil:
+	t.closed = t.closure()
+	switch c := t.closed; {
+	case c != nil && !t.promised(c, cost):
 		t.denyClosed(c, cost, out)
 	case t.fleet.Down[t.b.prefix.Tag()] || t.fleet.Closing:
-	case cost <= t.room():
+	case c != nil || cost <= t.room():
 		out.Verdict, out.Source = Admitted, FromEstimate
 	default:
 		wait, tier := t.untilRoom(cost)
 		t.deny(out, FromEstimate, wait+t.noticeMargin(), tier)
 		t.activate().syncBy(never) // the view may be out of date, or a notice lost
 	}
+}
+
+// promised reports whether a request to a closed key may be from a client that has kept
+// to its RetryAfter, which late reports have since put off. Each node admits one such
+// request, unless it has told a client of the later end.
+func (t *Turn) promised(c *closure.Closure, cost tokens) bool {
+	if t.now < c.Promised || (t.a != nil && t.a.retry.at > t.now) {
+		return false
+	}
+	return cost <= max(t.lumps().Size, t.b.plan.maxCost/largeCost)
 }
 
 // closure returns the notice that keeps the key closed now, or nil. If the key has
@@ -171,8 +182,8 @@ func (t *Turn) announce(r *allocation.Result, reset bool) {
 	news := wait > 0
 	if c := t.table.closures.Get(t.b.prefix); c != nil && c.Key == id && c.Plan == plan.fingerprint && t.now < c.Until {
 		// Reports that were on their way when the key closed are no reason to say so again.
-		beyond, _ := t.untilDebtIs(t.lumps().Size)
-		news = t.now+beyond > c.Until+t.noticeMargin() || r.Lowered > c.At || t.now >= c.CheckAt
+		beyond, _ := t.untilDebtIs(t.lumps().Size - 1)
+		news = t.now+beyond > c.Until+t.noticeMargin() || r.Lowered > c.At || t.now >= min(c.CheckAt, c.Promised)
 	}
 	if news || reset {
 		t.table.closures.Publish(notice, t.now)

@@ -138,6 +138,8 @@ func (t *Turn) gateBudget(source Source) (budget tokens, until micros) {
 	switch {
 	case source == FromLease:
 		return t.a.lease.Budget(t.now)
+	case source == FromEstimate && t.closed != nil:
+		return 0, 0
 	case source == FromEstimate:
 		budget, until, untilReport = t.room(), never, b.count.UntilDue(t.lumps().Size, b.phase)
 	case b.plan.method == alone:

@@ -8,12 +8,13 @@ import (
 
 // A Turn is exclusive use of a bucket at one instant. It ends with Unlock.
 type Turn struct {
-	b     *Bucket
-	a     *activity // nil while the key is quiet
-	table *Table
-	fleet *Fleet
-	now   micros
-	gap   micros // since the key's last turn
+	b      *Bucket
+	a      *activity // nil while the key is quiet
+	table  *Table
+	fleet  *Fleet
+	now    micros
+	gap    micros           // since the key's last turn
+	closed *closure.Closure // what weighEstimate found
 }
 
 // Lock starts a turn. It reports false, and holds nothing, if the bucket has

@@ -52,6 +52,9 @@ type Notice struct {
 // A Closure is the latest notice of a key. It is immutable.
 type Closure struct {
 	Notice
+	// Promised is the end that an earlier notice gave, if this one put it off, and
+	// otherwise Until. A client may have been told to come back then.
+	Promised micros
 	// CheckAt is when a request for the key should have the node ask the ledger again.
 	CheckAt micros
 	// ResetAt is the At of the last reset. Views from before it are void.
@@ -89,14 +92,19 @@ func (s *Set) Publish(n Notice, now micros) {
 
 // hear puts another node's notice in force, unless a later one is.
 func (s *Set) hear(n Notice, now micros) {
-	if old := s.Get(PrefixOf(n.Key)); old == nil || old.Key != n.Key || old.At < n.At {
+	switch old := s.Get(PrefixOf(n.Key)); {
+	case old == nil || old.Key != n.Key || old.At < n.At:
 		s.keep(n, now)
+	case old.At > n.At && now < n.Until && n.Until < old.Promised: // overtaken here, but maybe not elsewhere
+		c := *old
+		c.Promised = n.Until
+		s.byPrefix.Store(PrefixOf(n.Key), &c)
 	}
 }
 
 func (s *Set) keep(n Notice, now micros) {
 	jitter := (s.seed*0x9e3779b97f4a7c15 + uint64(n.At)*0xbf58476d1ce4e5b9) >> 32
-	c := &Closure{Notice: n, CheckAt: now + checkEvery + checkEvery*micros(jitter)>>32, expires: n.Until}
+	c := &Closure{Notice: n, Promised: n.Until, CheckAt: now + checkEvery + checkEvery*micros(jitter)>>32, expires: n.Until}
 	old := s.Get(PrefixOf(n.Key))
 	switch {
 	case old == nil && s.size >= maxClosures:
@@ -105,6 +113,11 @@ func (s *Set) keep(n Notice, now micros) {
 		s.size++
 	case old.Key == n.Key:
 		c.ResetAt, c.expires = old.ResetAt, max(c.expires, old.expires)
+		if now < old.Promised {
+			c.Promised = min(c.Promised, old.Promised)
+		} else if now < old.Until {
+			c.Promised = min(c.Promised, old.Until)
+		}
 	}
 	if n.Reset {
 		c.ResetAt, c.expires = n.At, max(c.expires, now+resetLife)
