@@ -41,5 +41,5 @@ func readClock(ctx context.Context, client redis.UniversalClient) (clockReading,
 	return best, nil
 }
 
-// drift is the most that Weir lets two clocks part: 100 parts in a million.
+// drift is how far the audit takes two clocks of working machines to part: 100 parts in a million.
 func drift(over time.Duration) time.Duration { return over / 10_000 }

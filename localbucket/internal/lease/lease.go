@@ -14,7 +14,7 @@ type (
 )
 
 // DriftMargin is by how much a node's clock may run fast or slow beside Redis's.
-const DriftMargin = 1.0 / 1024
+const DriftMargin = 0.001
 
 // maxTotal keeps the running total exact in Lua's doubles.
 const maxTotal = 1 << 52
