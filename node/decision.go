@@ -144,6 +144,9 @@ func (r *Rule) explainUnusual(d *Decision, plan *localbucket.Plan, verdict local
 			d.Reason, d.RetryAfter = ReasonBanned, max(d.RetryAfter, time.Millisecond)
 		} else if r.limiter.Err() != nil && plan.Limits[0] == (policy.Limit{}) { // and not an override's block
 			d.OverLimit, d.Reason, d.Tier = false, ReasonInvalidLimits, nil
+			if s := r.state; !s.warnedInvalid.Swap(true) {
+				s.node.log.Warn("weir: denying requests whose own limits are invalid; this is logged once", "rule", s.name, "error", r.limiter.Err())
+			}
 		}
 	case localbucket.TooLarge:
 		d.OverLimit, d.Reason = true, ReasonCostTooLarge

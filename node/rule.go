@@ -32,6 +32,7 @@ type ruleState struct {
 	waited   atomic.Uint64
 
 	slotDenials, borrowed atomic.Uint64
+	warnedInvalid         atomic.Bool
 }
 
 // Plan returns the rule with one of its named plans in place of its limits and
@@ -42,7 +43,8 @@ func (r *Rule) Plan(name string) *Rule { return &Rule{r.limiter.Plan(name), r.st
 // WithLimits returns the rule with the caller's own limits, such as a
 // customer's from a database. It is cheap enough to call for each request. A
 // key keeps its use from one set of limits to another. Limits that
-// policy.ValidateLimits refuses deny everything, with ReasonInvalidLimits.
+// policy.ValidateLimits refuses deny everything, with ReasonInvalidLimits, and the
+// log says why. So does a leaky bucket under an approximate rule.
 func (r *Rule) WithLimits(limits ...policy.Limit) *Rule {
 	return &Rule{r.limiter.WithLimits(limits), r.state}
 }
