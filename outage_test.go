@@ -203,3 +203,19 @@ func TestQuotaIsSharedFromWhatWasLeftAndChargedAfterwards(t *testing.T) {
 	proxy.Heal()
 	f.observer().awaitUsed(customer, int64(2970+got.admitted))
 }
+
+func TestRedisSlowerThanMaxWaitIsNamedAndChargesEachRequestOnce(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartRedis(t)
+	proxy, config := testenv.StartProxy(t, server.Addr), quotaConfig(t, 1000)
+	config.MaxWait, config.Gossip = 20*time.Millisecond, nil
+	proxy.Delay(25 * time.Millisecond)
+	m := startMember(t, config, dialAddr(proxy.Addr))
+	testenv.Eventually(t, "Redis's first answer", func() bool { return m.Status().Fraction > 0 })
+	got := pace(time.Second, 20, func(int) node.Decision { return m.rule("api").Allow(t.Context(), customer) })
+	got.wantBetween(t, 20, 20)
+	m.awaitUsed(customer, 20)
+	testenv.Eventually(t, "Status, a metric and the log to say that Redis is slow", func() bool {
+		return m.Status().Mode == node.ModeSlow && m.metric("weir_redis_slow_shards") == 1 && strings.Contains(m.logged(), "slower than")
+	})
+}

@@ -91,6 +91,22 @@ rules:
 	})
 }
 
+func TestALeakyBucketDeniesAtOnceWhatItWouldReleaseTooLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, r := lone(t, "limits: [{rate: 1/s, burst: 10, algorithm: leaky-bucket}], queue: {wait: 2500ms}")
+		soon, cancel := context.WithTimeout(t.Context(), 1500*time.Millisecond)
+		defer cancel()
+		patient := func() node.Decision { return r.Wait(t.Context(), "k") }
+		wantEndings(t, lineUp(patient, patient, func() node.Decision { return r.Wait(soon, "k") }, patient, patient),
+			ending{node.ReasonWithinLimit, 0},
+			ending{node.ReasonWithinLimit, time.Second},
+			ending{node.ReasonOverLimit, 0},                 // past its context's deadline
+			ending{node.ReasonWithinLimit, 2 * time.Second}, // so that one took no place
+			ending{node.ReasonOverLimit, 0},                 // past queue.wait
+		)
+	})
+}
+
 func TestWaitAllQueuesOnlyForRulesThatDelay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := start(t, node.Config{Policy: parse(t, `

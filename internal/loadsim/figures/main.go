@@ -18,7 +18,7 @@ import (
 )
 
 type options struct {
-	Tables []string `default:"bucket,algorithms,small,outages,fleet" enum:"bucket,algorithms,small,outages,fleet,traces" help:"The tables to print."`
+	Tables []string `default:"customers,customer-outages,bucket,algorithms,small,outages,fleet" enum:"customers,customer-outages,bucket,algorithms,small,outages,fleet,traces" help:"The tables to print."`
 	Seeds  uint64   `default:"3" help:"Runs behind each figure. The worst is printed."`
 	Traces string   `type:"existingdir" help:"The directory of the public traces, for the table of traces."`
 }
@@ -27,6 +27,7 @@ func main() {
 	var o options
 	cli := kong.Parse(&o)
 	tables := map[string]func(*page){
+		"customers": customerTable, "customer-outages": customerOutageTable,
 		"bucket": bucketTable, "algorithms": algorithmTable, "small": smallLimitTable,
 		"outages": outageTable, "fleet": fleetTable, "traces": traceTable,
 	}
@@ -59,6 +60,7 @@ type setup struct {
 	traffic     sim.Traffic
 	faults      []string
 	noGossip    bool
+	rtts        []time.Duration
 }
 
 func (s setup) on(nodes int, tolerance string) setup {
@@ -71,7 +73,7 @@ func (s setup) config() (sim.Config, error) {
 	if err != nil {
 		return sim.Config{}, err
 	}
-	config := sim.Config{Rule: p.Rules[0], Nodes: s.nodes, Traffic: s.traffic, NoGossip: s.noGossip}
+	config := sim.Config{Rule: p.Rules[0], Nodes: s.nodes, Traffic: s.traffic, NoGossip: s.noGossip, NodeRTTs: s.rtts}
 	for _, text := range s.faults {
 		fault, err := sim.ParseFault(text)
 		if err != nil {

@@ -68,24 +68,15 @@ func algorithmTable(p *page) {
 	}
 }
 
-func smallLimitTable(p *page) {
-	p.header("Setting", "Error", "Key operations a request", "Waited")
-	for _, rule := range []string{"tolerance: 5%", "tolerance: 100%", "max_wait: 0"} {
-		r := p.run(setup{
-			limit: "rate: 20/s, burst: 40", rule: rule, nodes: 40,
-			traffic: sim.Traffic{Load: 50000, Duration: 120 * second, Keys: 50000, Zipf: 1.1},
-		})
-		p.row("`"+rule+"`", r.worstError(), r.ops(), r.waited())
+// ofExact returns the admissions of a stretch of a run, in percent of the exact limiter's.
+func ofExact(from, to time.Duration) func(*sim.Result) float64 {
+	return func(r *sim.Result) float64 {
+		sum := r.Timeline.Sum(from, to)
+		return percent(sum.Admitted, sum.Exact)
 	}
 }
 
 func outageTable(p *page) {
-	ofExact := func(from, to time.Duration) func(*sim.Result) float64 {
-		return func(r *sim.Result) float64 {
-			sum := r.Timeline.Sum(from, to)
-			return percent(sum.Admitted, sum.Exact)
-		}
-	}
 	row := func(name string, traffic sim.Traffic, noGossip bool, from time.Duration, faults ...string) {
 		r := p.run(setup{limit: "rate: 1000/s", nodes: 8, traffic: traffic, faults: faults, noGossip: noGossip})
 		p.row(name, r.span("%.1f%%", ofExact(from, traffic.Duration)))
