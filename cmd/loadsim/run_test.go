@@ -20,7 +20,7 @@ func TestTheDemoComparesAndSuggestsCommandsThatParse(t *testing.T) {
 	if got.status != 0 || got.log != "" {
 		t.Fatalf("status %d, and %q beside the output", got.status, got.log)
 	}
-	contains(t, got.out, "Central limiter", "Even split", "Weir", "redis-down")
+	contains(t, got.out, "approximate", "Central limiter", "Even split", "Weir", "redis-down")
 	_, suggestions, _ := strings.Cut(got.out, "Try next:\n")
 	for _, line := range strings.Split(suggestions, "\n")[:4] {
 		command, _, _ := strings.Cut(strings.TrimSpace(line), "  ")
