@@ -53,6 +53,10 @@ type Config struct {
 	NodeRTTs []time.Duration
 	// NoGossip leaves each node with an even share in an outage.
 	NoGossip bool
+	// Uptime, if set, is how long the last node has run when the load starts, so zero is
+	// a fleet that was just deployed. It matters because allowances start empty. Nil
+	// means until they are full, but at most 4,000 seconds divided by Nodes.
+	Uptime *time.Duration
 
 	Seed uint64
 	// Start is Redis's time when the load starts, which places windows and
@@ -105,6 +109,7 @@ func (c *Config) checkFleet() error {
 		within("max wait", c.MaxWait, time.Microsecond, maxSetting),
 		within("round trip", c.RTT, 2*time.Microsecond, maxSetting),
 		within("round trip", slices.Min(append([]time.Duration{c.RTT}, c.NodeRTTs...)), 2*time.Microsecond, maxSetting),
+		within("uptime", *cmp.Or(c.Uptime, new(time.Duration)), 0, maxDuration),
 		within("start year", c.Start.Year(), 1971, 2200),
 	)
 }

@@ -22,5 +22,5 @@
 // The fleet runs for long enough before the load to fill its allowances, and
 // sleeps through long gaps in a trace until that long before they end. For a
 // limit that takes more than a few minutes to refill, allowances then start
-// partly filled, so waits are overstated.
+// partly filled, so waits are overstated unless Config.Uptime is long enough.
 package sim

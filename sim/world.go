@@ -79,7 +79,7 @@ func newWorld(c Config) *world {
 		w.mesh = &mesh{world: w, byName: make(map[string]*process)}
 	}
 	w.redis.observe = func(b *allocation.Batch, r *allocation.Reply) { w.gauge.count(b, r, w.redis.ledger.Len(), w.now) }
-	w.now = -w.warmUp()
+	w.now = -w.lead()
 	w.asleepUntil = w.now
 	for i := range c.Faults {
 		w.script(&c.Faults[i])
@@ -90,7 +90,15 @@ func newWorld(c Config) *world {
 	return w
 }
 
-// warmUp returns for how long the fleet runs before it gets traffic.
+// lead returns how long before the load the first node starts. The last starts within a second of it.
+func (w *world) lead() micros {
+	if uptime := w.config.Uptime; uptime != nil {
+		return allocation.Second + allocation.ToMicros(*uptime)
+	}
+	return w.warmUp()
+}
+
+// warmUp returns for how long a fleet must run to fill its allowances, as far as that is affordable.
 func (w *world) warmUp() micros {
 	c := &w.config
 	var fill float64
@@ -121,7 +129,7 @@ func (w *world) at(at micros, action func()) { w.events.push(max(at, w.now), act
 func (w *world) fail(err error) { w.err = cmp.Or(w.err, err) }
 
 func (w *world) run(ctx context.Context) (*Result, error) {
-	warmUp := w.warmUp()
+	warmUp := max(w.warmUp(), w.lead()) // after a gap, since a fleet that sleeps loses its allowances
 	w.runUntil(ctx, 0)
 	for call := range w.config.calls {
 		if err := w.config.checkCall(&call); err != nil {

@@ -179,12 +179,13 @@ type networkFlags struct {
 	RTT      []time.Duration `default:"1ms" placeholder:"TIME" help:"The round trip to Redis and between nodes. The nodes take a list in turn: 1ms,1ms,80ms puts every third far away (default: ${default})."`
 	Fault    []fault         `sep:"none" placeholder:"FAULT" help:"An incident, as KIND[=AMOUNT][:NODES]@FROM[-TO]: redis-down@10s-20s, crash:2,3@15s, redis-slow=50ms@5s-9s. May be repeated."`
 	NoGossip bool            `help:"Run without gossip, so that nodes have even shares in an outage."`
+	Uptime   *time.Duration  `placeholder:"TIME" help:"How long the nodes have run when the load starts; 0 is a fleet just deployed (default: until it is warm, or some minutes)."`
 	Seed     uint64          `default:"1" placeholder:"N" help:"One seed gives one run (default: ${default})."`
 }
 
 func (f *networkFlags) apply(sh *shell, c *sim.Config) error {
 	c.Traffic.Skew, c.Traffic.Move, c.Traffic.Sticky = float64(f.Skew), f.Move, f.Sticky
-	c.NoGossip, c.Seed = f.NoGossip, f.Seed
+	c.NoGossip, c.Seed, c.Uptime = f.NoGossip, f.Seed, f.Uptime
 	for _, incident := range f.Fault {
 		c.Faults = append(c.Faults, sim.Fault(incident))
 	}
@@ -196,7 +197,7 @@ func (f *networkFlags) apply(sh *shell, c *sim.Config) error {
 			return err
 		}
 	}
-	return cmp.Or(within("move", f.Move, 0, maxDuration), f.applyRTT(c))
+	return cmp.Or(within("move", f.Move, 0, maxDuration), within("uptime", uptimeOf(c), 0, maxDuration), f.applyRTT(c))
 }
 
 func (f *networkFlags) applyRTT(c *sim.Config) error {

@@ -254,3 +254,23 @@ func TestChaosPrintsTheCommandThatRepeatsAFailure(t *testing.T) {
 	}
 	contains(t, out.String(), "a storm", "too many", "loadsim chaos --seeds 1 --seed 40\n", "loadsim chaos --seeds 1 --seed 44\n")
 }
+
+func TestAFleetJustDeployedWaitsUntilItHasEarnedItsAllowances(t *testing.T) {
+	t.Parallel()
+	line := "run --keys 1000 --load 50 --duration 10s --nodes 8 --no-gossip --policy " +
+		policyOf(t, "name: api, limits: [1000/s, {rate: 5M/month, algorithm: fixed-window}]")
+	// A node earns its first token after three minutes.
+	for flags, waits := range map[string]bool{" --uptime 0": true, " --uptime 2min": true, " --uptime 10min": false, "": false} {
+		if s := scoreOf(t, line+flags); waits != (2*s.Waited > s.Requests) || s.Fallbacks+s.Excess > 0 {
+			t.Errorf("%s: got %+v, want waits: %t", flags, s, waits)
+		}
+	}
+	contains(t, succeed(t, line+" --uptime 0"), "just deployed")
+	for flags, want := range map[string]string{
+		"--uptime -1s":                         "uptime",
+		"--uptime 300d":                        "too much to simulate",
+		"--uptime 0 --redis redis://127.0.0.1": "--uptime is simulated",
+	} {
+		contains(t, loadsim(t, "", "run "+flags).log, want)
+	}
+}

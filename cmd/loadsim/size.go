@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -28,10 +30,13 @@ func requestsOf(c sim.Config) float64 {
 	return c.Traffic.Load*c.Traffic.Duration.Seconds() + float64(len(c.Traffic.Requests))
 }
 
+// uptimeOf returns zero for the usual warm-up, which is cheap.
+func uptimeOf(c *sim.Config) time.Duration { return *cmp.Or(c.Uptime, new(time.Duration)) }
+
 // checkRun refuses a run that is invalid or too large, or that has a fault which never happens.
 func checkRun(c sim.Config) error {
 	seconds, nodes := c.Traffic.Duration.Seconds(), c.Nodes
-	requests := requestsOf(c)
+	requests, uptime := requestsOf(c), uptimeOf(&c).Seconds()
 	for _, f := range c.Faults {
 		if f.From >= c.Traffic.Duration {
 			return fmt.Errorf("--fault %.100s never happens: the traffic ends at %v", f, c.Traffic.Duration)
@@ -49,6 +54,9 @@ func checkRun(c sim.Config) error {
 	case float64(nodes)*min(seconds, requests*awakeSeconds) > maxHeartbeats:
 		return fmt.Errorf("--nodes %d for %v is too much to simulate: want nodes × seconds of at most %s",
 			nodes, c.Traffic.Duration, humanize.Comma(maxHeartbeats))
+	case float64(nodes)*(uptime+min(seconds, requests*uptime)) > maxHeartbeats: // the fleet wakes that long before a request
+		return fmt.Errorf("--nodes %d with --uptime %v is too much to simulate: want nodes × seconds of at most %s",
+			nodes, *c.Uptime, humanize.Comma(maxHeartbeats))
 	case len(c.Faults) > 0 && !c.NoGossip && nodes > maxGossipNodes:
 		return fmt.Errorf("gossip among %d nodes is too much to simulate: with --fault, want --nodes of at most %d, or --no-gossip",
 			nodes, maxGossipNodes)

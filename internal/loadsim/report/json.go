@@ -52,6 +52,7 @@ type setupJSON struct {
 	Live      bool       `json:"live"`
 	Seed      uint64     `json:"seed"`
 	MaxWaitMS float64    `json:"max_wait_ms"`
+	UptimeMS  *float64   `json:"uptime_ms,omitempty"`
 	Faults    []string   `json:"faults"`
 	Trace     *traceJSON `json:"trace,omitempty"`
 }
@@ -128,6 +129,9 @@ func (s *Setup) json() setupJSON {
 	out := setupJSON{Live: s.Live, Seed: s.Config.Seed, MaxWaitMS: milliseconds(s.maxWait()), Faults: []string{}}
 	for _, f := range s.Config.Faults {
 		out.Faults = append(out.Faults, f.String())
+	}
+	if uptime := s.Config.Uptime; uptime != nil {
+		out.UptimeMS = new(milliseconds(*uptime))
 	}
 	out.Trace = s.Source.json()
 	return out

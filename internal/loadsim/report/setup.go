@@ -139,6 +139,11 @@ func (s *Setup) describeStore() string {
 	if s.Config.NoGossip {
 		store += ", no gossip"
 	}
+	if uptime := s.Config.Uptime; uptime != nil && *uptime == 0 {
+		store += ", just deployed"
+	} else if uptime != nil {
+		store += ", up for " + span(*uptime)
+	}
 	return store
 }
 
