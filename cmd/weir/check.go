@@ -12,7 +12,8 @@ import (
 )
 
 type checkCmd struct {
-	File string `arg:"" predictor:"file" help:"The policy file."`
+	File  string `arg:"" predictor:"file" help:"The policy file."`
+	Nodes *int   `placeholder:"N" help:"The fleet's size, to warn of bounded rules that will mostly wait for Redis."`
 	output
 }
 
@@ -26,6 +27,21 @@ type checkResult struct {
 	Field    string         `json:"field,omitempty"`
 }
 
+// Validate is called by kong.
+func (c *checkCmd) Validate() error {
+	if c.Nodes != nil && *c.Nodes < 1 {
+		return fmt.Errorf("--nodes is %d: want at least 1", *c.Nodes)
+	}
+	return nil
+}
+
+func (c *checkCmd) checks() []lint.Check {
+	if c.Nodes == nil {
+		return lint.Checks()
+	}
+	return append(lint.Checks(), lint.MostlyWaits(*c.Nodes))
+}
+
 // Run fails only for an invalid policy. Without --json, warnings go to standard error.
 func (c *checkCmd) Run() error {
 	p, err := policy.Load(c.File)
@@ -36,7 +52,7 @@ func (c *checkCmd) Run() error {
 		}
 		return errors.Join(err, c.print(result, func(io.Writer) {}))
 	}
-	result := checkResult{Valid: true, Hash: p.Hash(), Warnings: lint.Run(p, lint.Checks()...)}
+	result := checkResult{Valid: true, Hash: p.Hash(), Warnings: lint.Run(p, c.checks()...)}
 	for _, rule := range p.Rules {
 		result.Rules = append(result.Rules, rule.Name)
 	}

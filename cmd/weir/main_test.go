@@ -54,6 +54,16 @@ func TestCheckWarnsWithoutFailing(t *testing.T) {
 	}
 }
 
+func TestCheckWarnsOfWaitsOnlyForAFleet(t *testing.T) {
+	t.Parallel()
+	file := tempFile(t, "limits.yaml", "rules: [{name: api, limits: {rate: 20/s, burst: 40}}]")
+	if r := run(t, nil, "check", file); r.stderr != "" {
+		t.Errorf("without --nodes: %+v", r)
+	}
+	contains(t, run(t, nil, "check", file, "--nodes", "3").stderr, "rule api: limits: on a fleet of 3, requests will wait", "mode: approximate")
+	contains(t, run(t, nil, "check", file, "--nodes", "0").stderr, "want at least 1")
+}
+
 func TestQueriesSeeTheWholeFleet(t *testing.T) {
 	t.Parallel()
 	redis, file := testenv.StartRedis(t), tempFile(t, "limits.yaml", quota)
