@@ -48,6 +48,7 @@ func (b *builder) build(in *lines, size int, opts Options) error {
 	if err := b.choose(src, opts); err != nil {
 		return err
 	}
+	b.trace.Requests = make([]Request, 0, size+1)
 	for _, title := range src.titles {
 		if len(title.cells) == len(src.columns) && b.time.kindIn([]row{title}) == b.clock.kind {
 			b.skip(title.line, errors.New("stands above the header"))

@@ -3,6 +3,7 @@ package trace
 import (
 	"cmp"
 	"fmt"
+	"hash/maphash"
 	"slices"
 	"strings"
 	"time"
@@ -40,12 +41,18 @@ type clock struct {
 	previous  time.Time
 	minute    minute
 
-	lastText string // of the latest date, which a busy log in whole seconds repeats
-	last     instant
+	// recent has the latest dates by their hash. A busy log in whole seconds repeats them, and not only in a row.
+	recent [32]reading
+	seed   maphash.Seed
+}
+
+type reading struct {
+	text string
+	at   instant
 }
 
 func newClock(opts Options, n *numbers) (*clock, error) {
-	c := &clock{numbers: n, unit: unitNamed(opts.TimeUnit), order: strings.ToLower(opts.DateOrder)}
+	c := &clock{numbers: n, unit: unitNamed(opts.TimeUnit), order: strings.ToLower(opts.DateOrder), seed: maphash.MakeSeed()}
 	if c.unit == 0 && opts.TimeUnit != "" {
 		return nil, fmt.Errorf("--time-unit %q: want ns, us, ms, s, m, h or d", opts.TimeUnit)
 	}
@@ -103,15 +110,19 @@ func (c *clock) prepare(name string, k kind) {
 }
 
 func (c *clock) read(text string) (instant, error) {
-	if c.kind == number {
+	switch c.kind {
+	case number:
 		return c.readNumber(text)
+	case timeOnly: // whose meaning depends on the row above
+		return c.readDate(text)
 	}
-	if text == c.lastText {
-		return c.last, nil
+	known := &c.recent[maphash.String(c.seed, text)%uint64(len(c.recent))]
+	if text == known.text {
+		return known.at, nil
 	}
 	at, err := c.readDate(text)
 	if err == nil {
-		c.lastText, c.last = text, at
+		*known = reading{text, at}
 	}
 	return at, err
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/text/encoding/unicode"
@@ -55,17 +56,22 @@ type lines struct {
 }
 
 func openLines(r io.Reader, bounds limits) (*lines, error) {
-	buffered := bufio.NewReaderSize(r, readBytes)
+	buffered := bufio.NewReader(r) // small, so that the scanner's reads go past it
 	magic, err := buffered.Peek(len(gzipMagic))
+	plain := len(magic) > 0 && magic[0] < utf8.RuneSelf // no byte order mark starts so
 	r = buffered
 	if string(magic) == gzipMagic {
+		plain = false
 		r, err = gzip.NewReader(buffered)
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("cannot read the file: %w", err)
 	}
 	budget := &io.LimitedReader{R: r, N: bounds.bytes + 1}
-	scanner := bufio.NewScanner(transform.NewReader(budget, unicode.BOMOverride(transform.Nop)))
+	if r = budget; !plain {
+		r = transform.NewReader(budget, unicode.BOMOverride(transform.Nop))
+	}
+	scanner := bufio.NewScanner(r)
 	scanner.Buffer(make([]byte, readBytes), MaxLineBytes+len("\r\n"))
 	scanner.Split(splitBlocks)
 	return &lines{scanner: scanner, budget: budget, limits: bounds, headerLine: sampleLines}, nil
@@ -165,7 +171,9 @@ func (l *lines) refill() bool {
 	case err != nil:
 		l.err = fmt.Errorf("cannot read the file from line %d on: %w", l.scanned+1, err)
 	}
-	l.block = strings.ReplaceAll(strings.ReplaceAll(l.scanner.Text(), "\r\n", "\n"), "\r", "\n")
+	if l.block = l.scanner.Text(); strings.Contains(l.block, "\r") {
+		l.block = strings.ReplaceAll(strings.ReplaceAll(l.block, "\r\n", "\n"), "\r", "\n")
+	}
 	return more && l.err == nil
 }
 

@@ -139,7 +139,13 @@ func withArticle(noun string) string {
 }
 
 // plainSpaces replaces the no-break spaces of lines that were copied from a web page.
-func plainSpaces(text string) string { return strings.ReplaceAll(text, "\u00a0", " ") }
+func plainSpaces(text string) string {
+	const noBreak = "\u00a0"
+	if strings.IndexByte(text, noBreak[0]) < 0 { // the usual case, and much the quicker search
+		return text
+	}
+	return strings.ReplaceAll(text, noBreak, " ")
+}
 
 func (s *slot) fill(cells []string, value string) {
 	if s.split == nil {
