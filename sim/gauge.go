@@ -24,7 +24,7 @@ const sustainedSeconds = 20
 
 // A StorePeak is the most that a run asked of Redis at once.
 type StorePeak struct {
-	// Ops counts the key operations and heartbeats of the busiest second, and
+	// Ops counts the key operations, heartbeats and broadcasts of the busiest second, and
 	// Batches the round trips of the second that had most.
 	Ops, Batches int64
 	// SustainedOps is Ops for each second of the busiest twenty in a row, or less in a shorter run.
@@ -34,10 +34,12 @@ type StorePeak struct {
 	Records, Bytes int64
 }
 
-// A gauge finds a StorePeak, and counts polls.
+// A gauge finds a StorePeak, and counts polls and broadcasts.
 type gauge struct {
 	peak  StorePeak
 	polls int64
+
+	broadcasts, deliveries int64
 
 	second  micros                  // since the load began
 	batches int64                   // in that second
@@ -81,6 +83,12 @@ func (g *gauge) countSlots(b *inflight.Batch, records int, now micros) {
 	g.add(int64(len(b.Reports)), now)
 }
 
+// countBroadcast takes in a message that Redis sends to every subscriber, its sender too.
+func (g *gauge) countBroadcast(subscribers int, now micros) {
+	g.broadcasts, g.deliveries = g.broadcasts+1, g.deliveries+int64(subscribers)
+	g.add(1, now)
+}
+
 func (g *gauge) add(ops int64, now micros) {
 	g.advance(now / allocation.Second)
 	latest := &g.ops[g.second%sustainedSeconds]
@@ -119,10 +127,11 @@ func (g *gauge) weigh(b *allocation.Batch, reply *allocation.Reply, now micros) 
 	}
 }
 
-// isPoll reports whether a sync only reads a key again, as a node does to notice a loss of data.
+// isPoll reports whether a sync only reads a long quota again, as a node does to notice a loss of data.
 func isPoll(s *allocation.Sync, r *allocation.Result) bool {
 	written := r.Revision >= r.Now
-	return len(s.Asks) == 0 && !written && !r.Stale
+	isQuota := func(t allocation.Tier) bool { return !t.IsBucket() && t.Period >= 3600*allocation.Second }
+	return len(s.Asks) == 0 && !written && !r.Stale && slices.ContainsFunc(s.Tiers, isQuota)
 }
 
 // An idleWork counts what a fleet sends to Redis without any request.

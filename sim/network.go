@@ -87,6 +87,7 @@ func (p *process) broadcast(message []byte) {
 		if w.suffers(p.node, RedisDown) {
 			return
 		}
+		w.gauge.countBroadcast(len(w.running), w.now)
 		for _, other := range w.running {
 			if other != p && !w.suffers(other.node, RedisDown) {
 				w.carryRedis(other.node, func() { other.do(func() { other.hear(message) }) })

@@ -46,6 +46,9 @@ type Result struct {
 	// Notices counts the notices that closed a key of an approximate rule, each
 	// once, however many nodes heard it. A Scorer leaves it to its caller.
 	Notices int64
+	// Broadcasts counts the messages of notices that nodes published in Redis, and
+	// Deliveries the copies that Redis sent on. Only Run measures them.
+	Broadcasts, Deliveries int64
 
 	Timeline Timeline
 }

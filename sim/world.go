@@ -154,7 +154,7 @@ func (w *world) run(ctx context.Context) (*Result, error) {
 	result := w.scorer.Result()
 	result.StoreOps, result.Heartbeats, result.Batches = w.redis.ops, w.redis.heartbeats, w.redis.batches
 	result.Peak, result.Polls = w.gauge.peak, w.gauge.polls
-	result.Notices = w.redis.notices
+	result.Notices, result.Broadcasts, result.Deliveries = w.redis.notices, w.gauge.broadcasts, w.gauge.deliveries
 	return result, nil
 }
 

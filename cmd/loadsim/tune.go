@@ -12,7 +12,7 @@ import (
 
 type goalFlags struct {
 	MaxError        percent   `required:"" placeholder:"PERCENT" help:"The total error that you accept, on either side, such as 0.5%."`
-	MaxOps          perSecond `required:"" placeholder:"RATE" help:"Redis's budget for its busiest 20 seconds, in key operations and heartbeats a second."`
+	MaxOps          perSecond `required:"" placeholder:"RATE" help:"Redis's budget for its busiest 20 seconds, in key operations, heartbeats and messages of notices a second."`
 	MaxStretchError *percent  `placeholder:"PERCENT" help:"The error that you accept in the worst 20 seconds (default: ten times --max-error, and at least 5%)."`
 	MaxKeyError     *percent  `placeholder:"PERCENT" help:"The error that you accept for the worst key (default: likewise)."`
 }

@@ -26,7 +26,8 @@ import (
 )
 
 const (
-	pollEvery = 500 * time.Millisecond
+	// PollEvery is how often a node asks Redis whether any journal has changed.
+	PollEvery = 500 * time.Millisecond
 	// pollTimeout ends a poll that is slow. The next one goes on from where it was.
 	pollTimeout = 2 * time.Second
 	// fleetBudget is how many bans, restored overrides or denied keys the whole fleet sends
@@ -140,7 +141,7 @@ func (c *Control) Close() {
 
 // Run follows Redis until ctx ends.
 func (c *Control) Run(ctx context.Context) {
-	ticker := time.NewTicker(pollEvery)
+	ticker := time.NewTicker(PollEvery)
 	defer ticker.Stop()
 	for {
 		// While Redis is out of reach, the engine's probes are enough.

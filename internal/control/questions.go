@@ -16,7 +16,7 @@ import (
 const (
 	// An asker waits for at least one round of polls, since the fleet's size as it knows it may
 	// be a second old. It waits longer only for nodes that it knows of.
-	leastWait, longestWait = pollEvery + 200*time.Millisecond, 4 * pollEvery
+	leastWait, longestWait = PollEvery + 200*time.Millisecond, 4 * PollEvery
 	collectEvery           = 100 * time.Millisecond
 )
 
