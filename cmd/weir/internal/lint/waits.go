@@ -38,9 +38,14 @@ func MostlyWaits(nodes int) Check {
 // whyWaits rests on the two ways in which a node admits by itself: from its allowance, or
 // from a lease, which only a busy key has. Of many keys few are busy, but a global one may be.
 func whyWaits(rule *policy.Rule, limits []policy.Limit, nodes int) string {
-	rates := slices.DeleteFunc(slices.Clone(limits), func(l policy.Limit) bool { return l.Unlimited })
-	if len(rates) == 0 || slices.ContainsFunc(rates, func(l policy.Limit) bool { return l.Rate.Count == 0 }) {
-		return "" // nothing is counted
+	rates := slices.DeleteFunc(slices.Clone(limits), func(l policy.Limit) bool { return l.Unlimited || l.InFlight > 0 })
+	switch {
+	case slices.ContainsFunc(rates, func(l policy.Limit) bool { return l.Rate.Count == 0 }):
+		return "" // the key is blocked
+	case !isGlobal(rule) && slices.ContainsFunc(limits, func(l policy.Limit) bool { return l.InFlight > 0 }):
+		return "requests will wait for Redis, but for those of the busiest keys: a node holds no spare in_flight slot for a quiet key"
+	case len(rates) == 0:
+		return ""
 	}
 	cost := max(rule.Cost, 1)
 	settings := localbucket.Settings{Tolerance: rule.EffectiveTolerance(), SyncInterval: engine.DefaultSyncInterval}

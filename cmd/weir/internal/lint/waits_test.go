@@ -20,7 +20,7 @@ func ruleOf(t *testing.T, fields string) *policy.Policy {
 	return p
 }
 
-// The rows come in pairs, on either side of a condition.
+// Each condition has rows on either side of it.
 func TestARuleIsWarnedOfIfMostOfItsRequestsWaitInTheSimulator(t *testing.T) {
 	const quota = "limits: [1000/s, {rate: 5M/month, algorithm: fixed-window}]"
 	light := sim.Traffic{Keys: 2000, Load: 100, Duration: 10 * time.Second}
@@ -48,9 +48,14 @@ func TestARuleIsWarnedOfIfMostOfItsRequestsWaitInTheSimulator(t *testing.T) {
 		{"limits: 5/min, mode: approximate", 8, light, ""},
 		{"limits: 5/min", 8, light, "use mode: approximate"},
 		{"limits: 5/min, max_wait: 0", 8, light, ""},
+		{"limits: [1000/s, {in_flight: 3}]", 4, light, "in_flight slot"},
+		{"limits: {in_flight: 500}, key: global", 4, busy(900), ""},
+		{"limits: 5/s, shared_limit: 1000/s", 4, light, "cannot have it as it stands"},
+		{"limits: 100/s, shared_limit: 1000/s", 4, light, ""},
 	} {
 		p := ruleOf(t, c.fields)
 		c.traffic.Cost = p.Rules[0].Cost
+		c.traffic.Lasts = sim.Mix[time.Duration]{{Least: 50 * time.Millisecond, Most: 50 * time.Millisecond, Weight: 1}}
 		result, err := sim.Run(t.Context(), sim.Config{Rule: p.Rules[0], Nodes: c.nodes, Traffic: c.traffic, NoGossip: true, Uptime: new(5 * time.Minute)})
 		if err != nil {
 			t.Fatal(err)
