@@ -7,6 +7,7 @@ import (
 
 	"github.com/weir/weir/internal/loadsim/replay"
 	"github.com/weir/weir/internal/loadsim/report"
+	"github.com/weir/weir/internal/loadsim/trace"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )
@@ -36,11 +37,19 @@ func (f *traceFlags) bind(sh *shell, path string, c *sim.Config, choice ruleChoi
 		return nil, err
 	}
 	log = new(boundLog)
-	if log.source, err = f.load(sh, path, c, opts.Fields(both)...); err != nil {
+	fields := opts.Fields(both)
+	if sh.given["in-flight"] {
+		fields = append(fields, trace.Latency)
+	}
+	if log.source, err = f.load(sh, path, c, fields...); err != nil {
 		return nil, err
 	}
 	if rules == nil {
+		if sh.given["in-flight"] && !log.source.Has(trace.Latency) {
+			return nil, fmt.Errorf("--in-flight needs latencies, which the log lacks: supply them with %s", trace.Latency.Flag())
+		}
 		log.policy = replay.Plain(c.Rule, log.source.Trace)
+		log.warn(sh, "", log.policy.Notes...)
 	} else {
 		if log.policy, err = log.bind(sh, "", rules, opts); err != nil {
 			return nil, err
@@ -64,11 +73,15 @@ func (log *boundLog) bind(sh *shell, whose string, rules []policy.Rule, opts rep
 	if err != nil {
 		return nil, fmt.Errorf("%s%w", whose, err)
 	}
-	for _, note := range p.Notes {
+	log.warn(sh, whose, p.Notes...)
+	return p, nil
+}
+
+func (log *boundLog) warn(sh *shell, whose string, notes ...string) {
+	for _, note := range notes {
 		fmt.Fprintf(sh.log, "Warning: %s%s\n", whose, note)
 		log.source.Notes = append(log.source.Notes, whose+note)
 	}
-	return p, nil
 }
 
 // narrow leaves a Config with only the requests that its rule applies to, so that the

@@ -308,3 +308,16 @@ func TestWhoIsThrottledInARealLog(t *testing.T) {
 		t.Errorf("suggested %d a minute, want 39", got.Limit)
 	}
 }
+
+func TestABanIsNotPlayedButItsKeysAreCounted(t *testing.T) {
+	t.Parallel()
+	// Ann and Bob are each denied three times, but only Ann's denials fall within a minute.
+	const log = "time_s,user\n0,ann\n1,ann\n2,ann\n60,ann\n0,bob\n1,bob\n2,bob\n61,bob\n"
+	banning := " --policy " + policyOf(t, "name: login, limits: 1/hour, ban: {after: 3/min, for: 10m}")
+	got := loadsim(t, log, "replay --key user"+banning)
+	contains(t, got.out, "Rule login would also ban 1 key")
+	contains(t, loadsim(t, log, "replay --json --key user"+banning).out, `"keys_banned":1`)
+	for _, said := range []string{got.log, loadsim(t, log, "suggest --key user"+banning).log, loadsim(t, "", "run --load 5 --duration 1s"+banning).log} {
+		contains(t, said, "Warning: rule login has a ban, which is not played")
+	}
+}

@@ -5,11 +5,12 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
+	"time"
 
 	"github.com/weir/weir/internal/loadsim/report"
 	"github.com/weir/weir/internal/loadsim/tuning"
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/sim"
 )
 
 // playFlags are what run and replay have in common.
@@ -62,18 +63,25 @@ func (f *playFlags) score(ctx context.Context, sh *shell, setup report.Setup) (*
 	return &report.Run{Setup: setup, Result: result}, err
 }
 
-// writeRunPage simulates the run again at other sync intervals, for the trade-off chart.
+// gridAround varies the setting that matters most in a run's mode.
+func gridAround(c *sim.Config) tuning.Grid {
+	g := tuning.Grid{
+		Mode: c.Rule.Mode, Nodes: []int{c.Nodes},
+		Tolerances: []policy.Tolerance{c.Rule.EffectiveTolerance()}, SyncIntervals: []time.Duration{c.SyncInterval},
+	}
+	if g.Mode == policy.Approximate {
+		g.Tolerances = distinct(append(g.Tolerances, 0.05, 0.1, 0.25, 0.5, 1))
+	} else {
+		g.SyncIntervals = distinct(append(g.SyncIntervals, usualSyncIntervals()...))
+	}
+	return g
+}
+
+// writeRunPage simulates the run again at other settings, for the trade-off chart.
 func writeRunPage(ctx context.Context, sh *shell, path string, run *report.Run) error {
 	config := run.Config
-	intervals := append(usualSyncIntervals(), config.SyncInterval)
-	slices.Sort(intervals)
 	erase := sh.showProgress("Charting the trade-off", &config.Progress)
-	points, err := simulator().Sweep(ctx, config, tuning.Grid{
-		Mode:          config.Rule.Mode,
-		Nodes:         []int{config.Nodes},
-		Tolerances:    []policy.Tolerance{config.Rule.EffectiveTolerance()},
-		SyncIntervals: slices.Compact(intervals),
-	})
+	points, err := simulator().Sweep(ctx, config, gridAround(&config))
 	erase()
 	if err != nil {
 		return err

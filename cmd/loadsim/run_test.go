@@ -274,3 +274,21 @@ func TestAFleetJustDeployedWaitsUntilItHasEarnedItsAllowances(t *testing.T) {
 		contains(t, loadsim(t, "", "run "+flags).log, want)
 	}
 }
+
+func TestRedisIsSizedForNoticesToo(t *testing.T) {
+	t.Parallel()
+	page := tempFile(t, "run.html", "")
+	got := decode[struct {
+		Notices, Heartbeats int64
+		StoreOps            int64   `json:"store_ops"`
+		Polls               int64   `json:"redis_polls"`
+		Messages            int64   `json:"redis_notice_messages"`
+		Deliveries          int64   `json:"redis_notice_deliveries"`
+		Mean                float64 `json:"redis_mean_ops_per_second"`
+	}](t, succeed(t, "run --mode approximate --limit 5/s --keys 10 --load 200 --nodes 4 --duration 10s --json --html", page))
+	if got.Messages == 0 || got.Messages > got.Notices || got.Deliveries != 4*got.Messages || got.Polls != 0 ||
+		got.Mean != float64(got.StoreOps+got.Heartbeats+got.Messages)/10 {
+		t.Errorf("got %+v", got)
+	}
+	contains(t, readFile(t, page), "messages of notices", "Wrongly denied", "simulated at other tolerances")
+}

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"fmt"
 	"math"
+	"strings"
 	"testing"
 
 	"github.com/weir/weir/internal/testenv"
@@ -37,4 +39,55 @@ func TestACapOrASharedLimitThatCannotWorkIsRefused(t *testing.T) {
 	} {
 		contains(t, loadsim(t, "", "run "+flags).log, want)
 	}
+}
+
+// overlapping is five requests of one user, 100 ms apart, which each last a second.
+const overlapping = "time_ms,user,latency_ms\n0,ann,1000\n100,ann,1000\n200,ann,1000\n300,ann,1000\n1050,ann,1000\n"
+
+func TestAReplayKeepsToACapForAsLongAsTheLogsRequestsLast(t *testing.T) {
+	t.Parallel()
+	log, denials := tempFile(t, "log.csv", overlapping), tempFile(t, "denials.csv", "")
+	for _, limit := range []string{"--in-flight 2", "--policy " + policyOf(t, "name: api, limits: [100/s, {in_flight: 2}]")} {
+		got := decode[impact](t, succeed(t, "replay --key user --json "+limit, log, "--denials", denials))
+		if rows := readCSV(t, denials); got.ExactDenied != 2 || got.Denied != 2 || got.ClientsDenied != 1 || len(rows) != 2 || rows[0][1] != "200" {
+			t.Errorf("%s: got %+v and %q, want the third and fourth denied", limit, got, rows)
+		}
+	}
+	contains(t, succeed(t, "replay --key user --in-flight 2", log), "A limit of 2 in flight would throttle 1 of 1 client")
+}
+
+func TestAReplaySaysWhatALogCannotTellOfACap(t *testing.T) {
+	t.Parallel()
+	const untimed, coarse = "time_ms,user\n0,ann\n0,ann\n0,ann\n", "time_ms,user,latency_ms\n0,ann,5\n1000,ann,5\n"
+	capped := " --policy " + policyOf(t, "name: api, limits: {in_flight: 1}, plans: {pro: [9/s, {in_flight: 2}]}")
+	for _, c := range []struct {
+		log, line, want string
+		status          int
+	}{
+		{untimed, "replay" + capped, "the cap is left out: supply them with --latency", 0},
+		{untimed, "replay --in-flight 1", "supply them with --latency", 2},
+		{coarse, "replay" + capped, "whole seconds", 0},
+		{coarse, "replay --in-flight 1", "whole seconds", 0},
+		{overlapping, "suggest" + capped, "in_flight, which suggest leaves out", 0},
+		{overlapping, "suggest --policy " + policyOf(t, "name: api, limits: 1/s, shared_limit: 9/s"), "shared_limit, which suggest leaves out", 0},
+	} {
+		if got := loadsim(t, c.log, c.line+" --key user"); got.status != c.status || !strings.Contains(got.log, c.want) {
+			t.Errorf("%s: got %+v, want %q", c.line, got, c.want)
+		}
+	}
+}
+
+func TestAReplayLendsASharedLimit(t *testing.T) {
+	t.Parallel()
+	log := "time_ms,user\n"
+	for i := range 30 {
+		log += fmt.Sprintf("%d,ann\n", 10*i)
+	}
+	file, denials := tempFile(t, "log.csv", log+"400,bob\n"), tempFile(t, "denials.csv", "")
+	// Ann borrows until half of the shared 20 are left, and Bob finds his guarantee.
+	got := decode[impact](t, succeed(t, "replay --key user --json --policy", policyOf(t, "name: api, limits: 2/hour, shared_limit: 20/hour"), file, "--denials", denials))
+	if got.ExactDenied != 20 || got.ClientsDenied != 1 || len(readCSV(t, denials)) != 20 {
+		t.Errorf("got %+v, want 20 of Ann's denied", got)
+	}
+	contains(t, succeed(t, "replay --key user --limit 2/hour --shared-limit 20/hour", file), "for all keys, with 2/hour guaranteed to each, would")
 }

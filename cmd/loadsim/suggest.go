@@ -44,10 +44,12 @@ func (cmd *suggestCmd) Run(ctx context.Context, sh *shell) error {
 	if err != nil {
 		return err
 	}
+	notes := keepToRates(&config.Rule)
 	log, err := cmd.Trace.bind(sh, cmd.File, &config, ruleChoice{enforce: true})
 	if err != nil {
 		return err
 	}
+	log.warn(sh, "rule "+config.Rule.Name+" ", notes...)
 	found, err := replay.Suggest(ctx, log.policy, &config, replay.Goal{Limit: limit, MaxAffected: float64(cmd.MaxAffected)})
 	if err != nil {
 		return err
@@ -60,6 +62,19 @@ func (cmd *suggestCmd) Run(ctx context.Context, sh *shell) error {
 		return findingError("no limit meets the goal: raise --burst or --max-affected")
 	}
 	return err
+}
+
+// keepToRates takes from a rule what a search for one rate cannot weigh, and says what that was.
+func keepToRates(rule *policy.Rule) (notes []string) {
+	if rule.CapsInFlight() {
+		notes = append(notes, "has in_flight, which suggest leaves out: replay the policy to see what the cap denies")
+		replay.RemoveCaps(rule)
+	}
+	if rule.SharedLimit != nil {
+		notes = append(notes, "has a shared_limit, which suggest leaves out: it finds the guarantee within which clients need not borrow")
+		rule.SharedLimit = nil
+	}
+	return notes
 }
 
 // configure returns the rule that reads the log, and the limit but for its count.

@@ -16,7 +16,7 @@ import (
 
 func TestSweepSaysTheSameInEveryForm(t *testing.T) {
 	t.Parallel()
-	const sweep = "sweep" + brief + "--nodes 3,2,3 --tolerance 0,10% --sync-interval 100ms,50ms "
+	const sweep = "sweep" + brief + "--nodes 3,2,3 --tolerance 0,10% --sync-interval 100ms,20ms "
 	text := succeed(t, sweep+"--json")
 	points := decode[struct{ Points []score }](t, text).Points
 	if want := scoreOf(t, "run"+brief+"--nodes 3 --tolerance 0 --sync-interval 100ms"); len(points) != 8 || points[5] != want {
@@ -42,7 +42,7 @@ func TestSweepSaysTheSameInEveryForm(t *testing.T) {
 	shown := best[len(best)/2]
 	contains(t, readFile(t, page), readFile(t, chart), ">admitted by Weir<", ">recommended<", `<tr class="marked">`,
 		fmt.Sprintf("For %d nodes, use bounded mode with a sync interval of %vms", shown.Nodes, shown.SyncIntervalMS))
-	contains(t, readFile(t, chart), ">2 nodes<", ">tolerance 10%<", ">50ms<")
+	contains(t, readFile(t, chart), ">2 nodes<", ">tolerance 10%<", ">20ms<")
 	if err := xml.Unmarshal([]byte(readFile(t, chart)), new(struct{})); err != nil {
 		t.Error(err)
 	}

@@ -36,6 +36,8 @@ type RuleImpact struct {
 	// Refused counts the requests that it answers with 400 or 401, before any limit
 	// decides: they lack its key, or have a value that it cannot read.
 	Refused int64
+	// Banned counts the keys that earn the rule's ban at least once.
+	Banned int64
 }
 
 // A Change sets a policy beside the one that it would replace.
@@ -73,6 +75,7 @@ type assessor struct {
 	limiters []*limiter // of the policy, and then of any baseline
 	roster   *roster
 	over     []map[int]struct{} // the clients that each rule finds over its limit
+	bans     []banWatch         // by rule
 }
 
 // Assess plays a log through the exact limiter, at the times that a Config gives its rows.
@@ -87,7 +90,7 @@ func Assess(ctx context.Context, question Assessment, config *sim.Config) (*Impa
 				config.Progress(float64(i) / float64(len(log.Requests)))
 			}
 		}
-		if err := a.play(row, clock.at(i)); err != nil {
+		if err := a.play(row, clock.at(i), clock.lasts(i)); err != nil {
 			return nil, err
 		}
 	}
@@ -101,16 +104,17 @@ func newAssessor(q Assessment) *assessor {
 	if q.Baseline != nil {
 		a.limiters, a.impact.Baseline = append(a.limiters, newLimiter(q.Baseline)), new(Change)
 	}
-	for range q.Policy.Rules {
+	for _, t := range q.Policy.terms {
+		a.bans = append(a.bans, banWatch{after: t.banAfter, denials: map[string][]int64{}})
 		a.over = append(a.over, map[int]struct{}{})
 	}
 	a.roster = newRoster(log, q.KeyGiven, a.limiters)
 	return a
 }
 
-func (a *assessor) play(row trace.Request, now int64) error {
+func (a *assessor) play(row trace.Request, now, lasts int64) error {
 	for _, l := range a.limiters {
-		l.decide(row, now)
+		l.decide(row, now, lasts)
 	}
 	client, denied, before := a.roster.identify(row, a.limiters), a.limiters[0].denied, false
 	period := a.impact.Calendar.periodAt(row.At)
@@ -126,11 +130,11 @@ func (a *assessor) play(row trace.Request, now int64) error {
 		}
 	}
 	a.roster.count(client, denied, before)
-	return a.blame(row, client)
+	return a.blame(row, client, now)
 }
 
 // blame counts, and passes on, each rule's objection to the latest row.
-func (a *assessor) blame(row trace.Request, client int) error {
+func (a *assessor) blame(row trace.Request, client int, now int64) error {
 	l := a.limiters[0]
 	if l.refusal != nil {
 		a.impact.Rules[l.refuser()].Refused++
@@ -141,6 +145,7 @@ func (a *assessor) blame(row trace.Request, client int) error {
 			continue
 		}
 		check := &l.checks[i]
+		a.bans[check.Rule].denied(check.Key, now)
 		if client != nobody {
 			a.over[check.Rule][client] = struct{}{}
 		}
@@ -167,7 +172,7 @@ func (a *assessor) finish() *Impact {
 	impact.Clients, impact.ClientsBy = int64(len(a.roster.names)), a.roster.by
 	impact.Throttled = a.roster.list(func(c clientCounts) bool { return c.denied > 0 })
 	for i, clients := range a.over {
-		impact.Rules[i].Clients = int64(len(clients))
+		impact.Rules[i].Clients, impact.Rules[i].Banned = int64(len(clients)), a.bans[i].banned
 	}
 	if change := impact.Baseline; change != nil {
 		change.Newly = slices.DeleteFunc(slices.Clone(impact.Throttled), func(c Client) bool { return c.Before > 0 })

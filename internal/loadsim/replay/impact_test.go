@@ -51,7 +51,7 @@ func TestTheLimiterForgetsOnlyKeysThatHaveRefilled(t *testing.T) {
 	l := newLimiter(Plain(policy.Rule{Limits: []policy.Limit{{Rate: policy.Rate{Count: 1, Per: time.Second}}}}, log))
 	denied := 0
 	for _, row := range log.Requests {
-		if l.decide(row, row.At.Microseconds()); l.denied {
+		if l.decide(row, row.At.Microseconds(), 0); l.denied {
 			denied++
 		}
 	}

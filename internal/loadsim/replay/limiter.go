@@ -40,13 +40,14 @@ func newLimiter(p *Policy) *limiter {
 	return l
 }
 
-func (l *limiter) decide(row trace.Request, now int64) {
+func (l *limiter) decide(row trace.Request, now, lasts int64) {
 	l.checks, l.refusal = l.read(l.checks[:0], row)
 	l.claims = l.claims[:0]
 	for i := range l.checks {
 		check := &l.checks[i]
 		rule := &l.rules[check.Rule]
 		l.claims = append(l.claims, rule.Claim(check, rule.use(check.Key, now)))
+		l.claims[i].Lasts = lasts
 	}
 	l.denied = !exact.Decide(l.claims, now)
 }
@@ -79,3 +80,6 @@ type clock struct {
 func clockOf(c *sim.Config) clock { return clock{c.StartTime().UnixMicro(), c.Traffic.Recording} }
 
 func (c clock) at(index int) int64 { return c.start + c.recording.Request(index).At.Microseconds() }
+
+// lasts returns for how many microseconds a row is in flight.
+func (c clock) lasts(index int) int64 { return c.recording.Request(index).Duration.Microseconds() }

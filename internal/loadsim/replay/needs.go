@@ -36,6 +36,9 @@ func (o *Options) Fields(rules []policy.Rule) (fields []trace.Field) {
 		if countsStatuses(rule) {
 			fields = append(fields, trace.Status)
 		}
+		if rule.CapsInFlight() {
+			fields = append(fields, trace.Latency)
+		}
 	}
 	return fields
 }

@@ -27,9 +27,10 @@ type Policy struct {
 
 // terms are what the flags decide for a rule.
 type terms struct {
-	keyName string
-	plan    string // of every key, if set
-	cost    costUse
+	keyName  string
+	plan     string // of every key, if set
+	cost     costUse
+	banAfter policy.Rate // zero without a ban
 }
 
 // A costUse is what the log's own cost is to a rule.
@@ -43,7 +44,9 @@ const (
 
 // Plain applies a rule's limits to every row of a log, by the row's key and cost.
 func Plain(rule policy.Rule, log *trace.Trace) *Policy {
-	return &Policy{Rules: []policy.Rule{rule}, log: log, terms: []terms{{keyName: log.Columns.Key, cost: wholeCost}}}
+	b := &binder{log: log, rule: rule.Name}
+	b.bindCaps(&rule)
+	return &Policy{Rules: []policy.Rule{rule}, Notes: b.notes, log: log, terms: []terms{{keyName: log.Columns.Key, cost: wholeCost}}}
 }
 
 // KeyName tells what a rule is keyed by. It is empty if all rows have one key.

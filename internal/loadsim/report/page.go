@@ -6,9 +6,11 @@ import (
 	"html/template"
 	"io"
 	"slices"
+	"strings"
 
 	"gonum.org/v1/plot/vg"
 
+	"github.com/weir/weir/internal/loadsim/tuning"
 	"github.com/weir/weir/policy"
 )
 
@@ -67,17 +69,20 @@ func (r *Run) WriteHTML(w io.Writer, around *Sweep) error {
 	if r.Live {
 		p.Title = "A fleet on a real Redis"
 	}
-	p.Sections = append(r.sections(""), around.section("The same traffic, simulated at other sync intervals."))
+	across, _, _ := around.dimensions()
+	p.Sections = append(r.sections(""),
+		section{Title: "Single keys, and the cost", Facts: slices.Concat(r.fairness(), r.costs())},
+		around.section("The same traffic, simulated at other "+across.name+"s."))
 	return p.write(w)
 }
 
 func (r *Run) verdict() string {
 	s := r.Result
 	if s.Keys <= 1 {
-		return fmt.Sprintf("Under a limit of %s, the fleet denies %s.", ratesOf(r.limits()), share(s.Denied, s.Requests, "request"))
+		return fmt.Sprintf("Under a limit of %s, the fleet denies %s.", strings.TrimSuffix(r.rates(), ","), share(s.Denied, s.Requests, "request"))
 	}
 	return fmt.Sprintf("A limit of %s throttles %s, and the fleet denies %s.",
-		ratesOf(r.limits()), share(s.LimitedKeys, s.Keys, "key"), share(s.Denied, s.Requests, "request"))
+		r.rates(), share(s.LimitedKeys, s.Keys, "key"), share(s.Denied, s.Requests, "request"))
 }
 
 // accuracy sets the fleet beside the exact limiter, in a sentence.
@@ -127,7 +132,7 @@ func (r *Run) cards() []card {
 	cards := []card{
 		{Name: "Error", Value: signedPercent(s.Error), Note: count(s.Admitted) + " against " + count(s.Exact)},
 		{Name: "Waited", Value: percent(ratio(s.Waited, s.Requests)), Note: "of " + plural(s.Requests, "request")},
-		{Name: "Redis ops/s", Value: amount(perSecond(s.StoreOps, s.Duration)), Note: amount(opsPerRequest(s)) + " a request"},
+		{Name: "Redis ops/s", Value: amount(tuning.Point{Result: s}.OpsPerSecond()), Note: "requests cause " + amount(opsPerRequest(s)) + " each"},
 		{Name: "Fallbacks", Value: percent(ratio(s.Fallbacks, s.Requests)), Note: "decided without Redis"},
 	}
 	if r.has(policy.Bounded) {

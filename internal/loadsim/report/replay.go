@@ -11,7 +11,6 @@ import (
 
 	"github.com/weir/weir/internal/loadsim/exact"
 	"github.com/weir/weir/internal/loadsim/replay"
-	"github.com/weir/weir/policy"
 )
 
 // listed is how many clients a table has. JSON and CSV have them all.
@@ -69,7 +68,7 @@ func (r *Replay) knowsClients() bool { return r.Impact.ClientsBy != "" && r.Impa
 func (r *Replay) verdict() string {
 	i, subject := r.Impact, "The policy "+baseName(r.PolicyFile)
 	if r.PolicyFile == "" {
-		subject = "A limit of " + ratesOf(r.limits())
+		subject = "A limit of " + r.rates()
 	}
 	var text string
 	switch {
@@ -88,12 +87,21 @@ func (r *Replay) verdict() string {
 	return text + "."
 }
 
-func ratesOf(limits []policy.Limit) string {
+// rates names the limits in few words.
+func (s *Setup) rates() string {
 	var rates []string
-	for _, l := range limits {
-		rates = append(rates, l.Rate.String())
+	for _, l := range s.limits() {
+		if l.Unlimited || l.InFlight > 0 {
+			rates = append(rates, describeLimit(l))
+		} else {
+			rates = append(rates, l.Rate.String())
+		}
 	}
-	return english.WordSeries(rates, "and")
+	text := english.WordSeries(rates, "and")
+	if shared := s.Config.Rule.SharedLimit; shared != nil {
+		return fmt.Sprintf("%v for all keys, with %s guaranteed to each,", shared.Rate, text)
+	}
+	return text
 }
 
 // remarks are what the verdict leaves out, in sentences.
@@ -113,6 +121,9 @@ func (r *Replay) remarks() (sentences []string) {
 			say("Rule %s refuses %s with 401 or 400, for lack of a key or for a value that it cannot read.", rule.Name, plural(refused, "request"))
 		case rule.Matched == 0:
 			say("Rule %s applies to no request in the log.", rule.Name)
+		}
+		if banned := r.Impact.Rules[i].Banned; banned > 0 {
+			say("Rule %s would also ban %s, and so deny more requests than are counted here.", rule.Name, plural(banned, "key"))
 		}
 		if exact.Soft(spec) && rule.ExactDenials.Count > 0 {
 			say("Rule %s has on_breach: %s, and so denies nothing. It finds %s over its limit.", rule.Name, spec.OnBreach, plural(rule.ExactDenials.Count, "request"))

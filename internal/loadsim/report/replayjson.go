@@ -15,6 +15,7 @@ type replayedRuleJSON struct {
 	OnBreach      policy.BreachAction `json:"on_breach"`
 	ClientsDenied int64               `json:"clients_denied"`
 	Refused       int64               `json:"refused"`
+	KeysBanned    int64               `json:"keys_banned,omitempty"`
 }
 
 type impactJSON struct {
@@ -53,7 +54,7 @@ func (r *Replay) WriteJSON(w io.Writer) error {
 	var rules []replayedRuleJSON
 	for i, rule := range rulesJSON(r.Result) {
 		action, impact := cmp.Or(r.Policy.Rules[i].OnBreach, policy.Reject), r.Impact.Rules[i]
-		rules = append(rules, replayedRuleJSON{rule, r.Policy.KeyName(i), action, impact.Clients, impact.Refused})
+		rules = append(rules, replayedRuleJSON{rule, r.Policy.KeyName(i), action, impact.Clients, impact.Refused, impact.Banned})
 	}
 	return json.NewEncoder(w).Encode(struct {
 		score
