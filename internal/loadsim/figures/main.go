@@ -35,23 +35,27 @@ func main() {
 		p := &page{options: o}
 		tables[name](p)
 		cli.FatalIfErrorf(p.err)
-		fmt.Fprintf(os.Stdout, "%s\n", p.text.String())
+		fmt.Fprintln(os.Stdout)
 	}
 }
 
 // A page is one table. After its first error it runs nothing more.
 type page struct {
 	options
-	text strings.Builder
-	err  error
+	err error
 }
 
 func (p *page) header(cells ...string) {
 	p.row(cells...)
-	p.text.WriteString(strings.Repeat("|---", len(cells)) + "|\n")
+	fmt.Fprintln(os.Stdout, strings.Repeat("|---", len(cells))+"|")
 }
 
-func (p *page) row(cells ...string) { p.text.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
+// row prints at once, since a table can take minutes.
+func (p *page) row(cells ...string) {
+	if p.err == nil {
+		fmt.Fprintln(os.Stdout, "| "+strings.Join(cells, " | ")+" |")
+	}
+}
 
 // A setup is a run, with its rule and faults as a user would write them.
 type setup struct {
