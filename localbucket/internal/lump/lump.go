@@ -28,6 +28,9 @@ const (
 	leastSlack  = 0.01
 	// noiseMargin is the slack that a tier needs, in standard deviations of the noise.
 	noiseMargin = 2.5
+	// A lump of ampleSize already spares Redis nine operations in ten. Of the room for
+	// a larger one, half goes to accuracy.
+	ampleSize = 10
 	// longestPause is how much longer than its debt a key may stay closed.
 	longestPause = allocation.Second
 )
@@ -42,14 +45,15 @@ type Terms struct {
 	leastSlack tokens
 }
 
-// NewTerms picks the largest lump whose noise is half of the slack that the
-// tolerance allows each tier.
+// NewTerms picks a lump whose noise is at most half of the slack that the tolerance
+// allows each tier.
 func NewTerms(tiers []allocation.Tier, tolerance float64, nodes int) *Terms {
 	spread, size := math.Sqrt(float64(nodes)/6), math.Inf(1)
 	for i := range tiers {
 		noise := allowedSlack(&tiers[i], tolerance) / 2
 		size = min(size, noise, max(noise/spread, noise*noise/float64(tiers[i].Capacity)))
 	}
+	size = min(size, (size+ampleSize)/2)
 	t := &Terms{Nodes: nodes, Size: max(tokens(size), 1)}
 	if t.Size == 1 {
 		return t
