@@ -46,7 +46,7 @@ func (b *bench) accuracy() error {
 	limit, span := fleetLimit(), b.span(30)
 	b.heading("Accuracy", "What %d nodes admit, over what one exact token bucket admits of the same arrivals, in one run of %v "+
 		"(the flood: %v). The limit is %v, with a second's burst. Skewed sends 80%% of the requests to one node. "+
-		"Weir's default tolerance is 5%%.", fleetSize, span, span/2, limit.rate())
+		"Weir's default tolerance is 5%%.", fleetSize, span, span/2, limit.limit().Rate)
 	var rows []row
 	for _, w := range []workload{
 		{name: "3×, even", setup: limit, load: 3, span: span},

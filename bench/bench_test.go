@@ -70,8 +70,10 @@ func TestTablesMeasureWhatTheySay(t *testing.T) {
 	testenv.Need(t, "redis-server")
 	testenv.Need(t, "wrk")
 	o := options{
-		Tables: []string{"hot", "zipf", "distributed", "asks", "limits", "memory", "tick", "proxy", "latency", "pause"},
-		Rounds: 1, Duration: 20 * time.Millisecond, Keys: 10_000, MaxWait: 10 * time.Second,
+		Tables: []string{
+			"customers", "capacity", "hot", "zipf", "distributed", "asks", "limits", "memory", "tick", "proxy", "latency", "growth", "pause",
+		},
+		Rounds: 1, Duration: 20 * time.Millisecond, Keys: 10_000, Nodes: 3, Load: 300, MaxWait: 10 * time.Second,
 	}
 	var out strings.Builder
 	if err := run(o, &out); err != nil {

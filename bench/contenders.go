@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -14,20 +15,25 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// A setup is what a case asks of every contender: a token bucket whose burst is
-// its count, shared by some nodes.
+// A setup is what a case asks of every contender: a token bucket, shared by some nodes.
 type setup struct {
 	count int64
 	per   time.Duration
-	nodes int // zero means one
+	burst int64 // zero means the count
+	nodes int   // zero means one
 
 	// For Weir alone.
+	mode    policy.Mode
 	strict  bool // tolerance 0, and so no allowance
 	patient bool // waits for Redis as long as redis_rate does, not just MaxWait
 	maxKeys int
 }
 
-func (s setup) rate() policy.Rate { return policy.Rate{Count: s.count, Per: s.per} }
+func (s setup) limit() policy.Limit {
+	return policy.Limit{Rate: policy.Rate{Count: s.count, Per: s.per}, Burst: s.burst}
+}
+
+func (s setup) capacity() int64 { return cmp.Or(s.burst, s.count) }
 
 func (s setup) perSecond() float64 { return float64(s.count) / s.per.Seconds() }
 
@@ -112,7 +118,7 @@ func startTimeRate(f *fleet) error {
 }
 
 func (s setup) exactLimiter() *rate.Limiter {
-	return rate.NewLimiter(rate.Limit(s.perSecond()), int(s.count))
+	return rate.NewLimiter(rate.Limit(s.perSecond()), int(s.capacity()))
 }
 
 func goLimiter() contender { return contender{"go-limiter", startGoLimiter} }
@@ -137,7 +143,7 @@ func startGoLimiter(f *fleet) error {
 func redisRate() contender { return contender{"redis_rate", startRedisRate} }
 
 func startRedisRate(f *fleet) error {
-	limit := redis_rate.Limit{Rate: int(f.count), Burst: int(f.count), Period: f.per}
+	limit := redis_rate.Limit{Rate: int(f.count), Burst: int(f.capacity()), Period: f.per}
 	for range f.nodes {
 		client := f.bench.store.connect()
 		limiter := redis_rate.NewLimiter(client)

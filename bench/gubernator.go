@@ -99,7 +99,7 @@ func (f *fleet) serveGubernator() (*guber.V1Instance, string, error) {
 func (f *fleet) askGubernator(instance *guber.V1Instance, behavior guber.Behavior) allowFunc {
 	return func(key string) bool {
 		reply, err := instance.GetRateLimits(context.Background(), &guber.GetRateLimitsReq{Requests: []*guber.RateLimitReq{{
-			Name: ruleName, UniqueKey: key, Hits: 1, Limit: f.count, Burst: f.count, Duration: f.per.Milliseconds(),
+			Name: ruleName, UniqueKey: key, Hits: 1, Limit: f.count, Burst: f.capacity(), Duration: f.per.Milliseconds(),
 			Algorithm: guber.Algorithm_LEAKY_BUCKET, Behavior: behavior,
 		}}})
 		if err != nil || reply.Responses[0].Error != "" {

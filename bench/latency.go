@@ -2,6 +2,9 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,7 +17,7 @@ const liveRate = 10_000 // requests per second for the exhausted key
 func (b *bench) latency() error {
 	b.heading("Latency", "Microseconds in `Allow`, with a read of the clock, in one run. *Syncs*: 10 nodes of 64 goroutines "+
 		"offer one key 100,000 requests/s of its 1,000,000/s, for %v. *Evictions*: a table of %d keys is full, and takes "+
-		"%d new keys/s beside as many requests for an exhausted key.", b.span(50), b.Keys, liveRate)
+		"%d new keys/s beside as many requests for an exhausted key.", b.span(25), b.Keys, liveRate)
 	syncs, err := b.whileSyncing()
 	if err != nil {
 		return err
@@ -55,12 +58,12 @@ func (b *bench) whileSyncing() (row, error) {
 	}
 	offer(b.span(5))
 	before := f.counters()
-	took := offer(b.span(50))
+	took := offer(b.span(25))
 	counted := f.counters().since(before)
 	b.require(denied.Load() == 0, "%d requests within the limit were denied", denied.Load())
 	b.require(counted["fallback"] <= negligible*float64(len(took)), "%.0f fallbacks in %d calls", counted["fallback"], len(took))
 	b.require(counted[keyOps] > 0, "no sync ran")
-	b.atMost("Latency, syncs: key operations in Redis", counted[keyOps]/b.span(50).Seconds(), 100, "/s")
+	b.atMost("Latency, syncs: key operations in Redis", counted[keyOps]/b.span(25).Seconds(), 100, "/s")
 	return b.latencyRow("syncs", took), nil
 }
 
@@ -115,6 +118,35 @@ func (b *bench) whileEvicting() ([]row, error) {
 	live := b.watch(c, "evictions, the exhausted key", "forced")
 	churn.Wait()
 	return []row{live, b.latencyRow("evictions, new keys", newcomers)}, nil
+}
+
+// growth times every call that adds a key, and compares the slowest at each size.
+func (b *bench) growth() error {
+	const stages = 4
+	b.heading("Latency while the table grows", "Microseconds in `Allow`, as one goroutine adds %d keys as fast as it can. "+
+		"The maxima include the garbage collector's work.", b.Keys)
+	s := roomy()
+	s.maxKeys = b.Keys
+	f, err := b.start(weir(), s)
+	if err != nil {
+		return err
+	}
+	defer f.close()
+	took := make([]time.Duration, b.Keys)
+	runtime.GC()
+	for i := range took {
+		key, began := keyName(i), time.Now()
+		f.allow[0](key)
+		took[i] = time.Since(began)
+	}
+	b.require(f.weirs[0].Status().Keys == b.Keys, "Weir holds %d of %d keys", f.weirs[0].Status().Keys, b.Keys)
+	b.atMost("Latency, a growing table: the longest", slices.Max(took).Seconds()*1e3, 10, " ms")
+	var rows []row
+	for stage := range stages {
+		from, to := stage*b.Keys/stages, (stage+1)*b.Keys/stages
+		rows = append(rows, b.latencyRow(fmt.Sprintf("growing to %d keys", to), took[from:to]))
+	}
+	return b.latencyTable(rows)
 }
 
 // expiry takes a minute whatever the flags say: that is when a key counts as idle.

@@ -14,6 +14,7 @@ import (
 
 const (
 	hotKey      = "customer-42"
+	hotKeys     = 16
 	keyLength   = 16 // of a keyName
 	manyCallers = 64
 )
@@ -46,7 +47,10 @@ type load struct {
 	keys    []string
 }
 
-func hotLoad(callers int) load { return load{callers, slices.Repeat([]string{hotKey}, callers)} }
+// hotLoad has every caller go round the same few keys.
+func hotLoad(callers int) load { return load{callers, slices.Repeat(keyNames(hotKeys), callers)} }
+
+func oneKeyLoad(callers int) load { return load{callers, slices.Repeat([]string{hotKey}, callers)} }
 
 func allCores() int { return runtime.GOMAXPROCS(0) }
 
@@ -90,23 +94,31 @@ func (l load) run(allow allowFunc, span time.Duration, most int) (calls, admitte
 	return float64(allCalls.Load()), float64(allAdmitted.Load())
 }
 
-// pace is an open loop: callers share perSecond calls evenly for a span, and one
-// that falls behind catches up. Calls are numbered from 0. It returns how long each took.
+// pace spreads perSecond calls evenly over a span, and returns how long each took.
 func pace(callers int, perSecond float64, span time.Duration, call func(i int)) []time.Duration {
-	took, began := make([]time.Duration, max(int(perSecond*span.Seconds()), 1)), time.Now()
+	due := func(i int) time.Duration { return time.Duration(float64(i) / perSecond * float64(time.Second)) }
+	_, took := openLoop(callers, max(int(perSecond*span.Seconds()), 1), due, call)
+	return took
+}
+
+// openLoop has callers share n calls, numbered from 0, each at the time that it is due.
+// A caller that falls behind catches up. It returns when each began and how long it took.
+func openLoop(callers, n int, due func(i int) time.Duration, call func(i int)) (at, took []time.Duration) {
+	at, took = make([]time.Duration, n), make([]time.Duration, n)
+	began := time.Now()
 	var running sync.WaitGroup
 	for first := range callers {
 		running.Go(func() {
 			for i := first; i < len(took); i += callers {
-				time.Sleep(time.Duration(float64(i)/perSecond*float64(time.Second)) - time.Since(began))
-				at := time.Since(began)
+				time.Sleep(due(i) - time.Since(began))
+				start := time.Since(began)
 				call(i)
-				took[i] = time.Since(began) - at
+				at[i], took[i] = start, time.Since(began)-start
 			}
 		})
 	}
 	running.Wait()
-	return took
+	return at, took
 }
 
 func processCPU() time.Duration {

@@ -27,13 +27,15 @@ type options struct {
 	Rounds   int           `default:"5" help:"Turns that each contender gets."`
 	Duration time.Duration `default:"200ms" help:"The shortest turn. All others are multiples of it."`
 	Keys     int           `default:"1000000" help:"Keys in the largest tables."`
+	Nodes    int           `default:"12" help:"Nodes that serve the customers."`
+	Load     float64       `default:"3000" help:"Requests a second from the customers. Every contender must keep up with it."`
 	MaxWait  time.Duration `default:"20ms" help:"Weir's MaxWait."`
 }
 
 // Validate is called by kong.
 func (o options) Validate() error {
-	if o.Rounds < 1 || o.Duration < time.Millisecond || o.Keys < 10_000 {
-		return errors.New("the least that can be measured is --rounds 1 --duration 1ms --keys 10000")
+	if o.Rounds < 1 || o.Duration < time.Millisecond || o.Keys < 10_000 || o.Nodes < 1 || !(o.Load >= 100) {
+		return errors.New("the least that can be measured is --rounds 1 --duration 1ms --keys 10000 --nodes 1 --load 100")
 	}
 	return nil
 }
@@ -52,6 +54,8 @@ type section struct {
 
 func sections() []section {
 	return []section{
+		{"customers", (*bench).customers},
+		{"capacity", (*bench).capacity},
 		{"hot", (*bench).hot},
 		{"zipf", (*bench).zipf},
 		{"distributed", (*bench).distributed},
@@ -61,6 +65,7 @@ func sections() []section {
 		{"tick", (*bench).tick},
 		{"proxy", (*bench).proxy},
 		{"latency", (*bench).latency},
+		{"growth", (*bench).growth},
 		{"expiry", (*bench).expiry},
 		{"accuracy", (*bench).accuracy},
 		{"pause", (*bench).pause},

@@ -5,14 +5,15 @@ import "runtime"
 func (b *bench) memory() error {
 	b.heading("Memory", "Live heap for each of %d keys that were seen once, less the key's %d bytes of text.", b.Keys, keyLength)
 	var rows []row
-	for i, c := range localContenders() {
+	modes := []contender{weirApproximate(), weirBounded()}
+	for i, c := range append(modes, yardsticks()...) {
 		bytes, err := b.bytesPerKey(c)
 		if err != nil {
 			return err
 		}
 		rows = append(rows, row{c.name, figure(bytes)})
-		if i == 0 {
-			b.atMost("Memory for a quiet key", bytes, 200, " bytes")
+		if i < len(modes) {
+			b.atMost("Memory for a quiet key: "+c.name, bytes, 200, " bytes")
 		}
 	}
 	return b.table(row{"Contender", "Bytes per key"}, rows)

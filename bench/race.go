@@ -16,9 +16,18 @@ type race struct {
 	setup
 	load
 	turn   time.Duration
-	denies bool
+	expect expectation
 	source string // of Weir's decisions, if the case names one
 }
+
+// An expectation is what a limiter does with a race's requests.
+type expectation uint8
+
+const (
+	admitsAll expectation = iota
+	deniesAll
+	deniesSome
+)
 
 // A lap is one turn's figures, for each decision. Times are in nanoseconds.
 type lap struct {
@@ -33,8 +42,8 @@ func (b *bench) warm(c contender, r race) (*fleet, error) {
 		return nil, err
 	}
 	r.once(f.allow[0])
-	if r.denies {
-		r.run(f.allow[0], time.Minute, int(r.count))
+	if r.expect == deniesAll {
+		r.run(f.allow[0], time.Minute, int(r.count)*len(r.keys))
 	}
 	runtime.GC()
 	warmUp := b.Duration / 4
@@ -82,19 +91,24 @@ func (b *bench) validLap(c contender, r race) (lap, error) {
 
 // verify says how a contender's turn was not the case that it claims to be.
 func (r race) verify(c contender, f *fleet, before counters, calls, admitted float64) error {
-	counted, wrong := f.counters().since(before), calls-admitted
-	if r.denies && c.name != floor().name {
-		wrong = admitted
+	counted, expect := f.counters().since(before), r.expect
+	if c.name == floor().name {
+		expect = admitsAll
 	}
 	switch failures := float64(f.errors.Load()) + counted["fallback"]; {
 	case failures > negligible*calls:
 		return fmt.Errorf("%.0f errors or fallbacks in %.0f calls", failures, calls)
-	case wrong > negligible*calls:
+	case !expect.met(calls, admitted):
 		return fmt.Errorf("admitted %.0f of %.0f", admitted, calls)
 	case len(f.weirs) > 0 && r.source != "" && counted[r.source] < 0.99*calls:
 		return fmt.Errorf("only %.0f of %.0f decisions have the source %q", counted[r.source], calls, r.source)
 	}
 	return nil
+}
+
+func (e expectation) met(calls, admitted float64) bool {
+	some, all := admitted > negligible*calls, calls-admitted <= negligible*calls
+	return [...]bool{admitsAll: all, deniesAll: !some, deniesSome: some && !all}[e]
 }
 
 // race returns each contender's medians.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -22,13 +23,13 @@ type store struct {
 	server *exec.Cmd
 }
 
-func startStore() (*store, error) {
+func startStore(flags ...string) (*store, error) {
 	addr, err := freeAddr()
 	if err != nil {
 		return nil, err
 	}
 	host, port, _ := net.SplitHostPort(addr)
-	server := exec.Command("redis-server", "--bind", host, "--port", port, "--save", "")
+	server := exec.Command("redis-server", append([]string{"--bind", host, "--port", port, "--save", ""}, flags...)...)
 	if err := server.Start(); err != nil {
 		return nil, err
 	}
@@ -38,6 +39,29 @@ func startStore() (*store, error) {
 		pid, _ := s.info("Server", "process_id")
 		return pid == strconv.Itoa(server.Process.Pid)
 	}))
+	if err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// startCluster starts a Redis Cluster of one primary, which keeps its state in dir.
+func startCluster(dir string) (*store, error) {
+	bus, err := freeAddr()
+	if err != nil {
+		return nil, err
+	}
+	_, busPort, _ := net.SplitHostPort(bus)
+	s, err := startStore("--cluster-enabled", "yes", "--cluster-port", busPort, "--dir", dir)
+	if err != nil {
+		return nil, err
+	}
+	const lastSlot = 16383
+	ctx := context.Background()
+	if err = s.ClusterAddSlotsRange(ctx, 0, lastSlot).Err(); err == nil {
+		err = await("the Cluster", func() bool { return strings.Contains(s.ClusterInfo(ctx).Val(), "cluster_state:ok") })
+	}
 	if err != nil {
 		s.close()
 		return nil, err

@@ -13,7 +13,7 @@ import (
 const (
 	sizingNodes = 4
 	busyRate    = 25 // requests per second for a busy key, on each node
-	growth      = 4  // from the load that gives a rule to the load that checks it
+	scaleUp     = 4  // from the load that gives a rule to the load that checks it
 )
 
 // A demand is traffic, and the key operations per second that it should cost.
@@ -50,7 +50,7 @@ func (b *bench) sizing() error {
 	b.heading("Sizing Redis", "%d nodes at tolerance 0. A busy key should cost one key operation per node and sync interval, and "+
 		"an ask one. The smaller load of each kind gives the CPU time of an operation, and so predicts the larger.", sizingNodes)
 	var rows []row
-	for _, pair := range [][]demand{{busyKeys(100), busyKeys(100 * growth)}, {sparseKeys(1000), sparseKeys(1000 * growth)}} {
+	for _, pair := range [][]demand{{busyKeys(100), busyKeys(100 * scaleUp)}, {sparseKeys(1000), sparseKeys(1000 * scaleUp)}} {
 		var perOp float64
 		for i, d := range pair {
 			l, err := b.redisLoad(d)
@@ -98,7 +98,7 @@ func (b *bench) recordSizes() error {
 	fmt.Fprint(b.out, "\nRedis's `used_memory` for records of one token bucket and no lease.\n")
 	var rows []row
 	var perRecord float64
-	for i, records := range []int{b.Keys / 50, growth * b.Keys / 50} {
+	for i, records := range []int{b.Keys / 50, scaleUp * b.Keys / 50} {
 		bytes, err := b.recordBytes(records)
 		if err != nil {
 			return err

@@ -7,8 +7,11 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// localContenders are Weir, the floor, and then the peers.
-func localContenders() []contender { return []contender{weir(), floor(), goLimiter(), timeRate()} }
+// yardsticks are the floor, and then the peers that keep to one process.
+func yardsticks() []contender { return []contender{floor(), goLimiter(), timeRate()} }
+
+// localContenders are Weir in the race's own mode, and then the yardsticks.
+func localContenders() []contender { return append([]contender{weir()}, yardsticks()...) }
 
 // onOneAndAllCores returns each race twice.
 func onOneAndAllCores(keys func(callers int) load, races ...race) (both []race) {
@@ -21,35 +24,48 @@ func onOneAndAllCores(keys func(callers int) load, races ...race) (both []race) 
 	return both
 }
 
+func approximate(s setup) setup {
+	s.mode = policy.Approximate
+	return s
+}
+
 func (b *bench) hotRaces() []race {
 	leased := roomy()
 	leased.strict = true
 	return onOneAndAllCores(hotLoad,
 		race{name: "allowance", setup: roomy(), turn: b.Duration, source: "allowance"},
 		race{name: "lease", setup: leased, turn: b.Duration, source: "lease"},
-		race{name: "deny", setup: setup{count: 10, per: time.Hour}, turn: b.Duration, denies: true})
+		race{name: "deny", setup: setup{count: 10, per: time.Hour}, turn: b.Duration, expect: deniesAll},
+		race{name: "approximate", setup: approximate(roomy()), turn: b.Duration, source: "estimate"})
 }
 
 func (b *bench) zipfRaces() []race {
 	keys := zipfKeys(b.Keys / 10)
 	return onOneAndAllCores(func(callers int) load { return load{callers, keys} },
-		race{name: "Zipf", setup: roomy(), turn: b.span(5)})
+		race{name: "bounded", setup: roomy(), turn: b.span(2)},
+		race{name: "approximate", setup: approximate(roomy()), turn: b.span(2), source: "estimate"},
+		race{name: "approximate at 20/s", setup: approximate(customerLimit(1)), turn: b.span(3), source: "estimate", expect: deniesSome})
 }
 
 func (b *bench) hot() error {
-	b.heading("One hot key", "Nanoseconds of wall time for each decision, and in brackets its allocations. Weir admits from "+
-		"its allowance at the default tolerance, and from leases at tolerance 0. The floor is a lookup in a concurrent map, "+
-		"one read of the monotonic clock and one atomic add.")
-	return b.localTable(b.hotRaces(), func(l lap) float64 { return l.wall }, 1.4)
+	b.heading("Sixteen hot keys", "Nanoseconds of wall time for each decision, and in brackets its allocations. In bounded mode "+
+		"Weir admits from its allowance at the default tolerance, and from leases at tolerance 0. The floor is a lookup in a "+
+		"concurrent map, one read of the monotonic clock and one atomic add.")
+	return b.localTable("Hot keys", b.hotRaces(), func(l lap) float64 { return l.wall }, func(race) float64 { return 1.5 })
 }
 
 func (b *bench) zipf() error {
-	b.heading("Many keys", "%d keys, Zipf with exponent 1.01, under a roomy limit. Nanoseconds of CPU time for each "+
-		"decision, in the whole process and so with background work, and in brackets its allocations.", b.Keys/10)
-	return b.localTable(b.zipfRaces(), func(l lap) float64 { return l.cpu }, 1.5)
+	b.heading("Many keys", "%d keys, Zipf with exponent 1.01, under a roomy limit unless one is named. Nanoseconds of CPU time "+
+		"for each decision, in the whole process and so with background work, and in brackets its allocations.", b.Keys/10)
+	return b.localTable("Zipf", b.zipfRaces(), func(l lap) float64 { return l.cpu }, func(r race) float64 {
+		if r.mode == policy.Approximate {
+			return 2
+		}
+		return 1.5
+	})
 }
 
-func (b *bench) localTable(races []race, cost func(lap) float64, overFloor float64) error {
+func (b *bench) localTable(name string, races []race, cost func(lap) float64, overFloor func(race) float64) error {
 	var rows []row
 	for _, r := range races {
 		laps, err := b.race(r, localContenders())
@@ -60,12 +76,12 @@ func (b *bench) localTable(races []race, cost func(lap) float64, overFloor float
 		for _, l := range laps {
 			cells = append(cells, fmt.Sprintf("%s (%.2f)", figure(cost(l)), l.allocs))
 		}
-		own := cost(laps[0])
+		own, measure := cost(laps[0]), name+", "+r.name
 		rows = append(rows, append(cells, figure(own/cost(laps[1]))+"×"))
-		b.atMost(r.name+": time over the floor's", own/cost(laps[1]), overFloor, "×")
-		b.atMost(r.name+": time over the best peer's", own/min(cost(laps[2]), cost(laps[3])), 1, "×")
-		// Syncs allocate in the background, a few times in a million decisions.
-		b.target(r.name+": allocations", figure(laps[0].allocs), "0", laps[0].allocs < 0.005)
+		b.atMost(measure+": time over the floor's", own/cost(laps[1]), overFloor(r), "×")
+		b.atMost(measure+": time over the best peer's", own/min(cost(laps[2]), cost(laps[3])), 1, "×")
+		// Syncs allocate in the background, a few times in a thousand decisions at most.
+		b.target(measure+": allocations", figure(laps[0].allocs), "0", laps[0].allocs < 0.005)
 	}
 	return b.table(append(columns("Case", localContenders()), "Weir over floor"), rows)
 }
@@ -84,7 +100,7 @@ func (b *bench) distributed() error {
 		weir(), redisRate(), gubernatorGlobal(), awayFromOwner(gubernatorGlobal()), gubernator(), awayFromOwner(gubernator()),
 	}
 	// At a higher rate a token is lost in redis_rate's rounding, and it skips its write.
-	laps, err := b.race(race{name: "hot key", setup: setup{count: 10e9, per: time.Hour}, load: hotLoad(allCores()), turn: b.Duration}, contenders)
+	laps, err := b.race(race{name: "hot key", setup: setup{count: 10e9, per: time.Hour}, load: oneKeyLoad(allCores()), turn: b.Duration}, contenders)
 	if err != nil {
 		return err
 	}
@@ -129,7 +145,7 @@ func limitContenders() []contender {
 }
 
 func (b *bench) limits() error {
-	b.heading("Limits chosen for each request", "One hot key on one goroutine. The last row uses the rule's own limits.")
+	b.heading("Limits chosen for each request", "Sixteen hot keys on one goroutine. The last row uses the rule's own limits.")
 	laps, err := b.race(b.hotRaces()[0], limitContenders())
 	if err != nil {
 		return err

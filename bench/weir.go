@@ -22,6 +22,16 @@ type weirNode struct {
 
 func weir() contender { return weirCalled("Weir", byRule) }
 
+func weirApproximate() contender {
+	return contender{"Weir, approximate", func(f *fleet) error {
+		f.mode = policy.Approximate
+		return weir().start(f)
+	}}
+}
+
+// weirBounded is weir, for a table that has both modes.
+func weirBounded() contender { return contender{"Weir, bounded", weir().start} }
+
 func byRule(rule *node.Rule, _ policy.Limit) allowFunc {
 	ctx := context.Background()
 	return func(key string) bool { return rule.Allow(ctx, key).Allowed }
@@ -45,7 +55,7 @@ func weirCalled(name string, call func(*node.Rule, policy.Limit) allowFunc) cont
 			if err != nil {
 				return err
 			}
-			f.weirs, f.allow = append(f.weirs, w), append(f.allow, call(w.rule, policy.Limit{Rate: f.rate()}))
+			f.weirs, f.allow = append(f.weirs, w), append(f.allow, call(w.rule, f.limit()))
 		}
 		return await("the nodes to find each other", func() bool {
 			return !slices.ContainsFunc(f.weirs, func(w *weirNode) bool {
@@ -57,8 +67,8 @@ func weirCalled(name string, call func(*node.Rule, policy.Limit) allowFunc) cont
 }
 
 func (s setup) rule(name string) policy.Rule {
-	limits := []policy.Limit{{Rate: s.rate()}}
-	rule := policy.Rule{Name: name, Limits: limits, Plans: map[string][]policy.Limit{planName: limits}}
+	limits := []policy.Limit{s.limit()}
+	rule := policy.Rule{Name: name, Mode: s.mode, Limits: limits, Plans: map[string][]policy.Limit{planName: limits}}
 	if s.strict {
 		rule.Tolerance = new(policy.Tolerance(0))
 	}
@@ -95,10 +105,10 @@ func (s setup) prefix() string {
 }
 
 // counters holds a Weir fleet's decisions by source, its evictions by reason
-// ("idle", "forced"), and its work in Redis. It is empty for a peer.
+// ("idle", "forced"), its notices, and its work in Redis. It is empty for a peer.
 type counters map[string]float64
 
-const keyOps, roundTrips = "key operations", "round trips"
+const keyOps, roundTrips, noticesSent = "key operations", "round trips", "sent"
 
 func (f *fleet) counters() counters {
 	sums := make(counters)
@@ -113,7 +123,7 @@ func (f *fleet) counters() counters {
 				case "weir_sync_batch_keys":
 					sums[keyOps] += m.GetHistogram().GetSampleSum()
 					sums[roundTrips] += float64(m.GetHistogram().GetSampleCount())
-				case "weir_decisions_total", "weir_evictions_total":
+				case "weir_decisions_total", "weir_evictions_total", "weir_notices_total":
 					for _, label := range m.GetLabel() {
 						sums[label.GetValue()] += m.GetCounter().GetValue()
 					}
