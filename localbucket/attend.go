@@ -166,8 +166,10 @@ func (t *Turn) Queued() bool { return t.a != nil && t.a.state.Queued() }
 
 // Nudge has the key sync now if it has anything to report or, with restore,
 // if it remembers use that the ledger may have lost. It reports whether it does.
+// The key also gives up an outage share that it no longer needs.
 func (t *Turn) Nudge(restore bool) bool {
 	b := t.b
+	t.dropObsoleteShare()
 	if t.a != nil {
 		t.a.on(syncstate.Resume)
 	}

@@ -17,11 +17,13 @@ const (
 
 // A recovery is a pass over every key, to sync those that have waited for Redis.
 // It goes only as fast as the shards drain, so it neither stampedes a Redis that
-// has just returned nor keeps new asks waiting.
+// has just returned nor keeps new asks waiting. Another pass follows once Redis is
+// steady, which frees the outage shares of keys that have had no request since.
 type recovery struct {
 	buckets []*localbucket.Bucket // still to visit
-	again   bool                  // a key has found no room in line since the pass began
+	again   bool                  // another pass is needed, as when a key has found no room in line
 	restore bool                  // also sync every key that remembers a window
+	steady  micros                // the last Fleet.SteadyFrom that has had its pass
 
 	rollbacks int64
 	lossAt    micros // when the last was noticed, on the ledger's clock
@@ -30,6 +32,17 @@ type recovery struct {
 func (r *recovery) start(table *localbucket.Table) { r.buckets, r.again = table.Buckets(), false }
 
 func (r *recovery) underway() bool { return len(r.buckets) > 0 || r.again }
+
+// awaitSteady returns when Redis will be steady after an outage, or asks for a pass if it now is.
+func (d *Driver) awaitSteady(now micros) micros {
+	switch r, from := &d.recovery, d.fleet.SteadyFrom; {
+	case now < from:
+		return from
+	case r.steady != from:
+		r.steady, r.again = from, true
+	}
+	return never
+}
 
 func (d *Driver) recover(now micros) {
 	r := &d.recovery

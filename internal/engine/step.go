@@ -43,7 +43,7 @@ type Work struct {
 func (d *Driver) Step(now allocation.Micros) Work {
 	var work Work
 	d.recover(now)
-	work.Next = min(d.sweep(now), d.checkForLoss(now), d.sendNotices(now, &work))
+	work.Next = min(d.sweep(now), d.awaitSteady(now), d.checkForLoss(now), d.sendNotices(now, &work))
 	work.Next = d.table.Attend(now, work.Next, d.enqueue)
 	for _, s := range d.shards {
 		work.Next = min(work.Next, d.dispatch(s, now, &work))

@@ -1,0 +1,81 @@
+package engine
+
+import (
+	"fmt"
+	"runtime"
+	"testing"
+
+	"github.com/weir/weir/allocation"
+)
+
+const crowdSize, crowdKeyLength = 20_000, 16
+
+// A crowd is a rig with many keys, and a scale for them.
+type crowd struct {
+	*rig
+	empty uint64
+}
+
+func newCrowd(t *testing.T, fields string) *crowd {
+	c := &crowd{rig: newRig(t, fields, Config{})}
+	c.sleep(10 * allocation.Second)
+	c.empty = c.liveHeap()
+	return c
+}
+
+// visit has each key make some requests, at 20,000 keys a second.
+func (c *crowd) visit(requests int) {
+	for i := range crowdSize {
+		c.admitted(fmt.Sprintf("client-%09d", i), requests)
+		c.sleep(50)
+	}
+}
+
+// liveHeap leaves out what the rig keeps, and the ledger, which a real node has in Redis.
+func (c *crowd) liveHeap() uint64 {
+	c.sent, c.ledger = nil, allocation.Ledger{}
+	runtime.GC()
+	runtime.GC() // pools empty on the second
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return stats.HeapAlloc
+}
+
+func (c *crowd) eachTakesAtMost(when string, most uint64) {
+	c.t.Helper()
+	bytes := (c.liveHeap()-c.empty)/crowdSize - crowdKeyLength
+	equal(c.t, "keys", c.Stats(c.now).Keys, crowdSize)
+	if c.t.Logf("%s, a key takes %d bytes beside its text", when, bytes); bytes > most {
+		c.t.Errorf("want at most %d", most)
+	}
+}
+
+func TestTheSizeOfAKey(t *testing.T) {
+	const quiet, inOutage = 200, 450
+	for _, fields := range []string{
+		"limits: [{rate: 20/s, burst: 40}]",
+		"limits: [{rate: 20/s, burst: 40}], mode: approximate",
+		"limits: [{rate: 5/month, algorithm: fixed-window}]",
+		"limits: [{rate: 5/month, algorithm: fixed-window}], mode: approximate",
+	} {
+		t.Run(fields, func(t *testing.T) {
+			c := newCrowd(t, fields)
+			c.visit(1)
+			c.sleep(2 * allocation.Second)
+			c.eachTakesAtMost("at rest", quiet)
+		})
+		t.Run(fields+", with an outage", func(t *testing.T) {
+			c := newCrowd(t, fields)
+			c.silent = everything
+			c.sleep(5 * allocation.Second)
+			c.visit(1)
+			c.eachTakesAtMost("after one request in an outage", inOutage)
+			c.visit(2)
+			c.sleep(2 * allocation.Second)
+			c.eachTakesAtMost("after three", inOutage)
+			c.silent = nil
+			c.sleep(10 * allocation.Second)
+			c.eachTakesAtMost("ten seconds after the outage", quiet)
+		})
+	}
+}
