@@ -44,7 +44,7 @@ func (b *bench) zipfRaces() []race {
 	return onOneAndAllCores(func(callers int) load { return load{callers, keys} },
 		race{name: "bounded", setup: roomy(), turn: b.span(2)},
 		race{name: "approximate", setup: approximate(roomy()), turn: b.span(2), source: "estimate"},
-		race{name: "approximate at 20/s", setup: approximate(customerLimit(1)), turn: b.span(3), source: "estimate", expect: deniesSome})
+		race{name: "approximate at 20 a second", setup: approximate(customerLimit(1)), turn: b.span(3), source: "estimate", expect: deniesSome})
 }
 
 func (b *bench) hot() error {

@@ -32,7 +32,8 @@ func (d *Driver) beat(b *Batch) {
 		h.parts = 0
 	}
 	b.Heartbeat = &allocation.Heartbeat{Using: h.parts, Address: h.address, Leave: d.engine.closed.Load()}
-	h.waiting, h.next = true, b.sent+heartbeatEvery
+	// Reports fall due on a grid of the same clock, so a heartbeat seldom needs a batch of its own.
+	h.waiting, h.next = true, b.sent-b.sent%heartbeatEvery+heartbeatEvery
 	if b.Heartbeat.Leave {
 		h.next = never
 	}
