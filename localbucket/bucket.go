@@ -16,11 +16,10 @@ import (
 // A Bucket is one node's state for one rule and key. A node may have a million, so
 // it is kept to 144 bytes. What only a busy or syncing key needs is in its activity.
 type Bucket struct {
-	key      string // first, for the index
-	mu       sync.Mutex
-	activity atomic.Pointer[activity] // written under mu
-	plan     *Plan                    // of the last request
-	touched  micros                   // the instant to which the view and the allowance are advanced
+	key     string // first, for the index
+	mu      sync.Mutex
+	plan    *Plan  // of the last request
+	touched micros // the instant to which the view and the allowance are advanced
 
 	prefix closure.Prefix // set under an approximate plan
 	phase  lump.Phase
@@ -31,6 +30,10 @@ type Bucket struct {
 	share     *share.Share // nil unless the key has fallen back lately
 	view      view.View
 	allowance allowance.Allowance
+
+	// Written under mu. It is read first and placed last, so that both ends of a cold
+	// bucket are fetched from memory at once.
+	activity atomic.Pointer[activity]
 }
 
 type flags uint8

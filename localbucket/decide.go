@@ -5,7 +5,7 @@ import (
 )
 
 // Decide decides one request from what the node has, and reports whether it
-// could. b is what Pass returned. The cost has passed Screen.
+// could. b is what Find returned. The cost has passed Screen.
 func (p *Plan) Decide(b *Bucket, key string, cost allocation.Tokens, now allocation.Micros, out *Outcome) bool {
 	var t Turn
 	if b != nil {

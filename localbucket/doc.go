@@ -3,7 +3,7 @@
 //
 // A request is decided by one of two routes. A [Turn] takes the key's lock and
 // weighs the request. For a busy key it leaves the gate open behind it, through which
-// [Plan.Pass] repeats that decision for a millisecond, with one atomic operation.
+// [Bucket.Repeat] repeats that decision for a millisecond, with one atomic operation.
 //
 // The parts of a bucket are packages of their own, under internal: the view, the
 // lease, the allowance, the outage share, the count of approximate mode, and the

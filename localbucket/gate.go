@@ -54,8 +54,8 @@ type gate struct {
 // Pass decides a request for a busy key, without a lock. It reports false if the
 // request needs a turn, and then returns the key's bucket if there is one.
 func (p *Plan) Pass(key string, cost allocation.Tokens, now allocation.Micros, out *Outcome) (*Bucket, bool) {
-	b := p.space.index.Find(key)
-	return b, b != nil && b.activity.Load() != nil && b.Repeat(p, cost, now, out)
+	b := p.Find(key)
+	return b, b.Repeat(p, cost, now, out)
 }
 
 // Hottest returns the bucket of a busy key. It returns nil for any other key, or a nil plan.
@@ -65,14 +65,18 @@ func (p *Plan) Hottest(key string) *Bucket {
 	if p == nil {
 		return nil
 	}
-	if b := p.space.index.Find(key); b != nil && b.activity.Load() != nil {
+	if b := p.Find(key); b != nil && b.activity.Load() != nil {
 		return b
 	}
 	return nil
 }
 
-// Repeat decides a request if the key's gate is armed for its plan and cost.
+// Repeat decides a request if the key's gate is armed for its plan and cost. A nil
+// bucket has no gate.
 func (b *Bucket) Repeat(p *Plan, cost allocation.Tokens, now allocation.Micros, out *Outcome) bool {
+	if b == nil {
+		return false
+	}
 	a := b.activity.Load()
 	if a == nil || cost <= 0 || cost > p.maxCost {
 		return false

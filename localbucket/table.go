@@ -130,11 +130,14 @@ func (s *Space) appendBefore(buckets []*Bucket, end int) (_ []*Bucket, start int
 	return buckets, start
 }
 
+// Find returns a key's bucket, or nil if it has none.
+func (p *Plan) Find(key string) *Bucket { return p.space.index.Find(key) }
+
 // Lock starts a turn on a key's bucket, which it makes if need be. It reports
 // false if the table is full of buckets that cannot be spared.
 func (p *Plan) Lock(key string, now allocation.Micros, turn *Turn) bool {
 	for {
-		b := p.space.index.Find(key)
+		b := p.Find(key)
 		if b == nil {
 			if b = p.space.table.insert(p, key, now); b == nil {
 				return false

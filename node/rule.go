@@ -67,9 +67,12 @@ func (r *Rule) AllowN(ctx context.Context, key string, cost int64) (d Decision) 
 func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) {
 	var out localbucket.Outcome
 	s := r.state
+	// These are the steps of Limiter.Try. Reading the clock drains the processor's
+	// pipeline, so it comes after the lookup, which can then overlap with earlier work.
+	plan, bucket := r.limiter.Find(key)
 	began := time.Since(s.node.epoch)
-	plan, decided := r.limiter.Try(key, allocation.Tokens(cost), allocation.ToMicros(began), &out)
-	if !decided {
+	tokens, now := allocation.Tokens(cost), allocation.ToMicros(began)
+	if !bucket.Repeat(plan, tokens, now, &out) && !r.limiter.Decide(plan, bucket, key, tokens, now, &out) {
 		plan = r.ask(ctx, key, cost, &out)
 	}
 	r.explain(d, plan, &out)

@@ -150,19 +150,42 @@ func (b *binding) planFor(key string) *localbucket.Plan {
 // Try decides a request from what the node has, and returns the limits that
 // applied. If it reports false, the request needs Engine.Advance.
 func (l *Limiter) Try(key string, cost allocation.Tokens, now allocation.Micros, out *localbucket.Outcome) (*localbucket.Plan, bool) {
-	plan := l.PlanFor(key)
-	if plan.InFlight != nil || plan.Shared != nil {
-		return plan, false
+	plan, bucket := l.Find(key)
+	return plan, bucket.Repeat(plan, cost, now, out) || l.Decide(plan, bucket, key, cost, now, out)
+}
+
+// Find is the first step of Try, which needs no clock. It returns the limits that apply
+// to a key, and its bucket if that is at hand and enough to decide by.
+func (l *Limiter) Find(key string) (plan *localbucket.Plan, _ *localbucket.Bucket) {
+	if b := l.binding.Load(); l.isCurrent(b) && b.overrides == nil && b.version.runTime == nil {
+		plan = b.plan // as PlanFor would, without the call
+	} else {
+		plan = l.PlanFor(key)
+	}
+	if needsMore(plan) || len(key) > MaxKeyLength {
+		return plan, nil
+	}
+	return plan, plan.Find(key)
+}
+
+// needsMore reports whether a plan has limits that a key's own bucket knows nothing of.
+func needsMore(plan *localbucket.Plan) bool { return plan.InFlight != nil || plan.Shared != nil }
+
+// Decide is the last step of Try, for a request that its bucket's gate did not decide.
+func (l *Limiter) Decide(
+	plan *localbucket.Plan, bucket *localbucket.Bucket, key string, cost allocation.Tokens, now allocation.Micros, out *localbucket.Outcome,
+) bool {
+	if needsMore(plan) {
+		return false
 	}
 	if plan.Screen(cost, out) {
 		l.TimeBlock(key, now, out)
-		return plan, true
+		return true
 	}
 	if len(key) > MaxKeyLength {
 		key = shorten(key)
 	}
-	bucket, passed := plan.Pass(key, cost, now, out)
-	return plan, passed || plan.Decide(bucket, key, cost, now, out)
+	return plan.Decide(bucket, key, cost, now, out)
 }
 
 // shorten bounds a key. The result of a long one is one byte over the bound,

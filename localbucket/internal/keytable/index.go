@@ -35,7 +35,7 @@ func NewIndex[E any]() *Index[E] {
 
 func keyOf[E any](e *E) string { return *(*string)(unsafe.Pointer(e)) }
 
-func (x *Index[E]) hash(e *E) uint64 { return maphash.String(x.seed, keyOf(e)) }
+func (x *Index[E]) hash(e *E) uint64 { return maphash.Comparable(x.seed, keyOf(e)) }
 
 // Find returns the entry of a key, or nil.
 func (x *Index[E]) Find(key string) *E {
@@ -43,7 +43,7 @@ func (x *Index[E]) Find(key string) *E {
 	if directory == nil {
 		return nil
 	}
-	hash := maphash.String(x.seed, key)
+	hash := maphash.Comparable(x.seed, key)
 	s := (*directory)[hash&uint64(len(*directory)-1)].Load()
 	for i, probes := home(hash), 0; probes < segmentGroups; i, probes = (i+1)%segmentGroups, probes+1 {
 		g := &s.groups[i]
