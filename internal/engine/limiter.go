@@ -35,6 +35,8 @@ type binding struct {
 	plan      *localbucket.Plan
 	overrides *keymap.Map[*localbucket.Plan]
 	err       error
+	// simple says that plan applies to every key, and that the key's bucket is enough to decide by.
+	simple bool
 }
 
 func (l *Limiter) isCurrent(b *binding) bool { return b != nil && b.version == l.rule.version.Load() }
@@ -63,6 +65,7 @@ func (l *Limiter) bind() *binding {
 			b.plan, _ = l.rule.space.NewPlan([]policy.Limit{{}}, v.settings) // blocks
 		}
 	}
+	b.simple = b.overrides == nil && v.runTime == nil && !needsMore(b.plan)
 	l.binding.Store(b)
 	return b
 }
@@ -157,12 +160,12 @@ func (l *Limiter) Try(key string, cost allocation.Tokens, now allocation.Micros,
 // Find is the first step of Try, which needs no clock. It returns the limits that apply
 // to a key, and its bucket if that is at hand and enough to decide by.
 func (l *Limiter) Find(key string) (plan *localbucket.Plan, _ *localbucket.Bucket) {
-	if b := l.binding.Load(); l.isCurrent(b) && b.overrides == nil && b.version.runTime == nil {
-		plan = b.plan // as PlanFor would, without the call
-	} else {
-		plan = l.PlanFor(key)
+	if b := l.binding.Load(); l.isCurrent(b) && b.simple {
+		plan = b.plan
+	} else if plan = l.PlanFor(key); needsMore(plan) {
+		return plan, nil
 	}
-	if needsMore(plan) || len(key) > MaxKeyLength {
+	if len(key) > MaxKeyLength {
 		return plan, nil
 	}
 	return plan, plan.Find(key)

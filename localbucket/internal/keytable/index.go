@@ -45,19 +45,14 @@ func (x *Index[E]) Find(key string) *E {
 	}
 	hash := maphash.Comparable(x.seed, key)
 	s := (*directory)[hash&uint64(len(*directory)-1)].Load()
-	for i, probes := home(hash), 0; probes < segmentGroups; i, probes = (i+1)%segmentGroups, probes+1 {
-		g := &s.groups[i]
-		tags := g.tags.Load()
-		for m := matching(tags, tagOf(hash)); m != 0; m &= m - 1 {
-			if e := g.slots[firstSlot(m)].Load(); e != nil && keyOf(e) == key {
-				return e
-			}
-		}
-		if tags < onePassing {
-			break
+	// Nearly every key is the first match in its own group, which needs no loop.
+	g := &s.groups[home(hash)]
+	if m := matching(g.tags.Load(), tagOf(hash)); m != 0 {
+		if e := g.slots[firstSlot(m)].Load(); e != nil && keyOf(e) == key {
+			return e
 		}
 	}
-	return nil
+	return s.search(key, hash)
 }
 
 func (x *Index[E]) segmentOf(hash uint64) *segment[E] {

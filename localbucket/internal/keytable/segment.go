@@ -47,6 +47,22 @@ func matching(tags, tag uint64) uint64 {
 
 func firstSlot(matches uint64) int { return bits.TrailingZeros64(matches) >> 3 }
 
+func (s *segment[E]) search(key string, hash uint64) *E {
+	for i, probes := home(hash), 0; probes < segmentGroups; i, probes = (i+1)%segmentGroups, probes+1 {
+		g := &s.groups[i]
+		tags := g.tags.Load()
+		for m := matching(tags, tagOf(hash)); m != 0; m &= m - 1 {
+			if e := g.slots[firstSlot(m)].Load(); e != nil && keyOf(e) == key {
+				return e
+			}
+		}
+		if tags < onePassing {
+			break
+		}
+	}
+	return nil
+}
+
 func (s *segment[E]) place(e *E, hash uint64) {
 	s.size++
 	for i := home(hash); ; i = (i + 1) % segmentGroups {
