@@ -5,8 +5,10 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -43,6 +45,15 @@ func TestASlotIsHeldUntilTheRequestEndsHoweverItDoes(t *testing.T) {
 			w.(http.Flusher).Flush()
 			<-r.Context().Done()
 		},
+		"a timeout": http.TimeoutHandler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			<-r.Context().Done()
+		}), time.Millisecond, "").ServeHTTP,
+		"a panic after a hijack": func(w http.ResponseWriter, _ *http.Request) {
+			conn, _, _ := http.NewResponseController(w).Hijack()
+			_, _ = io.WriteString(conn, "HTTP/1.1 204 No Content\r\n\r\n")
+			t.Cleanup(func() { _ = conn.Close() })
+			panic(http.ErrAbortHandler)
+		},
 		"a hijacked connection": func(w http.ResponseWriter, _ *http.Request) {
 			conn, _, _ := http.NewResponseController(w).Hijack()
 			_ = conn.Close()
@@ -67,6 +78,48 @@ func TestASlotIsHeldUntilTheRequestEndsHoweverItDoes(t *testing.T) {
 			}
 			equal(t, "status meanwhile", <-during, http.StatusTooManyRequests)
 			testenv.Eventually(t, "a free slot", func() bool { return probe() == http.StatusNotFound })
+		})
+	}
+}
+
+func TestAHijackedConnectionKeepsItsSlotAfterItsHandlerReturns(t *testing.T) {
+	for name, end := range map[string]func(server, client net.Conn){
+		"the server closes it": func(server, _ net.Conn) { _ = server.Close() },
+		"the client hangs up": func(server, client net.Conn) {
+			_ = client.Close()
+			_, _ = io.Copy(io.Discard, server)
+			t.Cleanup(func() { _ = server.Close() })
+		},
+		"the program drops it": func(_, _ net.Conn) {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			limit := httplimit.Middleware(start(t, node.Config{Policy: parse(t, oneInFlight)}), httplimit.Options{})
+			free := func() bool {
+				runtime.GC()
+				w := httptest.NewRecorder()
+				limit(http.NotFoundHandler()).ServeHTTP(w, request("/"))
+				return w.Code == http.StatusNotFound
+			}
+			hijacked := make(chan net.Conn, 1)
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				var conn net.Conn
+				limit(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+					conn, _, _ = http.NewResponseController(w).Hijack()
+				})).ServeHTTP(w, r)
+				hijacked <- conn
+			}))
+			defer server.Close()
+			client := must(net.Dial("tcp", server.Listener.Addr().String()))
+			defer client.Close()
+			must(io.WriteString(client, "GET / HTTP/1.1\r\nHost: a\r\n\r\n"))
+
+			conn := <-hijacked
+			_ = conn.SetReadDeadline(time.Now())
+			_, _ = conn.Read(make([]byte, 1))
+			_ = conn.SetReadDeadline(time.Time{})
+			equal(t, "free after the handler and a read's timeout", free(), false)
+			end(conn, client)
+			testenv.Eventually(t, "a free slot", free)
 		})
 	}
 }

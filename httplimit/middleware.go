@@ -48,6 +48,7 @@ type exchange struct {
 	ctx      gateway.Context
 	hangUp   httpbody.HangUpWatch
 	response *response // nil if no rule depends on it
+	hold     *hold     // nil if it has no slot
 	returned bool      // the handler did not panic
 }
 
@@ -55,7 +56,7 @@ func (l *limiter) serve(next http.Handler, w http.ResponseWriter, r *http.Reques
 	x := &exchange{ctx: gateway.Context{Context: r.Context()}}
 	target := gateway.Target{Host: r.Host, Method: r.Method, Path: r.URL.Path, GRPCMethod: rpcMethod(r)}
 	denial := l.gate.Admit(x.hangUp.Start(r), r, target, &x.ctx.Ticket)
-	defer x.ctx.Ticket.Release()
+	defer x.release()
 	hungUp := x.hangUp.Stop()
 	if denial != nil {
 		l.deny(w, r, denial)
@@ -75,6 +76,10 @@ func (l *limiter) serve(next http.Handler, w http.ResponseWriter, r *http.Reques
 	if x.response = l.watch(&x.ctx, w, r); x.response != nil {
 		w = x.response.writer()
 	}
+	if x.ctx.Ticket.HoldsSlots() {
+		x.hold = &hold{release: x.ctx.Ticket.Release}
+		w = x.hold.writer(w)
+	}
 	next.ServeHTTP(w, r)
 	x.returned = true
 }
@@ -84,6 +89,16 @@ func (l *limiter) serve(next http.Handler, w http.ResponseWriter, r *http.Reques
 func (x *exchange) end() {
 	if x.response != nil {
 		x.response.end(x.returned)
+	}
+}
+
+// release frees the request's slots, unless a hijacked connection has yet to end. Nobody
+// would close that of a handler that has panicked.
+func (x *exchange) release() {
+	if x.hold != nil && x.returned {
+		x.hold.end()
+	} else {
+		x.ctx.Ticket.Release()
 	}
 }
 

@@ -46,8 +46,10 @@ type upgradedBody struct {
 func (b upgradedBody) Write(p []byte) (int, error) { return b.conn.Write(p) }
 
 // CloseWrite lets httputil.ReverseProxy pass on a half-close.
-func (b upgradedBody) CloseWrite() error {
-	if conn, ok := b.conn.(interface{ CloseWrite() error }); ok {
+func (b upgradedBody) CloseWrite() error { return closeWrite(b.conn) }
+
+func closeWrite(w io.Writer) error {
+	if conn, ok := w.(interface{ CloseWrite() error }); ok {
 		return conn.CloseWrite()
 	}
 	return http.ErrNotSupported

@@ -100,7 +100,7 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	defer func() {
 		if response == nil {
 			c.turn.Release()
-		} else {
+		} else if c.turn.HoldsSlot() {
 			releaseAtEnd(c.ctx, response, c.turn.Release)
 		}
 	}()

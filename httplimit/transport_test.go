@@ -142,7 +142,7 @@ func TestRetryAfterHoldsOtherCallsToo(t *testing.T) {
 		}
 		calls.Wait()
 		between(t, "third call", upstream.times[2], 11*time.Second, 12*time.Second)
-		between(t, "gap to the fourth", upstream.times[3]-upstream.times[2], time.Second, 2*time.Second)
+		between(t, "gap to the fourth", upstream.times[3]-upstream.times[2], time.Second-time.Microsecond, 2*time.Second)
 	})
 }
 

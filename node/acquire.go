@@ -41,6 +41,9 @@ func (r *Reservation) Release() {
 	}
 }
 
+// HoldsSlot reports whether the request was given a slot, and so needs its Release.
+func (r *Reservation) HoldsSlot() bool { return r.slot != nil }
+
 // Release releases every reservation.
 func (all Reservations) Release() {
 	for _, r := range all {

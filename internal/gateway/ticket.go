@@ -91,6 +91,11 @@ func (t *Ticket) Abandon() *Denial {
 	return denialOf(node.Decision{Rule: t.Decision.Rule, Reason: node.ReasonCanceled}, t.rules[0])
 }
 
+// HoldsSlots reports whether Release has anything to free.
+func (t *Ticket) HoldsSlots() bool {
+	return slices.ContainsFunc(t.reservations, (*node.Reservation).HoldsSlot)
+}
+
 // Release frees the slots of a request that has ended.
 func (t *Ticket) Release() { t.reservations.Release() }
 
