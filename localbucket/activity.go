@@ -25,6 +25,8 @@ type business struct {
 	trustUntil micros // until when that answer may deny requests
 	pacedSince micros // never, unless the last lease was paced
 	retry      retry
+	// servedUntil is how far what the key has borrowed here would go at its own rate.
+	servedUntil micros
 
 	state  syncstate.State
 	claims []*Claim // waiting for a sync

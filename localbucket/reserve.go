@@ -41,9 +41,28 @@ func (t *Turn) KeepReserve(c *Claim, reserve allocation.Tokens) {
 	}
 }
 
-// CountAsAllowed recounts the claim that the key has just denied, since it has borrowed.
-func (t *Turn) CountAsAllowed() {
-	if a := t.a; a != nil && a.tally.Denied > 0 {
+// Borrow notes that a claim which the key has just denied goes ahead on a shared limit.
+func (t *Turn) Borrow(c *Claim) {
+	a := t.a
+	if a == nil {
+		return
+	}
+	if a.tally.Denied > 0 {
 		a.tally.Denied, a.tally.Allowed = a.tally.Denied-1, a.tally.Allowed+1
+	}
+	worth := micros(min(float64(c.Cost)/c.Plan.rate, float64(answerLife)))
+	a.servedUntil = min(max(a.servedUntil, t.now)+worth, t.now+2*t.interval())
+}
+
+// Forgo denies a claim that Weigh left undecided, if its key floods a limit that is too small
+// to lease, and this node alone is lending it more than that limit. Otherwise every node
+// would ask for each of its tokens, and only one get it.
+func (t *Turn) Forgo(c *Claim) {
+	a := t.a
+	if a == nil || t.now >= a.servedUntil || c.stage != loose || c.Outcome.Verdict != Undecided {
+		return
+	}
+	if a.demand.Busy() && a.demand.Floor(c.Plan.rate*float64(t.interval()), t.fleet.Nodes) > 0 {
+		t.deny(&c.Outcome, FromMemory, a.servedUntil-t.now, 0)
 	}
 }

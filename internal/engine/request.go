@@ -73,7 +73,9 @@ func (e *Engine) Advance(r *Request, now allocation.Micros) bool {
 	defer r.unlock()
 	for _, c := range r.open {
 		if c.locked {
-			c.turn.Weigh(&c.Claim)
+			if c.turn.Weigh(&c.Claim); c.shared != nil {
+				c.turn.Forgo(&c.Claim)
+			}
 		}
 	}
 	r.keepReserves()
@@ -270,7 +272,7 @@ func (e *Engine) conclude(r *Request, allowed bool, now micros) {
 		if c := &r.Checks[i]; c.shared != nil {
 			c.describeShared()
 			if allowed && c.locked && Borrowed(c.Claim.Plan, &c.Claim.Outcome) {
-				c.turn.CountAsAllowed()
+				c.turn.Borrow(&c.Claim)
 			}
 		}
 	}
