@@ -33,6 +33,7 @@ func TestRelease(t *testing.T) {
 				"answers":        keepsAnswers,
 				"records":        opensRecords,
 				"one limit":      sharesOneLimit,
+				"newer rules":    runsBesideNewerRules,
 				"outage":         sharesAnOutage,
 			} {
 				t.Run(name, func(t *testing.T) {
