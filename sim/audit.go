@@ -42,7 +42,7 @@ type openRequest struct {
 
 func newAudit(c *Config) audit {
 	a := audit{start: c.Start.UnixMicro(), era: 1, aftermath: allocation.HeartbeatLife + 5*allocation.ToMicros(c.SyncInterval)}
-	a.slots = slotAudit{faults: c.Faults, keys: make(map[*scoredKey]*flights)}
+	a.slots = slotAudit{faults: c.Faults, duration: c.Traffic.Duration, keys: make(map[*scoredKey]*flights)}
 	for _, f := range c.Faults {
 		if f.losesData() {
 			a.losses = append(a.losses, allocation.ToMicros(max(f.From, f.To)))

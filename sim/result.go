@@ -29,6 +29,8 @@ type Result struct {
 	Fairness
 	// Rules has Config.Rule, and then Config.MoreRules.
 	Rules []RuleResult
+	// Teams has those of the Traffic, under Config.Rule.
+	Teams []TeamResult
 
 	// Waited counts the requests that waited for Redis; Fallbacks, those that
 	// were decided without it.
@@ -95,6 +97,10 @@ type RuleResult struct {
 	// Excess is the greater of the rule's overdraft of tokens and its SlotExcess: the
 	// most requests that a key had in flight beyond its cap.
 	Excess, SlotExcess int64
+	// PeakInFlight is the most requests that a key had running under a cap, fallbacks and
+	// those that lost their slots included. MeanInFlight is that of all keys together.
+	PeakInFlight int64
+	MeanInFlight float64
 	Fairness
 }
 

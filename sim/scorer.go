@@ -184,6 +184,9 @@ func (s *Scorer) Result() *Result {
 	for _, rule := range s.rules {
 		r.addRule(rule.result())
 	}
+	for _, team := range s.config.Traffic.Teams {
+		r.Teams = append(r.Teams, s.rules[0].teamResult(&team))
+	}
 	return r
 }
 

@@ -1,9 +1,6 @@
 package sim
 
 import (
-	"cmp"
-	"fmt"
-	"slices"
 	"testing"
 	"time"
 
@@ -22,23 +19,23 @@ func provider(t testing.TB) policy.Rule {
 	return p.Rules[0]
 }
 
-// team returns one key's Poisson arrivals from an instant, at the given nodes or else at any.
-func team(key string, load float64, from time.Duration, nodes ...int) (requests []Request) {
-	traffic := Traffic{Load: load, Duration: sharedRun - from, Keys: 1, Cost: 1}
-	for r := range traffic.poisson(uint64(homeOf(key, 0, 1<<30))) {
-		if r.Key, r.At = key, from+r.At; len(nodes) > 0 {
-			r.Node = nodes[len(requests)%len(nodes)]
+// teams returns the traffic of some teams up to an instant. A longer one starts with the same requests.
+func teams(t testing.TB, until time.Duration, texts ...string) Traffic {
+	t.Helper()
+	traffic := Traffic{Duration: until}
+	for _, text := range texts {
+		team, err := ParseTeam(text)
+		if err != nil {
+			t.Fatal(err)
 		}
-		requests = append(requests, r)
+		traffic.Teams = append(traffic.Teams, team)
 	}
-	return requests
+	return traffic
 }
 
-// together returns the teams' requests up to an instant.
-func together(until time.Duration, teams ...[]Request) Traffic {
-	requests := slices.DeleteFunc(slices.Concat(teams...), func(r Request) bool { return r.At >= until })
-	slices.SortStableFunc(requests, func(a, b Request) int { return cmp.Compare(a.At, b.At) })
-	return Traffic{Requests: requests, Duration: until}
+// layouts give the nodes of a flood, and of the others.
+func layouts() map[string]struct{ batch, others string } {
+	return map[string]struct{ batch, others string }{"evenly": {}, "apart": {":1-4", ":5-8"}}
 }
 
 // usedFrom returns the percentage of 1000/s that was admitted from an instant.
@@ -48,50 +45,50 @@ func usedFrom(r *Result, from time.Duration) float64 {
 
 func TestASharedLimitIsLentAndItsGuaranteesKept(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct{ batch, others []int }{"evenly": {}, "apart": {[]int{1, 2, 3, 4}, []int{5, 6, 7, 8}}} {
-		batch := team("batch", 5000, 0, c.batch...)
-		run := func(t *testing.T, until time.Duration, others ...[]Request) *Result {
-			return simulateHealthy(t, Config{Rule: provider(t), Nodes: 8, Traffic: together(until, append(others, batch)...)})
+	for name, nodes := range layouts() {
+		run := func(t *testing.T, until time.Duration, others ...string) *Result {
+			return simulateHealthy(t, Config{Rule: provider(t), Nodes: 8, Traffic: teams(t, until, append(others, "batch=5000"+nodes.batch)...)})
 		}
 		parallel(t, name+"/batch alone", func(t *testing.T) {
 			measure(t, "percent used", usedFrom(run(t, sharedRun), 2*second), 97, 101)
 		})
 		parallel(t, name+"/interactive beside it", func(t *testing.T) {
-			interactive := team("interactive", 200, 10*second, c.others...)
-			first, all := run(t, 11*second, interactive), run(t, sharedRun, interactive)
-			measure(t, "its requests", all.WithinLimit, int64(len(interactive)), int64(len(interactive)))
-			measure(t, "percent denied in its first second", percent(first.WronglyDenied, first.WithinLimit), 0, 5)
-			measure(t, "percent denied after", percent(all.WronglyDenied-first.WronglyDenied, all.WithinLimit-first.WithinLimit), 0, 1)
-			measure(t, "percent used", usedFrom(all, 10*second), 97, 101)
-			measure(t, "store ops a request", ratio(all.StoreOps, all.Requests), 0, 0.15)
+			interactive := "interactive=200" + nodes.others + "@10s"
+			r := run(t, sharedRun, interactive)
+			first, all := run(t, 11*second, interactive).Teams[0], r.Teams[0]
+			measure(t, "its requests in its first second", first.Requests, 150, 250)
+			measure(t, "percent denied then", percent(first.Denied, first.Requests), 0, 5)
+			measure(t, "percent denied after", percent(all.Denied-first.Denied, all.Requests-first.Requests), 0, 1)
+			measure(t, "percent used", usedFrom(r, 10*second), 97, 101)
+			measure(t, "store ops a request", ratio(r.StoreOps, r.Requests), 0, 0.15)
 		})
 		parallel(t, name+"/tenants beside it", func(t *testing.T) {
-			var tenants [][]Request
-			for i := range 50 {
-				tenants = append(tenants, team(fmt.Sprint("tenant ", i), 8, 0, c.others...))
-			}
-			w := worldOf(t, Config{Rule: provider(t), Nodes: 8, Traffic: together(sharedRun, append(tenants, batch)...)})
-			measure(t, "percent used", usedFrom(play(t, w), 2*second), 97, 101)
-			var offered, denied int64
-			for name, key := range w.scorer.rules[0].keys {
-				if name != "batch" {
-					offered, denied = offered+key.requests, denied+key.denied
-				}
-			}
-			measure(t, "percent denied", percent(denied, offered), 0, 1)
+			r := run(t, sharedRun, "tenant=50x8"+nodes.others)
+			measure(t, "keys", r.Keys, 51, 51)
+			measure(t, "percent used", usedFrom(r, 2*second), 97, 101)
+			measure(t, "percent denied", percent(r.Teams[0].Denied, r.Teams[0].Requests), 0, 1)
 		})
+		for _, load := range []string{"600", "5000"} {
+			parallel(t, name+"/two busy teams at "+load, func(t *testing.T) {
+				traffic := teams(t, sharedRun, "batch="+load+nodes.batch, "interactive="+load+nodes.others)
+				r := simulateHealthy(t, Config{Rule: provider(t), Nodes: 8, Traffic: traffic})
+				measure(t, "percent used", usedFrom(r, 5*second), 97, 101)
+				measure(t, "the interactive team, a second", float64(r.Teams[1].Requests-r.Teams[1].Denied)/sharedRun.Seconds(), 300, 1000)
+				measure(t, "store ops a request", ratio(r.StoreOps, r.Requests), 0, 0.15)
+			})
+		}
 	}
 }
 
 func TestBorrowersOnDifferentNodesFareAlike(t *testing.T) {
 	t.Parallel()
-	for name, teams := range map[string][][]Request{
-		"one node and three":  {team("a", 2000, 0, 1), team("b", 2000, 0, 2, 3, 4)},
-		"a flood and a tenth": {team("a", 4000, 0, 1), team("b", 400, 0, 2)},
-		"a latecomer":         {team("a", 2000, 0, 1), team("b", 2000, 3*second, 2)},
+	for name, borrowers := range map[string][]string{
+		"one node and three":  {"a=2000:1", "b=2000:2-4"},
+		"a flood and a tenth": {"a=4000:1", "b=400:2"},
+		"a latecomer":         {"a=2000:1", "b=2000:2@3s"},
 	} {
 		parallel(t, name, func(t *testing.T) {
-			r := simulateHealthy(t, Config{Rule: provider(t), Nodes: 4, Traffic: together(sharedRun, teams...)})
+			r := simulateHealthy(t, Config{Rule: provider(t), Nodes: 4, Traffic: teams(t, sharedRun, borrowers...)})
 			measure(t, "the worse one's error", r.KeyErrorMin, -0.5, 0)
 		})
 	}
@@ -99,11 +96,11 @@ func TestBorrowersOnDifferentNodesFareAlike(t *testing.T) {
 
 func TestAGuaranteeOutlastsRedis(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct{ batch, others []int }{"evenly": {}, "apart": {[]int{1, 2, 3, 4}, []int{5, 6, 7, 8}}} {
+	for name, nodes := range layouts() {
 		parallel(t, name, func(t *testing.T) {
-			traffic := together(sharedRun, team("batch", 5000, 0, c.batch...), team("interactive", 200, 0, c.others...))
+			traffic := teams(t, sharedRun, "batch=5000"+nodes.batch, "interactive=200"+nodes.others)
 			r := simulate(t, Config{Rule: provider(t), Nodes: 8, Traffic: traffic, Faults: faults(t, "redis-down@2s")})
-			measure(t, "percent denied", percent(r.WronglyDenied, r.WithinLimit), 0, 1)
+			measure(t, "percent denied", percent(r.Teams[1].Denied, r.Teams[1].Requests), 0, 1)
 			measure(t, "percent used", usedFrom(r, 5*second), 95, 105)
 		})
 	}
@@ -113,16 +110,12 @@ func TestGuaranteesPastTheLimitShareItAndNobodyBorrows(t *testing.T) {
 	t.Parallel()
 	rule := provider(t)
 	rule.Overrides = map[string]string{"a": "i", "b": "i", "c": "i", "d": "i", "e": "i"}
-	teams := [][]Request{team("batch", 2000, 0)}
-	for _, name := range []string{"a", "b", "c", "d", "e"} {
-		teams = append(teams, team(name, 280, 0))
-	}
-	w := worldOf(t, Config{Rule: rule, Nodes: 8, Traffic: together(sharedRun, teams...)})
-	measure(t, "percent used", usedFrom(play(t, w), 2*second), 97, 101)
-	keys := w.scorer.rules[0].keys
-	measure(t, "batch, a second", float64(keys["batch"].admitted)/sharedRun.Seconds(), 0, 40)
-	for name := range rule.Overrides {
-		measure(t, "a guaranteed team, a second", float64(keys[name].admitted)/sharedRun.Seconds(), 180, 220)
+	r := simulateHealthy(t, Config{Rule: rule, Nodes: 8, Traffic: teams(t, sharedRun, "batch=2000", "a=280", "b=280", "c=280", "d=280", "e=280")})
+	rate := func(team TeamResult) float64 { return float64(team.Requests-team.Denied) / sharedRun.Seconds() }
+	measure(t, "percent used", usedFrom(r, 2*second), 97, 101)
+	measure(t, "batch, a second", rate(r.Teams[0]), 0, 40)
+	for _, team := range r.Teams[1:] {
+		measure(t, "a guaranteed team, a second", rate(team), 180, 220)
 	}
 }
 

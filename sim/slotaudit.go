@@ -19,12 +19,13 @@ const (
 	lostRenewal = time.Second
 )
 
-// A slotAudit replays the requests that took a slot, fallbacks aside, in order of
-// time, to find the most by which any key was over its cap.
+// A slotAudit replays the requests that took a slot, in order of time, to find the
+// most by which any key was over its cap, fallbacks aside.
 type slotAudit struct {
-	faults  []Fault
-	started queue[flight]
-	keys    map[*scoredKey]*flights
+	faults   []Fault
+	duration time.Duration // of the load
+	started  queue[flight]
+	keys     map[*scoredKey]*flights
 }
 
 // A flight is one request that held a slot.
@@ -32,6 +33,7 @@ type flight struct {
 	charge
 	node                int
 	offered, start, end time.Duration
+	fallback            bool
 }
 
 // flights are those of one key that may still be running.
@@ -39,12 +41,16 @@ type flights struct {
 	running queue[*flight] // by their ends
 	count   int64
 	limit   int64 // the largest that the key has had
+
+	// all are those and the ones that the promise leaves out.
+	all      queue[struct{}]
+	allCount int64
 }
 
 func (a *slotAudit) admit(c *charge, o *offer, d *Decision) {
-	if c.whole.InFlight > 0 && !d.Fallback {
+	if c.whole.InFlight > 0 {
 		start := max(d.Started, o.at)
-		a.started.push(allocation.ToMicros(start), flight{*c, o.node, o.at, start, start + d.Delay + o.lasts})
+		a.started.push(allocation.ToMicros(start), flight{*c, o.node, o.at, start, start + d.Delay + o.lasts, d.Fallback})
 	}
 }
 
@@ -55,6 +61,9 @@ func (a *slotAudit) replay(upTo micros) {
 		if key == nil {
 			key = new(flights)
 			a.keys[f.key] = key
+		}
+		if a.gauge(key, &f); f.fallback {
+			continue
 		}
 		key.running.push(allocation.ToMicros(f.end), &f)
 		key.count, key.limit = key.count+1, max(key.limit, f.whole.InFlight)
@@ -68,6 +77,23 @@ func (a *slotAudit) replay(upTo micros) {
 			f.rule.overCap, f.rule.deepestAt = over, now
 		}
 	}
+}
+
+// gauge counts a request among all that run, until it ends or its process does.
+func (a *slotAudit) gauge(key *flights, f *flight) {
+	end := f.end
+	for _, fault := range a.faults {
+		if fault.is(Crash, Leave, Restart) && fault.affects(f.node) && f.offered <= fault.From {
+			end = min(end, max(fault.From, f.start))
+		}
+	}
+	for ; key.all.due(allocation.ToMicros(f.start)); key.allCount-- {
+		key.all.pop()
+	}
+	key.all.push(allocation.ToMicros(end), struct{}{})
+	key.allCount++
+	f.rule.peakInFlight = max(f.rule.peakInFlight, key.allCount)
+	f.rule.meanInFlight += max(min(end, a.duration)-f.start, 0).Seconds() / a.duration.Seconds()
 }
 
 func (a *slotAudit) dropExcused(key *flights, now time.Duration) {

@@ -31,6 +31,7 @@ func TestASmallCapIsExactOnManyNodes(t *testing.T) {
 	r := simulateHealthy(t, Config{Rule: capOf(3), Nodes: 40, Traffic: Traffic{Requests: requests}})
 	measure(t, "denied", r.Denied, r.ExactDenied, r.ExactDenied)
 	measure(t, "denied by the exact limiter", r.ExactDenied, 500, 1500)
+	measure(t, "most in flight", r.Rules[0].PeakInFlight, 3, 3)
 }
 
 func TestALargeCapIsUsedAndCheap(t *testing.T) {
@@ -39,7 +40,8 @@ func TestALargeCapIsUsedAndCheap(t *testing.T) {
 		parallel(t, fmt.Sprint("skew ", skew), func(t *testing.T) {
 			traffic := Traffic{Load: 20_000, Duration: 10 * second, Lasts: lasting(100*ms, 100*ms), Skew: skew}
 			r := simulateHealthy(t, Config{Rule: capOf(1000), Nodes: 8, Traffic: traffic})
-			measure(t, "mean in flight", float64(r.Admitted)*0.1/10, 950, 1010)
+			measure(t, "mean in flight", r.Rules[0].MeanInFlight, 950, 1000)
+			measure(t, "most in flight", r.Rules[0].PeakInFlight, 950, 1000)
 			measure(t, "store ops a request", ratio(r.StoreOps, r.Requests), 0, 0.05)
 		})
 	}
@@ -94,6 +96,20 @@ func TestWhoHoldsASlot(t *testing.T) {
 			r := simulate(t, Config{Rule: capOf(1), Nodes: 2, NoGossip: true, Faults: faults(t, c.faults...), Traffic: Traffic{Requests: requests}})
 			measure(t, "admitted", r.Admitted, c.admitted, c.admitted)
 			measure(t, "fallbacks", r.Fallbacks, 0, 0)
+		})
+	}
+}
+
+func TestAnAbsentNodeTakesTheFleetOverByItsOwnRequestsAtMost(t *testing.T) {
+	t.Parallel()
+	for fault, most := range map[string]int64{"crash:1@1s": 5, "pause:1@1s-3s": 5, "pause:1@1s-20s": 7, "isolate:1@1s-20s": 7} {
+		parallel(t, fault, func(t *testing.T) {
+			requests := append([]Request{stream(0, 1, minute), stream(0, 1, minute)}, steady(100*ms, 300, 100*ms, 2, 3)...)
+			for i := range requests {
+				requests[i].Duration = minute
+			}
+			r := simulate(t, Config{Rule: capOf(5), Nodes: 3, Faults: faults(t, fault), Traffic: Traffic{Requests: requests}})
+			measure(t, "most in flight", r.Rules[0].PeakInFlight, most, most)
 		})
 	}
 }

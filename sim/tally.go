@@ -35,7 +35,9 @@ type scoredRule struct {
 	peak      float64 // in bursts
 	deepest   float64 // overdraft, in tokens
 	deepestAt micros
-	overCap   int64 // requests in flight
+	// These count requests in flight.
+	overCap, peakInFlight int64
+	meanInFlight          float64
 }
 
 // A scoredKey is kept for the whole run, so it is small: a log may have millions.
@@ -119,6 +121,7 @@ func (c *charge) offer(at time.Duration, allowed, over bool) {
 func (r *scoredRule) result() RuleResult {
 	out := RuleResult{Name: r.name, Keys: int64(len(r.keys)), Excess: int64(math.Ceil(r.deepest))}
 	out.PeakBursts, out.SlotExcess, out.Excess = r.peak, r.overCap, max(out.Excess, r.overCap)
+	out.PeakInFlight, out.MeanInFlight = r.peakInFlight, r.meanInFlight
 	for name, key := range r.keys {
 		out.Matched, out.Denied = out.Matched+key.requests, out.Denied+key.denied
 		denials := r.denials[key]

@@ -54,6 +54,8 @@ type Traffic struct {
 	Lasts Mix[time.Duration]
 	// Shape varies the load over time, and makes Load its peak.
 	Shape Shape
+	// Teams, if set, replace Load, Keys and Zipf.
+	Teams []Team
 
 	// Requests must be in order of time.
 	Requests []Request
@@ -101,10 +103,10 @@ func (t *Traffic) complete(nodes int) error {
 	case t.Sticky > 0 && t.Skew > 0:
 		return errors.New("traffic is both sticky and skewed: want one of them")
 	case !t.isRecorded():
-		return t.completeLoad()
+		return cmp.Or(t.completeTeams(nodes), t.completeLoad())
 	case t.Recording != nil && len(t.Requests) > 0:
 		return errors.New("traffic has both a recording and requests: want one of them")
-	case t.Load != 0 || t.Shape != (Shape{}) || len(t.Costs)+len(t.Lasts) > 0:
+	case t.Load != 0 || t.Shape != (Shape{}) || len(t.Costs)+len(t.Lasts)+len(t.Teams) > 0:
 		return errors.New("traffic has both a load and requests: want one of them")
 	default:
 		return t.completeRequests(nodes)
@@ -222,6 +224,9 @@ func (t *Traffic) poisson(seed uint64) iter.Seq[Request] {
 				return
 			}
 			r := Request{At: time.Duration(at), Key: keys.draw(random)}
+			if len(t.Teams) > 0 && !t.assign(&r, variety) {
+				continue
+			}
 			// To drop arrivals at random leaves a Poisson process with a lower rate.
 			if t.Shape.Kind != Steady && variety.Float64() >= t.Shape.level(r.At, t.Duration) {
 				continue

@@ -24,9 +24,10 @@ type loadFlags struct {
 	Trough   part          `placeholder:"PART" help:"The shape's least load, as a part of --load (default: 0)."`
 	Costs    costMix       `placeholder:"MIX" help:"What requests cost: a number, a range or a mix, as in 1:90%,100-4k:10% (default: the rule's cost)."`
 	Lasts    durationMix   `placeholder:"MIX" help:"How long requests stay in flight, as in 2s or 50ms-200ms:99%,30s:1% (default: no time)."`
+	Team     []team        `sep:"none" placeholder:"TEAM" help:"A named key and its own load, as NAME=[KEYSx]LOAD[:NODES][@FROM[-TO]]: batch=5000, chat=200:5-8@10s, tenant=50x8. May be repeated, in place of --load and --keys."`
 }
 
-var loadFlagNames = []string{"load", "duration", "keys", "zipf", "shape", "trough", "costs", "lasts"}
+var loadFlagNames = []string{"load", "duration", "keys", "zipf", "shape", "trough", "costs", "lasts", "team"}
 
 func (f *loadFlags) apply(sh *shell, c *sim.Config) error {
 	t := &c.Traffic
@@ -45,6 +46,7 @@ func (f *loadFlags) apply(sh *shell, c *sim.Config) error {
 		return fmt.Errorf("--trough %v needs a load that varies: add --shape, such as --shape wave:1m", f.Trough)
 	}
 	return cmp.Or(
+		addTeams(sh, t, f.Team),
 		within("duration", f.Duration, time.Millisecond, maxDuration),
 		within("keys", f.Keys, 1, maxKeys),
 		within("zipf", f.Zipf, 0, 10),

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/sim"
 )
 
 // sharingFlags add a cap on requests in flight, or a shared limit, to a rule from flags.
@@ -37,4 +38,24 @@ func (f *sharingFlags) addTo(sh *shell, rule *policy.Rule) error {
 		return fmt.Errorf("--in-flight: %s", bad.Message)
 	}
 	return nil
+}
+
+type team sim.Team
+
+func (t *team) UnmarshalText(text []byte) error {
+	parsed, err := sim.ParseTeam(string(text))
+	*t = team(parsed)
+	return err
+}
+
+func addTeams(sh *shell, traffic *sim.Traffic, teams []team) error {
+	if len(teams) == 0 {
+		return nil
+	}
+	traffic.Load = 0
+	for i, t := range teams {
+		traffic.Teams = append(traffic.Teams, sim.Team(t))
+		traffic.Load += traffic.Teams[i].TotalLoad()
+	}
+	return sh.refuse("contradicts --team, which gives the keys and their loads: use one of them", "load", "keys", "zipf")
 }

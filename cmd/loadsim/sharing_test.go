@@ -31,9 +31,17 @@ func TestACapAndASharedLimitAreSimulatedAndRunLive(t *testing.T) {
 
 func TestACapOrASharedLimitThatCannotWorkIsRefused(t *testing.T) {
 	for flags, want := range map[string]string{
-		"--in-flight 3":                                      "add --lasts",
-		"--in-flight 0 --lasts 1s":                           "want at least 1",
-		"--shared-limit 10/s":                                "add --limit",
+		"--in-flight 3":                         "add --lasts",
+		"--in-flight 0 --lasts 1s":              "want at least 1",
+		"--team a":                              "want NAME=",
+		"--team a=0":                            "want more than 0",
+		"--team a=0x5":                          "want a number from 1",
+		"--team a=5:9":                          "node is 9",
+		"--team a=5@1h":                         "start is 1h",
+		"--team a=5 --team a=6":                 "given twice",
+		"--team a=5 --load 7":                   "contradicts --team",
+		"--in-flight 3 --lasts 1s --max-wait 0": "never waits for Redis",
+		"--shared-limit 10/s":                   "add --limit",
 		"--in-flight 3 --lasts 1s --mode approximate":        "--mode approximate: only Redis knows",
 		"--shared-limit 10/s --limit 1/s --mode approximate": "--mode approximate: a shared limit",
 	} {
@@ -90,4 +98,34 @@ func TestAReplayLendsASharedLimit(t *testing.T) {
 		t.Errorf("got %+v, want 20 of Ann's denied", got)
 	}
 	contains(t, succeed(t, "replay --key user --limit 2/hour --shared-limit 20/hour", file), "for all keys, with 2/hour guaranteed to each, would")
+}
+
+// The manual's commands are run as they are written, but for less time.
+func TestTheManualsScenarios(t *testing.T) {
+	t.Parallel()
+	for page, want := range map[string]string{"in-flight.md": "In flight", "shared-limit.md": "admitted/s"} {
+		commands := 0
+		for line := range strings.Lines(readFile(t, "../../docs/"+page)) {
+			if line, found := strings.CutPrefix(line, "loadsim "); found {
+				commands++
+				contains(t, succeed(t, strings.ReplaceAll(line, "examples/", "../../examples/"), "--duration", "12s"), want, "never found over")
+			}
+		}
+		if commands == 0 {
+			t.Errorf("%s has no scenario", page)
+		}
+	}
+}
+
+func TestEachTeamIsScored(t *testing.T) {
+	t.Parallel()
+	got := decode[struct {
+		Teams []struct {
+			Name             string
+			Requests, Denied int64
+		}
+	}](t, succeed(t, "run --json --duration 6s --shared-limit 100/s --limit 20/s --team flood=500:1 --team tenant=2x300/min:2,3@2s-4s")).Teams
+	if len(got) != 2 || got[0].Denied < 2000 || got[1].Name != "tenant" || got[1].Denied > 0 || got[1].Requests < 10 || got[1].Requests > 35 {
+		t.Errorf("got %+v", got)
+	}
 }

@@ -18,7 +18,7 @@ import (
 )
 
 type options struct {
-	Tables []string `default:"customers,customer-outages,bucket,algorithms,small,outages,fleet" enum:"customers,customer-outages,bucket,algorithms,small,outages,fleet,traces" help:"The tables to print."`
+	Tables []string `default:"customers,customer-outages,bucket,algorithms,small,outages,fleet,in-flight,shared" enum:"customers,customer-outages,bucket,algorithms,small,outages,fleet,in-flight,shared,traces" help:"The tables to print."`
 	Seeds  uint64   `default:"3" help:"Runs behind each figure. The worst is printed."`
 	Traces string   `type:"existingdir" help:"The directory of the public traces, for the table of traces."`
 }
@@ -30,6 +30,7 @@ func main() {
 		"customers": customerTable, "customer-outages": customerOutageTable,
 		"bucket": bucketTable, "algorithms": algorithmTable, "small": smallLimitTable,
 		"outages": outageTable, "fleet": fleetTable, "traces": traceTable,
+		"in-flight": inFlightTable, "shared": sharedLimitTable,
 	}
 	for _, name := range o.Tables {
 		p := &page{options: o}

@@ -58,11 +58,23 @@ func (r *Run) fairness() []fact {
 	} else if s.LimitedKeys > 1 {
 		limited = fmt.Sprintf("%s, each with an error from %s to %s", count(s.LimitedKeys), signedPercent(s.KeyErrorMin), signedPercent(s.KeyErrorMax))
 	}
-	return []fact{
-		{"Wrongly denied", wrongly},
-		{"Limited keys", limited},
-		{"Peak", fmt.Sprintf("a key got %.2f bursts ahead of its refill; an exact limiter allows 1", s.PeakBursts)},
+	facts := []fact{{"Wrongly denied", wrongly}, {"Limited keys", limited}}
+	peak, mean := r.inFlight()
+	if s.PeakBursts > 0 || peak == 0 {
+		facts = append(facts, fact{"Peak", fmt.Sprintf("a key got %.2f bursts ahead of its refill; an exact limiter allows 1", s.PeakBursts)})
 	}
+	if peak > 0 {
+		facts = append(facts, fact{"In flight", fmt.Sprintf("at most %s for one key, and %s on average for all", plural(peak, "request"), amount(mean))})
+	}
+	return facts
+}
+
+// inFlight returns the most requests that ran under one key's cap, and the mean under all caps.
+func (r *Run) inFlight() (peak int64, mean float64) {
+	for _, rule := range r.Result.Rules {
+		peak, mean = max(peak, rule.PeakInFlight), mean+rule.MeanInFlight
+	}
+	return peak, mean
 }
 
 // costs tells what the decisions took, and whether they kept to the bound.

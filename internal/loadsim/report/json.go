@@ -35,6 +35,8 @@ type score struct {
 	Heartbeats        *int64  `json:"heartbeats"` // a live run does not count them
 	Batches           int64   `json:"batches"`
 	Notices           int64   `json:"notices"`
+	PeakInFlight      int64   `json:"peak_in_flight,omitempty"`
+	MeanInFlight      float64 `json:"mean_in_flight,omitempty"`
 	fairnessJSON
 	*redisJSON
 }
@@ -102,8 +104,9 @@ func (r *Run) WriteJSON(w io.Writer) error {
 		score
 		setupJSON
 		Rules    []ruleJSON   `json:"rules"`
+		Teams    []teamJSON   `json:"teams,omitempty"`
 		Timeline timelineJSON `json:"timeline"`
-	}{r.score(), r.json(), rulesJSON(r.Result), timelineOf(&r.Result.Timeline)})
+	}{r.score(), r.json(), rulesJSON(r.Result), teamsJSON(r.Result), timelineOf(&r.Result.Timeline)})
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
@@ -114,6 +117,7 @@ func (r *Run) score() score {
 	if r.Live {
 		heartbeats = nil
 	}
+	peak, mean := r.inFlight()
 	return score{
 		Nodes: r.Config.Nodes, SyncIntervalMS: milliseconds(r.syncInterval()), Tolerance: float64(r.tolerance()),
 		DurationMS: milliseconds(s.Duration), Requests: s.Requests, Keys: s.Keys,
@@ -121,7 +125,7 @@ func (r *Run) score() score {
 		Waited: s.Waited, LongestWaitMS: milliseconds(s.LongestWait), Fallbacks: s.Fallbacks,
 		StoreOps: s.StoreOps, StoreOpsPerSecond: perSecond(s.StoreOps, s.Duration), Heartbeats: heartbeats, Batches: s.Batches,
 		Mode: r.Config.Rule.Mode, Denied: s.Denied, ExactDenied: s.ExactDenied, Notices: s.Notices, fairnessJSON: fairnessJSON(s.Fairness),
-		redisJSON: r.redisJSON(),
+		PeakInFlight: peak, MeanInFlight: mean, redisJSON: r.redisJSON(),
 	}
 }
 

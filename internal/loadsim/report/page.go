@@ -153,6 +153,9 @@ func (r *Run) sections(which string) (all []section) {
 		all = append(all, section{Title: "Offered", Note: rate, figure: h.offered()})
 	}
 	all = append(all, section{Title: "Admitted, beside an exact limiter", Note: rate, figure: h.admitted(), Table: r.comparison()})
+	if len(r.Result.Teams) > 0 {
+		all = append(all, section{Title: "What each team got", Note: "Requests, while the team was sending." + which, Table: r.teams()})
+	}
 	if len(r.Config.Faults) > 0 {
 		all = append(all, section{Title: "Through the faults", Note: counted + " admitted in each phase." + which, Table: r.phases()})
 	}

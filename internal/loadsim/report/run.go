@@ -26,6 +26,9 @@ func (r *Run) WriteText(w io.Writer) error {
 	if r.has(policy.Approximate) { // its promise is about single keys
 		parts = []string{parts[0], listFacts(r.fairness()), parts[1], listFacts(append(r.totals(), r.costs()...))}
 	}
+	if len(r.Result.Teams) > 0 {
+		parts = append(parts, r.teams().String())
+	}
 	if len(r.Config.Faults) > 0 {
 		parts = append(parts, r.Phases())
 	}

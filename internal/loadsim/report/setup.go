@@ -204,6 +204,9 @@ func (s *Setup) describeTraffic() string {
 	if keys > 1 {
 		text += ", " + plural(int64(keys), "key")
 	}
+	if len(t.Teams) > 0 {
+		return "up to " + text + ", from " + plural(int64(len(t.Teams)), "team") + describeVariety(t)
+	}
 	if t.Zipf > 0 {
 		text += fmt.Sprintf(" (Zipf %v)", t.Zipf)
 	}
