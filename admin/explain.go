@@ -50,6 +50,9 @@ func (a api) inquire(r *http.Request, always bool) (*inquiry, *refusal) {
 	}
 	q.Rule, q.ID, q.Binds, q.Tiers = t.spec.Name, control.SubjectOf(t.spec, t.key).ID.String(), -1, []adminapi.Tier{}
 	q.OnBreach = string(cmp.Or(t.spec.OnBreach, policy.Reject))
+	if shared := t.spec.SharedLimit; shared != nil {
+		q.SharedLimit = control.LimitsText([]policy.Limit{*shared})[0]
+	}
 	if e, on := c.ShadowOf(q.Rule); on {
 		q.Shadow, q.OnBreach = a.describe(e), string(policy.Shadow)
 	}
@@ -153,7 +156,7 @@ func (q *inquiry) readUse(ctx context.Context) ([]node.Usage, error) {
 			RetryAfterSeconds: untilRoomFor(max(q.spec.Cost, 1), u).Seconds(),
 		}
 		if u.Tier.InFlight > 0 {
-			tier.Rate, tier.Algorithm = fmt.Sprint(u.Limit, " at once"), "in-flight"
+			tier.Rate, tier.Algorithm = fmt.Sprint(u.Limit, " at once"), adminapi.InFlight
 		}
 		q.Tiers = append(q.Tiers, tier)
 		if q.Binds < 0 || cmp.Or(cmp.Compare(q.Tiers[q.Binds].RetryAfterSeconds, tier.RetryAfterSeconds), cmp.Compare(tier.Remaining, q.Tiers[q.Binds].Remaining)) < 0 {

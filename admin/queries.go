@@ -115,5 +115,9 @@ func (a api) reset(r *http.Request) (any, *refusal) {
 	if q.Blocked {
 		q.caveat("The key is still blocked; weir explain says by what.")
 	}
-	return adminapi.Reset{Rule: q.Rule, Reset: true, Erased: q.Tiers, Caveats: q.Caveats}, nil
+	done := adminapi.Reset{Rule: q.Rule, Reset: true, Erased: q.Tiers, Caveats: q.Caveats}
+	if last := len(q.Tiers) - 1; last >= 0 && q.Tiers[last].Algorithm == adminapi.InFlight { // those requests are still running
+		done.Erased, done.Kept = q.Tiers[:last], q.Tiers[last:]
+	}
+	return done, nil
 }

@@ -43,15 +43,10 @@ func (t *Turn) KeepReserve(c *Claim, reserve allocation.Tokens) {
 
 // Borrow notes that a claim which the key has just denied goes ahead on a shared limit.
 func (t *Turn) Borrow(c *Claim) {
-	a := t.a
-	if a == nil {
-		return
+	if a := t.a; a != nil {
+		worth := micros(min(float64(c.Cost)/c.Plan.rate, float64(answerLife)))
+		a.servedUntil = min(max(a.servedUntil, t.now)+worth, t.now+2*t.interval())
 	}
-	if a.tally.Denied > 0 {
-		a.tally.Denied, a.tally.Allowed = a.tally.Denied-1, a.tally.Allowed+1
-	}
-	worth := micros(min(float64(c.Cost)/c.Plan.rate, float64(answerLife)))
-	a.servedUntil = min(max(a.servedUntil, t.now)+worth, t.now+2*t.interval())
 }
 
 // Forgo denies a claim that Weigh left undecided, if its key floods a limit that is too small

@@ -84,6 +84,30 @@ func TestAcquire(t *testing.T) {
 		}
 		equal(t, "after a reload", len(acquired(t, r, 9)), 1)
 	})
+	virtual(t, "an override at run time changes the cap, and the key keeps its slots", func(t *testing.T) {
+		_, r := lone(t, "limits: {in_flight: 1}, plans: {pro: {in_flight: 3}}")
+		held := acquired(t, r, 9)
+		setOverride(t, r, "k", node.Override{Plan: "pro"})
+		equal(t, "under a plan", len(acquired(t, r, 9)), 2)
+		setOverride(t, r, "k", node.Override{Limits: []policy.Limit{{InFlight: 5}}, For: time.Hour})
+		equal(t, "under its own", len(acquired(t, r, 9)), 2)
+		time.Sleep(time.Hour)
+		equal(t, "after that", len(acquired(t, r, 9)), 0)
+		setOverride(t, r, "k", node.Override{Block: true})
+		equal(t, "blocked", r.Acquire(t.Context(), "k").Decision.Reason, node.ReasonBlocked)
+		held.Release()
+		equal(t, "slots used beneath the block", slotsUsed(t, r), 4)
+	})
+	virtual(t, "an override that the rule could not keep is refused", func(t *testing.T) {
+		for fields, want := range map[string]string{
+			"max_wait: 0": "max_wait: 0", "mode: approximate": "only Redis knows", "match: {domain: edge, descriptor: user}": "see a request end",
+		} {
+			_, r := lone(t, "limits: 1/s, "+fields)
+			if err := r.SetOverride(t.Context(), "k", node.Override{Limits: []policy.Limit{{InFlight: 5}}}); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("under %s: %v", fields, err)
+			}
+		}
+	})
 	for _, action := range []string{"degrade", "shadow"} {
 		virtual(t, action+" lets a request through, with no slot and no charge", func(t *testing.T) {
 			_, r := lone(t, "limits: [5/day, {in_flight: 1}], tolerance: 0, on_breach: "+action)

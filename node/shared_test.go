@@ -40,6 +40,17 @@ weir_borrowed_total{fleet="weir",rule="r"} 40
 		equal(t, "unlimited borrows", r.Plan("free").Allow(t.Context(), "k").Borrowed, false)
 		equal(t, "unlimited", admitted(t, r.Plan("free"), "k", 200), 99)
 	})
+	virtual(t, "an override at run time changes the guarantee, or blocks", func(t *testing.T) {
+		_, r := lone(t, provider)
+		equal(t, "before", admitted(t, r, "k", 200), 50)
+		setOverride(t, r, "j", node.Override{Plan: "big"})
+		equal(t, "under a plan", admitted(t, r, "j", 30), 30)
+		setOverride(t, r, "i", node.Override{Limits: perYear(500)})
+		equal(t, "under its own, still within the shared limit", admitted(t, r, "i", 200), 20)
+		time.Sleep(24 * time.Hour)
+		setOverride(t, r, "k", node.Override{Block: true})
+		equal(t, "blocked", admitted(t, r, "k", 9), 0)
+	})
 	virtual(t, "a cost above the guarantee borrows, and one above the limit never fits", func(t *testing.T) {
 		_, r := lone(t, provider)
 		equal(t, "101", r.AllowN(t.Context(), "k", 101).Reason, node.ReasonCostTooLarge)

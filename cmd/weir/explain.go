@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/weir/weir/internal/gateway/adminapi"
@@ -45,12 +46,18 @@ func standing(e *adminapi.Explanation) (text string) {
 		text = "blocked by a limit of 0"
 	case e.Source == adminapi.FromGuess:
 		return "unknown; see the note"
+	case len(e.Limits) == 1 && e.Limits[0] == "unlimited" && e.SharedLimit != "":
+		return "unlimited, within the shared limit"
 	case len(e.Limits) == 1 && e.Limits[0] == "unlimited":
 		return "unlimited"
 	case e.Binds < 0:
 		return "unknown; see the note"
+	case slices.ContainsFunc(e.Tiers, func(t adminapi.Tier) bool { return t.Algorithm == adminapi.InFlight && t.Remaining == 0 }):
+		text = "at its limit of " + e.Tiers[len(e.Tiers)-1].Rate + " until a request ends"
 	case e.Tiers[e.Binds].RetryAfterSeconds == 0:
 		return fmt.Sprintf("within its limits; %s binds, with %d left", e.Tiers[e.Binds].Rate, e.Tiers[e.Binds].Remaining)
+	case e.SharedLimit != "":
+		return "past its guarantee of " + e.Tiers[e.Binds].Rate + ", so it gets only what it can borrow"
 	default:
 		text = fmt.Sprintf("over its limit; %s binds, and frees in %s", e.Tiers[e.Binds].Rate, span(e.Tiers[e.Binds].RetryAfterSeconds))
 	}
@@ -64,6 +71,9 @@ func limitsInForce(e *adminapi.Explanation) string {
 	text := strings.Join(e.Limits, ", ")
 	if e.Plan != "" {
 		text += " (plan " + e.Plan + ")"
+	}
+	if e.SharedLimit != "" {
+		text += ", as its guarantee under a shared limit of " + e.SharedLimit
 	}
 	if o := e.Override; o != nil && o.Plan == "" && o.Limits == nil {
 		text += ", once the " + string(o.Kind) + " ends"

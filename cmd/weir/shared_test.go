@@ -60,4 +60,5 @@ func TestASharedLimitKeepsItsGuaranteesThroughAKill(t *testing.T) {
 	if denied > 1 || total < 0.9*refill || total > 1.05*(limit+refill) {
 		t.Error("want at most one denied, and the limit used and kept")
 	}
+	contains(t, fleet[0].query(t, "explain", "provider", "chat"), "as its guarantee under a shared limit of 100/s")
 }

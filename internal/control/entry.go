@@ -152,8 +152,17 @@ func (e *Entry) fault(rule *policy.Rule) error {
 	if err := policy.ValidateLimits(e.Limits); err != nil {
 		return err
 	}
+	if e.CapsInFlight() && rule.Match.Domain != "" {
+		return errors.New("in_flight needs to see a request end, and Envoy's rate limit service never does")
+	}
+	if e.CapsInFlight() && rule.MaxWait != nil && *rule.MaxWait == 0 {
+		return errors.New("only Redis knows whether an in_flight slot is free, and the rule has max_wait: 0")
+	}
 	return rule.Mode.Check(e.Limits)
 }
+
+// CapsInFlight reports whether the entry's own limits have an in_flight tier.
+func (e *Entry) CapsInFlight() bool { return (&policy.Rule{Limits: e.Limits}).CapsInFlight() }
 
 // attrs describes an entry to a logger.
 func (e *Entry) attrs() []any {

@@ -17,6 +17,9 @@ type Usage struct {
 	Caveats []string `json:"caveats,omitempty"`
 }
 
+// InFlight is the Algorithm of a Tier that caps requests in flight.
+const InFlight = "in-flight"
+
 // Tier is where a key stands in one limit.
 type Tier struct {
 	Rate              string  `json:"rate"`
@@ -37,6 +40,8 @@ type Explanation struct {
 	Source Source   `json:"source"`
 	Plan   string   `json:"plan,omitempty"`
 	Limits []string `json:"limits"`
+	// SharedLimit, if the rule has one, makes Limits the key's guarantee.
+	SharedLimit string `json:"shared_limit,omitempty"`
 	// Override is the one that applies, and Shadow the rule's switch to shadow.
 	Override *Override `json:"override,omitempty"`
 	Shadow   *Override `json:"shadow,omitempty"`
