@@ -60,7 +60,7 @@ func (t *Turn) Prepare(s *allocation.Sync, seq int64) {
 	}
 }
 
-// board takes the first claims for the sync: as many as have the same limits.
+// board takes the first claim for the sync, and all that have the same limits.
 //
 // A read must change nothing, least of all the plan that the ledger counts by, so it
 // goes in a sync of its own unless the key's reports are under the same limits.
@@ -73,25 +73,29 @@ func (t *Turn) board() (claims []*Claim, readOnly bool) {
 	same := first.Plan.sameLimits(b.plan)
 	if !same && unreported && !first.yielded && (first.Purpose == Look || b.plan.method == alone) {
 		first.yielded = true
-		return nil, false
+		return a.takeClaims(func(c *Claim) bool { return c.spends() && c.Plan.sameLimits(b.plan) }), false
 	}
 	if readOnly = first.Purpose == Look && (!same || (!unreported && b.flags&authoritative == 0)); !readOnly {
 		t.follow(first.Plan)
 	}
-	n := 1
-	for ; n < min(len(a.claims), maxAsks); n++ {
-		if c := a.claims[n]; !c.Plan.sameLimits(first.Plan) || (readOnly && c.Purpose != Look) {
-			break
+	return a.takeClaims(func(c *Claim) bool { return c.Plan.sameLimits(first.Plan) && (!readOnly || c.Purpose == Look) }), readOnly
+}
+
+// takeClaims takes those claims out of the queue that can go together, in their order.
+func (a *activity) takeClaims(goes func(*Claim) bool) []*Claim {
+	n := 0
+	for i := 0; i < len(a.claims) && n < maxAsks; i++ {
+		if c := a.claims[i]; goes(c) {
+			copy(a.claims[n+1:], a.claims[n:i])
+			a.claims[n], c.stage = c, sent
+			n++
 		}
 	}
-	claims = a.claims[:n:n]
+	claims := a.claims[:n:n]
 	if a.claims = a.claims[n:]; len(a.claims) == 0 {
 		a.claims = nil
 	}
-	for _, c := range claims {
-		c.stage = sent
-	}
-	return claims, readOnly
+	return claims
 }
 
 // seen returns the view, if the ledger can correct its record by it.

@@ -128,3 +128,14 @@ func TestALeasesTotalStaysWithinLuasIntegers(t *testing.T) {
 	}
 	equal(t, "the total came near the bound and kept under it", most >= 1<<52 && most < 1<<53, true)
 }
+
+func TestReadsUnderOtherPlansDoNotSplitTheAsksBetweenThem(t *testing.T) {
+	r := newRig(t, quota+", plans: {a: 1/s, b: 2/s}", Config{})
+	for _, plan := range []string{"a", "b", "a"} {
+		r.Advance(r.request("k", 1), r.now)
+		r.Advance(&Request{Checks: []Check{{Limiter: r.limiter.Plan(plan), Key: "k"}}, Purpose: localbucket.Look, Wake: func() {}}, r.now)
+	}
+	r.silent = everything
+	r.settle()
+	equal(t, "asks in the first sync", len(r.held[0].Syncs[0].Asks), 3)
+}

@@ -38,6 +38,9 @@ func TestAnOutageLeavesNoDebtThatHasBeenRefilled(t *testing.T) {
 			}
 		}
 	}
+	switchPlans := func(r *rig, _ localbucket.Outcome) {
+		r.limiter = r.limiter.Plan(map[string]string{"": "pro"}[r.limiter.planName])
+	}
 	for name, c := range map[string]struct {
 		rule  string
 		after func(*rig, localbucket.Outcome)
@@ -49,9 +52,8 @@ func TestAnOutageLeavesNoDebtThatHasBeenRefilled(t *testing.T) {
 				settle(-1)(r, out)
 			}
 		}},
-		"two plans in turn": {"limits: 10/s, plans: {pro: 11/s}", func(r *rig, _ localbucket.Outcome) {
-			r.limiter = r.limiter.Plan(map[string]string{"": "pro"}[r.limiter.planName])
-		}},
+		"two plans in turn":             {"limits: 10/s, plans: {pro: 11/s}", switchPlans},
+		"two plans in turn, fails open": {"limits: 10/s, plans: {pro: 11/s}, on_outage: open", switchPlans},
 		"a window that carries, fails open": {
 			"limits: [{rate: 10/s, algorithm: fixed-window}], mode: approximate, on_outage: open", func(*rig, localbucket.Outcome) {},
 		},
@@ -63,6 +65,7 @@ func TestAnOutageLeavesNoDebtThatHasBeenRefilled(t *testing.T) {
 				c.after(r, r.allow("k"))
 				r.sleep(second / 40)
 			}
+			r.elsewhere(0, true) // or the ledger would take the view of a lone node for the truth
 			r.silent = nil
 			r.sleep(5 * second)
 			equal(t, "admitted once Redis is back", r.admitted("k", 10), 10)

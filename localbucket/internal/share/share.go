@@ -62,8 +62,10 @@ func (s *Share) Outdated() bool { return s.outdated }
 func (s *Share) Resize(v view.Current, to, unspent fraction, others tokens) {
 	for i := range v.Tiers {
 		tier, seen := &v.Tiers[i], v.Available(i)
-		if s.outdated || s.converted {
+		if s.outdated {
 			s.levels[i].lowerTo(tier, seen-others, v.Now)
+		} else if s.converted { // the view's debt may be from failing open, which is not paid back
+			s.levels[i].lowerTo(tier, max(seen-others, 0), v.Now)
 		}
 		if to != s.fraction {
 			s.levels[i].resize(tier, s.fraction, to, min(float64(unspent)*float64(tier.Capacity), float64(max(seen, 0))), v.Now)
