@@ -33,6 +33,7 @@ const (
 	ampleSize = 10
 	// longestPause is how much longer than its debt a key may stay closed.
 	longestPause = allocation.Second
+	pausesPerLog = 25
 )
 
 // Terms are the lump and the slack of one plan in a fleet of some size.
@@ -77,12 +78,17 @@ func refillTime(t *allocation.Tier) float64 {
 }
 
 // Pause returns how long a key stays closed after a tier's debt is back to the slack.
-// It keeps notices few, and loses nothing, because the tier refills meanwhile.
+// It keeps notices few, and loses nothing if the tier refills meanwhile. A log frees
+// each token a period after it was spent, so there a pause lengthens the period.
 func Pause(t *allocation.Tier) micros {
-	if t.Kind == allocation.FixedWindow {
+	switch t.Kind {
+	case allocation.FixedWindow:
 		return 0
+	case allocation.SlidingLog:
+		return min(t.Period/pausesPerLog, longestPause)
+	default:
+		return micros(min(refillTime(t)/2, float64(longestPause)))
 	}
-	return micros(min(refillTime(t)/2, float64(longestPause)))
 }
 
 // Deadline returns when a lump that is due now must be sent: within an interval, and

@@ -85,6 +85,7 @@ func TestPauseLosesNoRefill(t *testing.T) {
 		bucket(100, 10, second):   50 * ms,
 		bucket(60, 60, 60*second): second,
 		{Kind: allocation.FixedWindow, Count: 60, Capacity: 60, Period: 60 * second}: 0,
+		{Kind: allocation.SlidingLog, Count: 60, Capacity: 60, Period: second}:       40 * ms,
 	} {
 		if got := Pause(&tier); got != want {
 			t.Errorf("%+v pauses for %v, want %v", tier, got.Duration(), want.Duration())
