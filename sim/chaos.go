@@ -20,14 +20,15 @@ type Trial struct {
 	Violations []string
 
 	// How many of each figure applied, for tests to see that they do.
-	ceilings, floors, recoveries int
+	ceilings, floors, recoveries, sustained int
 }
 
 // Chaos draws a fleet, a policy, traffic and faults from a seed, and runs them.
 // It checks the guarantees throughout and the outage figures wherever the faults
 // have held steady for 5 s, then heals everything and checks that accuracy
-// returns. Some seeds play their faults again under a cap on requests in flight,
-// or a shared limit. It fails only if the context ends.
+// returns. Most seeds play their faults again: under a cap on requests in flight,
+// under a shared limit, in approximate mode, or with reads, resets, settlements and
+// changes of plan. It fails only if the context ends.
 func Chaos(ctx context.Context, seed uint64) (*Trial, error) {
 	s := drawScenario(seed)
 	trial, err := s.try(ctx, func(*world) {})
@@ -36,24 +37,26 @@ func Chaos(ctx context.Context, seed uint64) (*Trial, error) {
 		if second, err = variant.try(ctx, func(*world) {}); err != nil {
 			return nil, err
 		}
-		limits := describeLimits(variant.Rule.Limits)
-		if shared := variant.Rule.SharedLimit; shared != nil {
-			limits = "a shared limit of " + describeLimits([]policy.Limit{*shared})
-		}
+		trial.Scenario += "\nand again under " + variant.describeRule()
+		trial.sustained = second.sustained
 		for _, violation := range second.Violations {
-			trial.violate("under %s: %s", limits, violation)
+			trial.violate("the second time: %s", violation)
 		}
 	}
 	return trial, err
 }
 
-// variant returns the scenario under another kind of limit, or for most seeds nil.
+// variant returns the scenario under another kind of limit or of use, or for some seeds nil.
 func (s *scenario) variant() *scenario {
 	switch d := (dice{newRand(s.Seed, variantStream)}); d.IntN(8) {
 	case 0, 1:
 		return s.withSlots(d)
 	case 2:
 		return s.withSharedLimit(d)
+	case 3, 4:
+		return s.withErrands(d)
+	case 5, 6:
+		return s.approximated(d)
 	}
 	return nil
 }
@@ -69,9 +72,14 @@ func (s *scenario) try(ctx context.Context, tamper func(*world)) (trial *Trial, 
 	if s.Config, err = s.complete(); err != nil {
 		return nil, fmt.Errorf("seed %d drew an invalid scenario: %w", s.Seed, err)
 	}
-	w := newWorld(s.withSecondRule())
+	w := newWorld(s.matched())
 	w.maxDrift, w.maxSkew = s.drift, s.skew
 	tamper(w)
+	var j journal
+	if s.errands != nil || s.Rule.Mode == policy.Approximate {
+		j = s.keepJournal(w)
+		s.scriptQueries(w)
+	}
 	trial.Result, err = w.run(ctx)
 	switch {
 	case ctx.Err() != nil:
@@ -84,23 +92,40 @@ func (s *scenario) try(ctx context.Context, tamper func(*world)) (trial *Trial, 
 	case s.Rule.CapsInFlight():
 		s.checkGuarantees(trial, w)
 		s.checkSlots(ctx, trial, w)
+	case s.Rule.Mode == policy.Approximate:
+		s.checkGuarantees(trial, w)
+		s.checkApproximate(trial, j)
+	case s.errands.changeLimits():
+		s.checkGuarantees(trial, w)
+		s.checkBound(trial, j)
+		s.checkRecovery(trial)
 	default:
 		s.checkGuarantees(trial, w)
 		s.checkOutages(trial)
 		s.checkRecovery(trial)
 	}
+	s.checkQueries(trial)
 	return trial, nil
 }
 
-// withSecondRule has every request pass the second rule too, if there is one.
-func (s *scenario) withSecondRule() Config {
+// secondKey is the one key of a scenario's second rule.
+const secondKey = "all"
+
+// matched has every request come under the plan of its time, and pass any second rule too.
+func (s *scenario) matched() Config {
 	c := s.Config
-	if s.second == nil {
+	if s.second == nil && s.errands == nil {
 		return c
 	}
-	c.MoreRules = []policy.Rule{*s.second}
-	c.Match = func(checks []Check, _ int, r Request) []Check {
-		return append(checks, s.checkOf(r), Check{Rule: 1, Key: "all", Cost: r.Cost})
+	if s.second != nil {
+		c.MoreRules = []policy.Rule{*s.second}
+	}
+	c.Match = func(checks []Check, index int, r Request) []Check {
+		checks = append(checks, Check{Key: r.Key, Cost: r.Cost, Plan: s.errands.planOf(index, r)})
+		if s.second != nil {
+			checks = append(checks, Check{Rule: 1, Key: secondKey, Cost: r.Cost})
+		}
+		return checks
 	}
 	return c
 }
@@ -113,14 +138,29 @@ func (s *scenario) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%d nodes, gossip %t, sync %v, max wait %v, round trip %v, drift %d ppm, wall clocks ±%v\n",
 		s.Nodes, !s.NoGossip, s.SyncInterval, s.patience(), s.RTT, s.drift, s.skew.Duration())
-	fmt.Fprintf(&text, "limits %s, tolerance %v, on outage %s\n", describeLimits(s.Rule.Limits), *s.Rule.Tolerance, s.Rule.OnOutage)
-	if s.second != nil {
-		fmt.Fprintf(&text, "and for all keys together %s\n", describeLimits(s.second.Limits))
-	}
+	fmt.Fprintln(&text, s.describeRule())
 	fmt.Fprintf(&text, "%g requests a second for %v from %s, %d keys, costs 1 to %d, skew %g, move %v\n",
 		s.load, s.Traffic.Duration, s.Start.Format("15:04:05.000"), s.keys, s.maxCost, s.Traffic.Skew, s.Traffic.Move)
 	fmt.Fprintf(&text, "faults %v", s.Faults)
 	return text.String()
+}
+
+func (s *scenario) describeRule() string {
+	text := fmt.Sprintf("limits %s, %s, tolerance %v, on outage %s",
+		describeLimits(s.Rule.Limits), cmp.Or(s.Rule.Mode, policy.Bounded), *s.Rule.Tolerance, s.Rule.OnOutage)
+	if shared := s.Rule.SharedLimit; shared != nil {
+		text += "\nwith a shared limit of " + describeLimits([]policy.Limit{*shared})
+	}
+	if s.second != nil {
+		text += fmt.Sprintf("\nand for all keys together %s, %s", describeLimits(s.second.Limits), cmp.Or(s.second.Mode, policy.Bounded))
+	}
+	if s.errands != nil {
+		text += fmt.Sprint("\nwith ", s.errands)
+		for _, plan := range []string{smallPlan, largePlan, otherPlan} {
+			text += fmt.Sprintf("\nplan %s: %s", plan, describeLimits(s.Rule.Plans[plan]))
+		}
+	}
+	return text
 }
 
 func describeLimits(limits []policy.Limit) string {

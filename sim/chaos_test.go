@@ -19,13 +19,17 @@ func foundBugs() []uint64 {
 		935, 1022, // nodes that join in an outage, without gossip
 		1002,       // a wait timed on a drifting clock
 		5869, 9261, // processes that Redis still counted when it failed
-		6253, // nodes that join as another is cut off
+		6253,     // nodes that join as another is cut off
+		151, 226, // a read under a larger plan refilled a share
+		186, 235, 253, 288, // an outage left debt that had been refilled
+		614, 796, // an approximate log stayed closed for too long
+		1063, // reads kept a request waiting
 	}
 }
 
 func TestPromiseHoldsInChaos(t *testing.T) {
 	t.Parallel()
-	var ceilings, floors, recoveries int
+	var ceilings, floors, recoveries, sustained int
 	seeds := foundBugs()
 	for seed := range uint64(quickSeeds) {
 		seeds = append(seeds, seed)
@@ -39,10 +43,12 @@ func TestPromiseHoldsInChaos(t *testing.T) {
 			t.Errorf("seed %d: %s\n%s", seed, strings.Join(trial.Violations, "; "), trial.Scenario)
 		}
 		ceilings, floors, recoveries = ceilings+trial.ceilings, floors+trial.floors, recoveries+trial.recoveries
+		sustained += trial.sustained
 	}
 	measure(t, "outage ceilings checked", ceilings, quickSeeds/3, 3*quickSeeds)
 	measure(t, "outage floors checked", floors, quickSeeds/20, quickSeeds)
 	measure(t, "recoveries checked", recoveries, quickSeeds/2, quickSeeds)
+	measure(t, "sustained rates checked", sustained, quickSeeds/8, quickSeeds)
 }
 
 // forgetEscrow has the ledger grant as if no node held anything: after each
@@ -121,6 +127,53 @@ func TestChaosCatchesEachKindOfBreach(t *testing.T) {
 					t.Fatal(err)
 				}
 				if strings.Contains(strings.Join(trial.Violations, "\n"), want) {
+					t.Log("caught by seed", seed)
+					return
+				}
+			}
+			t.Errorf("none of %d seeds caught it", quickSeeds)
+		})
+	}
+}
+
+// rewriteSyncs has the ledger get each sync as change leaves it.
+func rewriteSyncs(change func(*allocation.Sync)) func(*world) {
+	return func(w *world) {
+		w.redis.intercept = func(b *allocation.Batch) *allocation.Batch {
+			wrong := *b
+			wrong.Syncs = slices.Clone(b.Syncs)
+			for i := range wrong.Syncs {
+				change(&wrong.Syncs[i])
+			}
+			return &wrong
+		}
+	}
+}
+
+func TestChaosCatchesBreachesByErrandsAndInApproximateMode(t *testing.T) {
+	t.Parallel()
+	errands, approximate := scenario.withErrands, scenario.approximated
+	redisDown := func(w *world) { w.script(&Fault{Kind: RedisDown}) }
+	for name, c := range map[string]struct {
+		variant func(scenario, dice) *scenario
+		breach  func(*world)
+		want    string
+	}{
+		"a read stores its rate": {errands, rewriteSyncs(func(s *allocation.Sync) { s.Passive, s.Look = false, false }), `rule "first" has an excess`},
+		"leases are forgotten":   {errands, forgetEscrow, "key 1 has an excess"},
+		"reads fail":             {errands, redisDown, "a read got no answer"},
+		"half is reported":       {approximate, rewriteSyncs(func(s *allocation.Sync) { s.Report /= 2 }), "with a head start of"},
+		"reports count twice":    {approximate, rewriteSyncs(func(s *allocation.Sync) { s.Report *= 2 }), "healed, the fleet admitted"},
+		"requests wait":          {approximate, func(w *world) { w.policy.Rules[0].Mode = policy.Bounded }, "waited in approximate mode"},
+		"requests fall back":     {approximate, redisDown, "with Redis healthy"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for seed := range uint64(quickSeeds) {
+				trial, err := c.variant(*drawScenario(seed), dice{newRand(seed, variantStream)}).try(t.Context(), c.breach)
+				if err != nil {
+					t.Fatal(err)
+				}
+				if strings.Contains(strings.Join(trial.Violations, "\n"), c.want) {
 					t.Log("caught by seed", seed)
 					return
 				}

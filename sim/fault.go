@@ -201,6 +201,11 @@ func (f *Fault) is(kinds ...FaultKind) bool { return slices.Contains(kinds, f.Ki
 
 func (f *Fault) losesData() bool { return f.is(RedisWipe, RedisRollback) }
 
+// cutsOffRedis reports whether some node may get no answer from Redis in time.
+func (f *Fault) cutsOffRedis() bool {
+	return f.is(RedisDown, RedisSilent, RedisSlow, Isolate, Lossy, Pause)
+}
+
 func (f *Fault) affects(node int) bool { return len(f.Nodes) == 0 || slices.Contains(f.Nodes, node) }
 
 // separates reports whether the fault cuts gossip between two nodes.

@@ -18,6 +18,8 @@ const (
 	windowError  = 0.05
 	// takeOverTime is how long the survivors of a crash have, once gossip knows.
 	takeOverTime = 3 * time.Second
+	// forgetTime is how long Redis counts a process that has ended, and a heartbeat more.
+	forgetTime = 5 * time.Second
 )
 
 const (
@@ -32,7 +34,7 @@ const (
 
 func (s *scenario) checkGuarantees(t *Trial, w *world) {
 	for i, rule := range t.Result.Rules {
-		if rule.Excess > 0 {
+		if rule.Excess > 0 && (i > 0 || !s.errands.changeLimits()) { // or checkBound is the judge
 			t.violate("rule %q has an excess of %d tokens at %v", rule.Name, rule.Excess, w.scorer.rules[i].deepestAt.Duration())
 		}
 	}
@@ -191,7 +193,7 @@ func (s *scenario) keepsRate(p *spell) bool {
 	// Redis may have counted an old process beside its successor, who cannot tell it
 	// from a node beyond a partition. Only a majority takes such shares over, and
 	// only over gossip.
-	if ended := s.processesEnded(); slices.ContainsFunc(s.Faults, unmourned) || ended >= s.Nodes || (s.NoGossip && ended > 0) {
+	if ended := s.processesEnded(p); slices.ContainsFunc(s.Faults, unmourned) || ended >= s.Nodes || (s.NoGossip && ended > 0) {
 		return false
 	}
 	first, perKey := s.Rule.Limits[0], s.load/float64(s.keys)
@@ -201,9 +203,13 @@ func (s *scenario) keepsRate(p *spell) bool {
 	return s.Rule.OnOutage == policy.Share && !s.secondBinds && overloaded && spread && roomy
 }
 
-func (s *scenario) processesEnded() (count int) {
+// processesEnded counts those that ended before a spell did, and that a node may not
+// have heard the last of from Redis.
+func (s *scenario) processesEnded(p *spell) (count int) {
 	for _, f := range s.Faults {
-		if f.is(Crash, Leave, Restart) {
+		forgotten := f.From + forgetTime
+		hides := func(other Fault) bool { return other.cutsOffRedis() && other.From < forgotten }
+		if f.is(Crash, Leave, Restart) && f.From < p.to && slices.ContainsFunc(s.Faults, hides) {
 			count += len(f.Nodes)
 		}
 	}

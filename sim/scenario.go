@@ -33,6 +33,9 @@ type scenario struct {
 	second      *policy.Rule // that every request must also pass, under one key
 	secondBinds bool
 	drift, skew micros
+
+	errands *errands      // nil for none
+	extra   time.Duration // for which the healed fleet is measured, beyond recoveredTime
 }
 
 type dice struct{ *rand.Rand }
@@ -157,7 +160,7 @@ func (s *scenario) addFault(d dice, kind FaultKind, from, length time.Duration) 
 }
 
 func (s *scenario) drawTraffic(d dice) {
-	load := Traffic{Load: s.load, Duration: s.healed + recoveryTime + recoveredTime, Keys: s.keys}
+	load := Traffic{Load: s.load, Duration: s.healed + recoveryTime + recoveredTime + s.extra, Keys: s.keys}
 	if !s.even {
 		load.Zipf = 1.1
 	}

@@ -64,6 +64,9 @@ func (p *process) try(check *Check, ticket Ticket) (decided bool) {
 	if _, decided = c.Limiter.Try(c.Key, c.Cost, p.clock(), &w.outcome); decided {
 		d := w.decision(&w.outcome, w.outcome.Verdict.Allows() || c.Limiter.Terms().Soft)
 		p.settle(&c, &w.outcome, check.Correction, d.Allowed)
+		if d.Allowed && w.admitted != nil {
+			w.admitted(p, new(c), &w.outcome, d) // a copy, so that c stays on the stack
+		}
 		w.scorer.RecordCall(ticket, []Decision{d})
 	}
 	return decided
@@ -141,6 +144,9 @@ func (p *process) conclude(q *waiter) {
 		p.settle(c, out, q.ticket.offer.charges[i].correction, q.Allowed)
 		if q.Allowed {
 			p.hold(c.Slot.Claim, d.Delay+q.ticket.offer.lasts)
+		}
+		if q.Allowed && w.admitted != nil {
+			w.admitted(p, c, out, d)
 		}
 		w.decisions = append(w.decisions, d)
 	}

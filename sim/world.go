@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
@@ -62,6 +63,9 @@ type world struct {
 	spare   int  // the node that last stood in for another
 	faulty  bool // any fault is scripted
 	active  []*Fault
+
+	// admitted, if set, is told of each check of each request that is admitted.
+	admitted func(*process, *engine.Check, *localbucket.Outcome, Decision)
 
 	// These are scratch space for the request that is being decided.
 	outcome   localbucket.Outcome
