@@ -119,7 +119,7 @@ func TestAuditOfParticularAdmissions(t *testing.T) {
 	} {
 		a := newAudit(&sim.Config{Rule: c.rule})
 		for _, one := range c.admissions {
-			a.admit(&sim.Check{Key: "k", Cost: one.cost}, one.called, one.returned)
+			a.admit(&sim.Check{Key: "k", Cost: one.cost}, false, one.called, one.returned)
 		}
 		if got := a.excess(monday(), c.doubt)[0]; got != c.want {
 			t.Errorf("%s: excess %d, want %d", name, got, c.want)
