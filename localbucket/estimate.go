@@ -95,8 +95,8 @@ func (t *Turn) untilRoom(cost tokens) (wait micros, tier int) {
 	v, terms := t.view(), t.lumps()
 	for i := range v.Tiers {
 		want := min(max(cost+1-terms.Size, terms.Size)-terms.Slack[i], v.Tiers[i].Capacity)
-		if w := v.Until(i, want); w > 0 && w+lump.Pause(&v.Tiers[i]) > wait {
-			wait, tier = w+lump.Pause(&v.Tiers[i]), i
+		if w := v.Until(i, want); w > 0 && w+terms.Pause(v.Tiers, i) > wait {
+			wait, tier = w+terms.Pause(v.Tiers, i), i
 		}
 	}
 	return wait, tier
@@ -108,8 +108,8 @@ func (t *Turn) noticeMargin() micros { return 2*t.fleet.RoundTrip + allocation.M
 func (t *Turn) denyClosed(c *closure.Closure, cost tokens, out *Outcome) {
 	plan := t.b.plan
 	wait, tier := c.Until-t.now, min(int(c.Tier), len(plan.tiers)-1)
-	if limit := &plan.tiers[tier]; limit.Kind != allocation.FixedWindow { // a large cost needs more refill
-		wait += max(micros(min(float64(cost-t.lumps().Size)/plan.rate, float64(never/2)))-lump.Pause(limit), 0)
+	if plan.tiers[tier].Kind != allocation.FixedWindow { // a large cost needs more refill
+		wait += max(micros(min(float64(cost-t.lumps().Size)/plan.rate, float64(never/2)))-t.lumps().Pause(plan.tiers, tier), 0)
 	}
 	if cost > t.room() {
 		if own, ownTier := t.untilRoom(cost); own > wait {
@@ -177,7 +177,7 @@ func (t *Turn) announce(r *allocation.Result, reset bool) {
 	wait, tier := t.untilDebtIs(0)
 	notice := closure.Notice{Key: id, Plan: plan.fingerprint, Tier: uint8(tier), Reset: reset, At: r.Now, Until: t.now}
 	if wait > 0 {
-		notice.Until += wait + lump.Pause(&plan.tiers[tier])
+		notice.Until += wait + t.lumps().Pause(plan.tiers, tier)
 	}
 	news := wait > 0
 	if c := t.table.closures.Get(t.b.prefix); c != nil && c.Key == id && c.Plan == plan.fingerprint && t.now < c.Until {

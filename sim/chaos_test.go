@@ -22,7 +22,7 @@ func foundBugs() []uint64 {
 		6253,     // nodes that join as another is cut off
 		151, 226, // a read under a larger plan refilled a share
 		186, 235, 253, 288, // an outage left debt that had been refilled
-		614, 796, // an approximate log stayed closed for too long
+		614, 796, 1331, // an approximate sliding tier stayed closed for too long
 		1063, // reads kept a request waiting
 	}
 }

@@ -33,7 +33,8 @@ const (
 	ampleSize = 10
 	// longestPause is how much longer than its debt a key may stay closed.
 	longestPause = allocation.Second
-	pausesPerLog = 25
+	// affordablePause is the part of a sliding tier's period that is worth losing to a pause.
+	affordablePause = 0.04
 )
 
 // Terms are the lump and the slack of one plan in a fleet of some size.
@@ -77,18 +78,18 @@ func refillTime(t *allocation.Tier) float64 {
 	return float64(t.Capacity) * float64(t.Period) / float64(t.Count)
 }
 
-// Pause returns how long a key stays closed after a tier's debt is back to the slack.
-// It keeps notices few, and loses nothing if the tier refills meanwhile. A log frees
-// each token a period after it was spent, so there a pause lengthens the period.
-func Pause(t *allocation.Tier) micros {
-	switch t.Kind {
+// Pause returns how long a key stays closed after the debt of tier i is back to the
+// slack. It keeps notices few. A bucket loses nothing by it, because it refills meanwhile.
+// A sliding tier loses whatever it frees and nobody spends, unless that pays off debt.
+func (t *Terms) Pause(tiers []allocation.Tier, i int) micros {
+	part := 0.5 // of the time in which the tier refills
+	switch tiers[i].Kind {
 	case allocation.FixedWindow:
 		return 0
-	case allocation.SlidingLog:
-		return min(t.Period/pausesPerLog, longestPause)
-	default:
-		return micros(min(refillTime(t)/2, float64(longestPause)))
+	case allocation.SlidingWindow, allocation.SlidingLog:
+		part = max(part*float64(t.Slack[i])/float64(tiers[i].Capacity), affordablePause)
 	}
+	return micros(min(part*refillTime(&tiers[i]), float64(longestPause)))
 }
 
 // Deadline returns when a lump that is due now must be sent: within an interval, and

@@ -80,15 +80,26 @@ func TestMonthGetsLittleSlack(t *testing.T) {
 	}
 }
 
-func TestPauseLosesNoRefill(t *testing.T) {
-	for tier, want := range map[allocation.Tier]micros{
-		bucket(100, 10, second):   50 * ms,
-		bucket(60, 60, 60*second): second,
-		{Kind: allocation.FixedWindow, Count: 60, Capacity: 60, Period: 60 * second}: 0,
-		{Kind: allocation.SlidingLog, Count: 60, Capacity: 60, Period: second}:       40 * ms,
+func TestPauseLosesLittleOrNoRefill(t *testing.T) {
+	window := func(kind allocation.Kind) allocation.Tier {
+		return allocation.Tier{Kind: kind, Count: 100, Capacity: 100, Period: second}
+	}
+	for _, c := range []struct {
+		tier  allocation.Tier
+		slack tokens
+		want  micros
+	}{
+		{bucket(100, 10, second), 0, 50 * ms},
+		{bucket(60, 60, 60*second), 0, second},
+		{window(allocation.FixedWindow), 100, 0},
+		{window(allocation.SlidingLog), 0, 40 * ms},
+		{window(allocation.SlidingWindow), 0, 40 * ms},
+		{window(allocation.SlidingWindow), 50, 250 * ms},
 	} {
-		if got := Pause(&tier); got != want {
-			t.Errorf("%+v pauses for %v, want %v", tier, got.Duration(), want.Duration())
+		var terms Terms
+		terms.Slack[0] = c.slack
+		if got := terms.Pause([]allocation.Tier{c.tier}, 0); got != c.want {
+			t.Errorf("%+v with a slack of %d pauses for %v, want %v", c.tier, c.slack, got.Duration(), c.want.Duration())
 		}
 	}
 }
