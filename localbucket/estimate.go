@@ -152,6 +152,21 @@ func (t *Turn) reportCount() {
 	}
 }
 
+// shedCount drops a count that is too large for the key's next plan, whose lumps are
+// smaller. As debt at that plan's rate it could close the key for hours, though the old
+// plan allowed it. Only a quota, which has room for it, is told.
+func (t *Turn) shedCount(next *Plan) {
+	b := t.b
+	if count := tokens(b.count); max(count, -count) > next.maxCost {
+		for i := range b.plan.tiers {
+			if tier := &b.plan.tiers[i]; !tier.IsBucket() && !tier.Carries {
+				t.activate().outbox.Add(allocation.Charge{Tier: tier.ID(), Tokens: count, At: outbox.OnArrival})
+			}
+		}
+		b.count = 0
+	}
+}
+
 // countByTier returns how far the node's own spending is from its reports, in each of
 // some tiers. A tier that has refilled since then lacks less than the count.
 func (t *Turn) countByTier(tiers []allocation.Tier) (counts [policy.MaxTiers]tokens) {

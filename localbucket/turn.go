@@ -94,7 +94,7 @@ func (t *Turn) follow(p *Plan) {
 		a.lease.Surrender()
 		a.trustUntil = 0
 	}
-	if p.method != estimating {
+	if t.shedCount(p); p.method != estimating {
 		t.reportCount()
 	} else if old.method != estimating {
 		b.identify()

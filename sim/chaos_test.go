@@ -24,6 +24,7 @@ func foundBugs() []uint64 {
 		186, 235, 253, 288, // an outage left debt that had been refilled
 		614, 796, 1331, // an approximate sliding tier stayed closed for too long
 		1063, // reads kept a request waiting
+		1434, // a large plan's unreported spending closed a small one
 	}
 }
 

@@ -139,3 +139,17 @@ func TestReadsUnderOtherPlansDoNotSplitTheAsksBetweenThem(t *testing.T) {
 	r.settle()
 	equal(t, "asks in the first sync", len(r.held[0].Syncs[0].Asks), 3)
 }
+
+func TestALargePlansUnreportedSpendingDoesNotCloseASmallOne(t *testing.T) {
+	const month = "{rate: 1000M/month, algorithm: fixed-window}"
+	r := newRig(t, "mode: approximate, limits: [100000/s, "+month+"], plans: {small: [1/s, "+month+"]}", Config{})
+	equal(t, "admitted", r.admitted("k", 100), 100)
+	equal(t, "charged before a lump is due", r.charged(), 0)
+	r.sleep(second)
+	r.limiter = r.limiter.Plan("small")
+	for range 5 {
+		equal(t, "admitted under the small plan", r.admitted("k", 1), 1)
+		r.sleep(2 * second)
+	}
+	equal(t, "charged", r.charged(), 105)
+}
