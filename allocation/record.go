@@ -233,6 +233,9 @@ func (tx *transaction) undo(cost Tokens, at Micros) {
 func (tx *transaction) reset() {
 	for i := range tx.accounts {
 		a := &tx.accounts[i]
+		if only := tx.sync.ResetPeriod; only != 0 && only != a.Period {
+			continue
+		}
 		a.Used, a.Log = 0, nil
 		if a.Kind != FixedWindow {
 			a.Aux = 0

@@ -59,8 +59,10 @@ type Sync struct {
 	// plus all that the node has spent since. It may be empty. Logs are not read.
 	Seen     []State
 	Revision Micros
-	// Reset forgets the key's use.
-	Reset bool
+	// Reset forgets the key's use: in the tiers of every plan that have ResetPeriod or,
+	// if that is zero, in all.
+	Reset       bool
+	ResetPeriod Micros
 	// Passive says that no request has come under Tiers since the last sync. They
 	// may be those of a plan that the key has left, so the record keeps its own rates.
 	Passive bool

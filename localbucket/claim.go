@@ -30,6 +30,8 @@ type Claim struct {
 	Plan    *Plan
 	Cost    allocation.Tokens
 	Purpose Purpose
+	// Period, unless it is zero, narrows a Reset to the tiers of that period.
+	Period allocation.Micros
 	// Tentative keeps a claim that falls back from counting as demand, unless it is committed.
 	Tentative bool
 	// Wake is called, within a turn, when the ledger has answered or failed to.

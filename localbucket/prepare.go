@@ -37,7 +37,9 @@ func (t *Turn) Prepare(s *allocation.Sync, seq int64) {
 	*s = allocation.Sync{Key: a.id, Tiers: b.plan.tiers, Revision: b.view.Revision, Report: t.lumpsDue()}
 	b.count.Reported(s.Report)
 	for _, c := range claims {
-		if s.Reset = s.Reset || c.Purpose == Reset; c.spends() {
+		if c.Purpose == Reset {
+			s.Reset, s.ResetPeriod = true, c.Period
+		} else if c.spends() {
 			s.Asks = append(s.Asks, allocation.Ask{Cost: c.Cost, Hold: c.Purpose == Hold})
 		}
 	}
@@ -82,9 +84,10 @@ func (t *Turn) board() (claims []*Claim, readOnly bool) {
 }
 
 // takeClaims takes those claims out of the queue that can go together, in their order.
+// A sync has room for one reset, which ends it.
 func (a *activity) takeClaims(goes func(*Claim) bool) []*Claim {
 	n := 0
-	for i := 0; i < len(a.claims) && n < maxAsks; i++ {
+	for i := 0; i < len(a.claims) && n < maxAsks && (n == 0 || a.claims[n-1].Purpose != Reset); i++ {
 		if c := a.claims[i]; goes(c) {
 			copy(a.claims[n+1:], a.claims[n:i])
 			a.claims[n], c.stage = c, sent

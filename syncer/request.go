@@ -21,6 +21,7 @@ import (
 //	           list of charges, list of seen, [revision]
 //	tier       id, count, capacity, carries, [list of calendar edges, for a fixed window]
 //	ask        cost, negated for a hold
+//	reset      false, or the period of the tiers to reset, or 0 for all
 //	lease      life, [spent, keep, pinned, want, demand, floor, unanswered, age, paced]
 //	charge     number, tier, tokens, at, undo
 //	seen       used, aux, at
@@ -169,7 +170,11 @@ func (x *exchange) encodeTier(w *writer, t *allocation.Tier) {
 }
 
 func encodeReport(w *writer, s *allocation.Sync) {
-	w.flag(s.Reset)
+	if s.Reset {
+		put(w, s.ResetPeriod)
+	} else {
+		w.flag(false)
+	}
 	w.flag(s.Passive)
 	w.flag(s.Look)
 	put(w, s.Lease.Life)

@@ -226,6 +226,9 @@ func (w *workload) report(b *allocation.Batch, s *allocation.Sync, scale allocat
 		v.charges = append(v.charges, allocation.Charge{Number: b.Seq, Tokens: 1 << 52, At: w.now})
 	}
 	s.Charges, s.Reset = slices.Clone(v.charges), !w.calm && w.oneIn(60)
+	if s.Reset && w.oneIn(2) {
+		s.ResetPeriod = s.Tiers[len(s.Tiers)-1].Period
+	}
 	if slices.Equal(v.tiers, s.Tiers) && w.oneIn(2) {
 		s.Revision = v.result.Revision
 		for _, seen := range v.result.States {

@@ -44,7 +44,7 @@ return function(key, record, p, n, sender, seq)
     trustView(alone)
   end
   if sync.reset then
-    reset()
+    reset(sync.reset)
   end
   n = grant(own, n)
 

@@ -195,11 +195,14 @@ local function undo(cost, at)
   end
 end
 
-local function reset()
+-- reset forgets the use of the tiers of one period, or of all if that is zero.
+local function reset(period)
   for _, a in ipairs(accounts) do
-    a.used, a.log = 0, a.log and {}
-    if a.kind ~= FIXED_WINDOW then
-      a.aux = 0
+    if period == 0 or period == a.period then
+      a.used, a.log = 0, a.log and {}
+      if a.kind ~= FIXED_WINDOW then
+        a.aux = 0
+      end
     end
   end
   lowered, changed = nextRevision(), true
