@@ -76,3 +76,49 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has more live keys than it may hold, and asks Redis more often."
+
+      - alert: WeirRedisTooSlow
+        expr: avg_over_time(weir_redis_slow_shards[5m]) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Redis answers {{ $labels.instance }} later than its maximum wait, so requests that need it fall back."
+
+      - alert: WeirNoticesLost
+        expr: |
+          (weir_notices_unheard == 1 or rate(weir_notice_messages_dropped_total[5m]) > 0)
+            unless weir_breakers_open > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot hear or send notices, so approximate rules are less accurate."
+
+      - alert: WeirOverridesStale
+        expr: weir_overrides_stale == 1 unless weir_breakers_open > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} reaches Redis, but cannot follow overrides and bans."
+
+      - alert: WeirRuleLeftInShadow
+        expr: max by (fleet, rule) (weir_shadow_switch) == 1
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.rule }} was switched to shadow over six hours ago, and still denies nothing."
+
+      - alert: WeirBansNearlyFull
+        expr: max by (fleet) (weir_bans) > 90000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.fleet }} has banned over 90,000 keys. Past 100,000, bans end early."
+
+      - alert: WeirSlotsFull
+        expr: |
+          sum by (fleet, rule) (rate(weir_in_flight_denials_total[5m]))
+            / sum by (fleet, rule) (rate(weir_decisions_total[5m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 10% of the requests of {{ $labels.rule }} find no slot. Has the backend become slow?"

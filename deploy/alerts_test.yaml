@@ -157,3 +157,97 @@ tests:
           - exp_labels: {severity: warning, fleet: weir, instance: a}
             exp_annotations:
               summary: "a has more live keys than it may hold, and asks Redis more often."
+
+  - name: a slow shard, but not a slow minute
+    interval: 1m
+    input_series:
+      - {series: 'weir_redis_slow_shards{fleet="weir",instance="a"}', values: 1+0x30}
+      - {series: 'weir_redis_slow_shards{fleet="weir",instance="b"}', values: 0 0 0 1 0+0x30}
+    alert_rule_test:
+      - {alertname: WeirRedisTooSlow, eval_time: 4m}
+      - alertname: WeirRedisTooSlow
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, fleet: weir, instance: a}
+            exp_annotations:
+              summary: "Redis answers a later than its maximum wait, so requests that need it fall back."
+
+  - name: notices that are unheard or dropped, but not in an outage
+    interval: 1m
+    input_series:
+      - {series: 'weir_notices_unheard{fleet="weir",instance="a"}', values: 1+0x30}
+      - {series: 'weir_notices_unheard{fleet="weir",instance="b"}', values: 1+0x30}
+      - {series: 'weir_breakers_open{fleet="weir",instance="b"}', values: 1+0x30}
+      - {series: 'weir_notice_messages_dropped_total{fleet="weir",instance="c"}', values: 0+5x30}
+      - {series: 'weir_notice_messages_dropped_total{fleet="weir",instance="d"}', values: 5+0x30}
+    alert_rule_test:
+      - {alertname: WeirNoticesLost, eval_time: 9m}
+      - alertname: WeirNoticesLost
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, fleet: weir, instance: a}
+            exp_annotations:
+              summary: "a cannot hear or send notices, so approximate rules are less accurate."
+          - exp_labels: {severity: warning, fleet: weir, instance: c}
+            exp_annotations:
+              summary: "c cannot hear or send notices, so approximate rules are less accurate."
+
+  - name: stale overrides, but not in an outage
+    interval: 1m
+    input_series:
+      - {series: 'weir_overrides_stale{fleet="weir",instance="a"}', values: 1+0x30}
+      - {series: 'weir_overrides_stale{fleet="weir",instance="b"}', values: 1+0x30}
+      - {series: 'weir_breakers_open{fleet="weir",instance="b"}', values: 1+0x30}
+      - {series: 'weir_overrides_stale{fleet="weir",instance="c"}', values: 0+0x30}
+    alert_rule_test:
+      - {alertname: WeirOverridesStale, eval_time: 4m}
+      - alertname: WeirOverridesStale
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, fleet: weir, instance: a}
+            exp_annotations:
+              summary: "a reaches Redis, but cannot follow overrides and bans."
+
+  - name: six hours in shadow, but not one
+    interval: 1m
+    input_series:
+      - {series: 'weir_shadow_switch{fleet="weir",instance="a",rule="api"}', values: 1+0x400}
+      - {series: 'weir_shadow_switch{fleet="weir",instance="a",rule="web"}', values: 1+0x60 0+0x340}
+    alert_rule_test:
+      - {alertname: WeirRuleLeftInShadow, eval_time: 359m}
+      - alertname: WeirRuleLeftInShadow
+        eval_time: 6h
+        exp_alerts:
+          - exp_labels: {severity: warning, fleet: weir, rule: api}
+            exp_annotations:
+              summary: "api was switched to shadow over six hours ago, and still denies nothing."
+
+  - name: 95,000 bans, but not 50,000 on each of two nodes
+    interval: 1m
+    input_series:
+      - {series: 'weir_bans{fleet="weir",instance="a"}', values: 50000+0x9 95000+0x30}
+      - {series: 'weir_bans{fleet="weir",instance="b"}', values: 50000+0x9 95000+0x30}
+    alert_rule_test:
+      - {alertname: WeirBansNearlyFull, eval_time: 14m}
+      - alertname: WeirBansNearlyFull
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, fleet: weir}
+            exp_annotations:
+              summary: "weir has banned over 90,000 keys. Past 100,000, bans end early."
+
+  - name: a fifth of requests without a slot, but not a twentieth
+    interval: 1m
+    input_series:
+      - {series: 'weir_decisions_total{fleet="weir",instance="a",rule="api"}', values: 0+1000x30}
+      - {series: 'weir_in_flight_denials_total{fleet="weir",instance="a",rule="api"}', values: 0+200x30}
+      - {series: 'weir_decisions_total{fleet="weir",instance="a",rule="web"}', values: 0+1000x30}
+      - {series: 'weir_in_flight_denials_total{fleet="weir",instance="a",rule="web"}', values: 0+50x30}
+    alert_rule_test:
+      - {alertname: WeirSlotsFull, eval_time: 14m}
+      - alertname: WeirSlotsFull
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, fleet: weir, rule: api}
+            exp_annotations:
+              summary: "Over 10% of the requests of api find no slot. Has the backend become slow?"

@@ -83,6 +83,11 @@ func describeReadings(fleet prometheus.Labels) map[string]reading {
 	add(counter, "reports_total", "Reports to Redis of what approximate rules have admitted.")
 	add(counter, "notices_total", "Notices that a key of an approximate rule is closed or open: sent, or received from any node.", "result")
 	add(counter, "notice_messages_dropped_total", "Messages of notices that could not be sent.")
+	add(gauge, "notices_unheard", "1 while the node cannot hear notices.")
+	add(gauge, "overrides", "Overrides in force on this node.")
+	add(gauge, "bans", "Bans in force on this node.")
+	add(gauge, "shadow_switch", "1 while the rule is switched to shadow at run time.", "rule")
+	add(gauge, "overrides_stale", "1 while the node cannot read changes to overrides and bans.")
 	add(gauge, "closed_keys", "Keys of approximate rules that are closed.")
 	add(gauge, "redis_slow_shards", "Redis shards that answer later than MaxWait.")
 	add(gauge, "in_flight", "Requests on this node that hold a slot of an in_flight limit.", "rule")
@@ -136,8 +141,8 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		c.Collect(out)
 	}
 	s := scrape{m, out}
-	s.rules()
 	status := s.engine()
+	s.rules(status.Shadows)
 	if m.node.syncer != nil {
 		s.redis(status.Mode)
 	}
@@ -157,12 +162,20 @@ func (s scrape) put(name string, value float64, labels ...string) {
 	s.out <- prometheus.MustNewConstMetric(r.desc, r.kind, value, labels...)
 }
 
-func (s scrape) rules() {
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+func (s scrape) rules(shadows []string) {
 	s.node.rulesMu.Lock()
 	rules := slices.Collect(maps.Values(s.node.rules))
 	s.node.rulesMu.Unlock()
 	inFlight := s.node.slots.table.Running()
 	for _, r := range rules {
+		s.put("shadow_switch", oneIf(slices.Contains(shadows, r.state.name)), r.state.name)
 		s.put("borrowed_total", float64(r.state.borrowed.Load()), r.state.name)
 		s.put("in_flight", float64(inFlight[r.state.name]), r.state.name)
 		s.put("in_flight_denials_total", float64(r.state.slotDenials.Load()), r.state.name)
@@ -187,6 +200,10 @@ func (s scrape) engine() Status {
 	s.put("notices_total", float64(stats.NoticesSent), "sent")
 	s.put("notices_total", float64(stats.NoticesReceived), "received")
 	s.put("notice_messages_dropped_total", float64(s.node.noticeStats().Dropped))
+	s.put("notices_unheard", oneIf(status.NoticeError != ""))
+	s.put("overrides", float64(status.Overrides))
+	s.put("bans", float64(status.Bans))
+	s.put("overrides_stale", oneIf(status.OverrideError != ""))
 	s.put("closed_keys", float64(stats.ClosedKeys))
 	s.put("redis_shards", float64(status.Shards))
 	s.put("redis_rollbacks_total", float64(status.Rollbacks))
@@ -197,7 +214,7 @@ func (s scrape) engine() Status {
 	s.put("waiters", float64(stats.Waiters), "redis")
 	s.put("waiters", float64(s.node.queues.waiting.Load()), "queue")
 	s.put("policy_info", 1, status.PolicyHash)
-	s.put("policy_reload_failed", float64(min(len(status.PolicyError), 1)))
+	s.put("policy_reload_failed", oneIf(status.PolicyError != ""))
 	return status
 }
 

@@ -57,6 +57,14 @@ type Status struct {
 	// other nodes have closed. Those rules then work, but less accurately.
 	NoticeError string `json:"notice_error,omitempty"`
 
+	// Overrides and Bans count those that are in force here.
+	Overrides int `json:"overrides"`
+	Bans      int `json:"bans"`
+	// Shadows names the rules that were switched to shadow at run time.
+	Shadows []string `json:"shadows,omitempty"`
+	// OverrideError says why the node may lack the latest changes to those three.
+	OverrideError string `json:"override_error,omitempty"`
+
 	// PolicyHash is the same on nodes with the same policy.
 	PolicyHash string `json:"policy_hash"`
 	// PolicyError says why the last new policy was refused, until one is accepted.
@@ -86,6 +94,10 @@ func (n *Node) status() (Status, engine.Stats) {
 	}
 	if store.err != nil {
 		s.StoreError = string(store.cause) + ": " + store.err.Error()
+	}
+	set := n.control.Stats()
+	if s.Overrides, s.Bans, s.Shadows = set.Overrides, set.Bans, set.Shadows; set.Err != nil {
+		s.OverrideError = set.Err.Error()
 	}
 	n.rulesMu.Lock()
 	defer n.rulesMu.Unlock()

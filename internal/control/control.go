@@ -11,6 +11,7 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -194,20 +195,20 @@ type Stats struct {
 	Overrides, Bans int
 	// Shadows names the rules that were switched to shadow at run time.
 	Shadows []string
-	// Banned counts the bans that this node has imposed.
-	Banned int64
 	// Err says why changes from other nodes may be missing.
 	Err error
 }
 
 // Stats does no I/O.
 func (c *Control) Stats() Stats {
-	stats := Stats{Overrides: c.overrides.Len(), Bans: c.bans.Len(), Banned: c.banned.Load()}
+	stats := Stats{Overrides: c.overrides.Len(), Bans: c.bans.Len()}
 	for name := range c.rules.Load().byName {
 		if _, on := c.overrides.Get(shadowID(name)); on {
 			stats.Shadows = append(stats.Shadows, name)
 		}
 	}
+	slices.Sort(stats.Shadows)
+	stats.Overrides = max(stats.Overrides-len(stats.Shadows), 0)
 	if err := c.failure.Load(); err != nil {
 		stats.Err = *err
 	}
