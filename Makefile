@@ -7,7 +7,7 @@ LINT := $(LINT_DIR)/bin/golangci-lint
 # The oldest and the newest Redis that Weir supports.
 REDIS_VERSIONS := 6.2.6 8.8.0
 REDIS_SERVERS := $(REDIS_VERSIONS:%=.tools/redis-%/bin/redis-server)
-VERSION_TESTS := Script|ACL|Version1|CannotWrite|Refusals|Sharded|IdleTLS|FollowsASentinel|EveryNotice
+VERSION_TESTS := Script|ACL|Version1|CannotWrite|Refusals|Sharded|IdleTLS|FollowsASentinel|EveryNotice|OverridesHold|BanIsCounted|ResetOfOneTier
 
 # Debian has no Traefik, so its example is tested with one from conda-forge.
 TRAEFIK_VERSION := 3.7.1

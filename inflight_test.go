@@ -69,7 +69,9 @@ func TestARequestQueuesForASlotOnAnotherNode(t *testing.T) {
 	t.Parallel()
 	cluster := testenv.StartCluster(t)
 	config := capConfig(t, quota(10)+", {in_flight: 1}", "on_breach: delay", "queue: {wait: 1m}")
-	f := startFleet(t, 2, config, func() redis.UniversalClient { return redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs}) })
+	f := startFleet(t, 2, config, func() redis.UniversalClient {
+		return redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs})
+	})
 	rules := f.rules("api")
 	first := rules[0].Acquire(t.Context(), customer)
 	var released atomic.Bool

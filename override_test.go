@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/internal/control"
 	"github.com/weir/weir/internal/testenv"
 	"github.com/weir/weir/node"
+	"github.com/weir/weir/policy"
 )
 
 // awaitReason waits for every node to decide a key for one reason. Asking spends nothing.
@@ -92,4 +93,76 @@ func TestBanIsCountedOverTheFleetAndCostsRedisNothing(t *testing.T) {
 	if bans := bystander.Control().List(""); len(bans) != 0 {
 		t.Errorf("still in force: %+v", bans)
 	}
+}
+
+func TestOverridesAndQuestionsOnACluster(t *testing.T) {
+	t.Parallel()
+	f := startClusterFleet(t, 2, configOf(t, exactRule("api", "1/year", "ban: {after: 4/hour, for: 10m}")), startPatientCluster(t))
+	must(t, f.nodes[0].rule("api").SetOverride(t.Context(), "blocked", node.Override{Block: true}))
+	f.awaitReason("blocked", node.ReasonBlocked)
+	send(5, f.inTurn("api", "abuser")).want(t, 1)
+	within(t, 2*time.Second, "the ban", func() bool { return f.all(func(s node.Status) bool { return s.Bans == 1 }) })
+	testenv.Eventually(t, "both nodes to answer", func() bool {
+		uses, coverage, err := f.nodes[1].Control().Top(t.Context(), control.TopQuery{By: control.ByUsage, Limit: 1})
+		return err == nil && coverage.Answered == 2 && uses[0].Used == 1
+	})
+}
+
+func TestResetOfOneTierAndShadowInBothModes(t *testing.T) {
+	t.Parallel()
+	const limits = "{rate: 4/week, algorithm: sliding-window}, 100/year"
+	f := startFleet(t, 2, configOf(t,
+		exactRule("bounded", limits), exactRule("shadow", limits, "on_breach: shadow"),
+		"{name: approximate, mode: approximate, limits: ["+limits+"]}",
+		"{name: approximate-shadow, mode: approximate, on_breach: shadow, limits: ["+limits+"]}",
+	), dialAddr(testenv.StartRedis(t).Addr))
+	f.settle()
+	await := func(rule, what string, is func(week, year node.Usage) bool) {
+		t.Helper()
+		testenv.Eventually(t, rule+": "+what, func() bool {
+			return !slices.ContainsFunc(f.rules(rule), func(r *node.Rule) bool {
+				usage, err := r.Usage(t.Context(), "k")
+				return err != nil || !is(usage[0], usage[1])
+			})
+		})
+	}
+	for _, rule := range []string{"bounded", "approximate"} {
+		used := int64(send(40, f.inTurn(rule, "k")).admitted)
+		await(rule, "the reports", func(_, year node.Usage) bool { return year.Used == used })
+		must(t, f.nodes[0].rule(rule).ResetTier(t.Context(), "k", policy.Week))
+		await(rule, "the year alone to stay", func(week, year node.Usage) bool { return week.Used == 0 && year.Used == used })
+		within(t, 2*time.Second, "the other node to admit", func() bool { return f.nodes[1].rule(rule).Allow(t.Context(), "k").Allowed })
+	}
+	for _, rule := range []string{"shadow", "approximate-shadow"} {
+		send(100, f.inTurn(rule, "k")).want(t, 100)
+		await(rule, "all to be counted", func(week, year node.Usage) bool { return week.Offered == 100 && year.Offered == 100 && year.Used < 20 })
+	}
+}
+
+func TestFleetTopHasAllOfALeadingKey(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t, 2, configOf(t, exactRule("api", "50/year", "show_keys: true")), dialAddr(testenv.StartRedis(t).Addr))
+	f.settle()
+	first, second := f.nodes[0].rule("api"), f.nodes[1].rule("api")
+	wantLeader := func() {
+		t.Helper()
+		for _, by := range []control.Order{control.ByUsage, control.ByDenials} {
+			var uses []control.Use
+			testenv.Eventually(t, "both nodes to answer", func() bool {
+				all, coverage, err := f.nodes[0].Control().Top(t.Context(), control.TopQuery{By: by, Limit: 1})
+				uses = all
+				return err == nil && coverage.Answered == 2
+			})
+			if len(uses) != 1 || string(uses[0].Key) != "leader" || uses[0].Used != 50 || uses[0].Denied != 3 {
+				t.Errorf("by %s: %+v", by, uses)
+			}
+		}
+	}
+	first.AllowN(t.Context(), "leader", 50)
+	send(3, func(int) node.Decision { return second.Allow(t.Context(), "leader") }).want(t, 0)
+	wantLeader()
+	for _, key := range numberedKeys(100) { // they fill the second node's list by usage
+		second.Allow(t.Context(), key)
+	}
+	wantLeader()
 }

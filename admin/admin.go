@@ -11,6 +11,7 @@
 //	POST /usage            a key's use
 //	POST /explain          that, and which limits apply to it and why
 //	POST /reset            forget a key's use
+//	POST /reset/tier       the same for one tier
 //	GET  /overrides        the overrides and bans in force
 //	POST /override         set one, or switch a rule to shadow
 //	POST /override/remove  undo that, or lift a ban
@@ -61,6 +62,8 @@ func Handler(n *node.Node, config Config) http.Handler {
 	mux.Handle("GET /top", a.guard.protect(a.top))
 	mux.Handle("POST /usage", a.guard.protect(a.usage))
 	mux.Handle("POST /reset", a.guard.protect(a.reset))
+	// The first release ignores the field tier, and erases everything. It lacks this route.
+	mux.Handle("POST /reset/tier", a.guard.protect(a.reset))
 	mux.Handle("POST /explain", a.guard.protect(a.explain))
 	mux.Handle("GET /overrides", a.guard.protect(a.listOverrides))
 	mux.Handle("POST /override", a.guard.protect(a.setOverride))

@@ -86,8 +86,8 @@ func TestWhoMaySeeKeysAndChangeState(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := admin.Handler(n, c.config)
-			for _, route := range []string{"GET /top", "POST /usage", "POST /explain", "POST /reset", "GET /overrides", "POST /override", "POST /override/remove"} {
-				expect(t, ask(h, route, "rule=api&key=a&block", c.changes...), c.want, "{")
+			for _, route := range []string{"GET /top", "POST /usage", "POST /explain", "POST /reset", "POST /reset/tier", "GET /overrides", "POST /override", "POST /override/remove"} {
+				expect(t, ask(h, route, "rule=api&key=a&block&tier=s", c.changes...), c.want, "{")
 			}
 			for _, route := range []string{"GET /metrics", "GET /healthz", "GET /status"} {
 				expect(t, ask(h, route, "", c.changes...), 200, "{")

@@ -149,21 +149,47 @@ func (q *inquiry) use(choice control.Choice) {
 // readUse fills in the tiers, and finds the one that binds.
 func (q *inquiry) readUse(ctx context.Context) ([]node.Usage, error) {
 	usage, err := q.limiter.Usage(ctx, q.key)
+	if err != nil {
+		return nil, err
+	}
 	for i, u := range usage {
-		tier := adminapi.Tier{
-			Rate: u.Tier.Rate.String(), Algorithm: string(cmp.Or(u.Tier.Algorithm, policy.TokenBucket)),
-			Limit: u.Limit, Used: u.Used, Remaining: u.Remaining, ResetAfterSeconds: u.ResetAfter.Seconds(),
-			RetryAfterSeconds: untilRoomFor(max(q.spec.Cost, 1), u).Seconds(),
-		}
-		if u.Tier.InFlight > 0 {
-			tier.Rate, tier.Algorithm = fmt.Sprint(u.Limit, " at once"), adminapi.InFlight
-		}
-		q.Tiers = append(q.Tiers, tier)
-		if q.Binds < 0 || cmp.Or(cmp.Compare(q.Tiers[q.Binds].RetryAfterSeconds, tier.RetryAfterSeconds), cmp.Compare(tier.Remaining, q.Tiers[q.Binds].Remaining)) < 0 {
+		q.Tiers, q.Approximate = append(q.Tiers, q.tierOf(u)), u.Approximate
+		if q.Binds < 0 || bindsBefore(&q.Tiers[i], &q.Tiers[q.Binds]) {
 			q.Binds = i
 		}
 	}
+	if q.Approximate {
+		q.caveat("The rule is approximate, so these figures are estimates. A key is denied only once it is somewhat past its limit.")
+	}
+	shared, err := q.limiter.SharedUsage(ctx)
+	if shared != nil {
+		q.Shared = new(q.tierOf(*shared))
+	}
 	return usage, err
+}
+
+func (q *inquiry) tierOf(u node.Usage) adminapi.Tier {
+	tier := adminapi.Tier{
+		Rate: u.Tier.Rate.String(), Algorithm: string(cmp.Or(u.Tier.Algorithm, policy.TokenBucket)),
+		Limit: u.Limit, Used: u.Used, Remaining: u.Remaining, ResetAfterSeconds: u.ResetAfter.Seconds(),
+		RetryAfterSeconds: untilRoomFor(max(q.spec.Cost, 1), u).Seconds(), Offered: u.Offered,
+	}
+	if u.Tier.InFlight > 0 {
+		tier.Rate, tier.Algorithm = fmt.Sprint(u.Limit, " at once"), adminapi.InFlight
+	}
+	return tier
+}
+
+// bindsBefore ranks a tier against an earlier one. A cap in flight, which comes last, binds
+// only when it is full and no rate is.
+func bindsBefore(t, earlier *adminapi.Tier) bool {
+	switch {
+	case t.Algorithm == adminapi.InFlight:
+		return t.Remaining == 0 && earlier.RetryAfterSeconds == 0
+	case t.RetryAfterSeconds != earlier.RetryAfterSeconds:
+		return t.RetryAfterSeconds > earlier.RetryAfterSeconds
+	}
+	return t.Remaining < earlier.Remaining
 }
 
 // untilRoomFor errs late for sliding windows and logs.

@@ -61,6 +61,24 @@ func (t *target) parseLimit(text string) (policy.Limit, error) {
 	return policy.Limit{Rate: rate}, err
 }
 
+// droppedTiers warns if an override's limits leave out a tier that the policy gives the key.
+func (t *target) droppedTiers(limits []policy.Limit) (caveats []string) {
+	if len(limits) == 0 || limits[0].Unlimited {
+		return nil
+	}
+	usual, planned := t.spec.Plans[cmp.Or(t.filePlan, t.spec.Plan)]
+	if !planned {
+		usual = t.spec.Limits
+	}
+	dropped := slices.DeleteFunc(slices.Clone(usual), func(tier policy.Limit) bool {
+		return tier.Unlimited || slices.ContainsFunc(limits, func(l policy.Limit) bool { return l.Rate.Per == tier.Rate.Per })
+	})
+	if len(dropped) == 0 {
+		return nil
+	}
+	return []string{"These limits replace all of the key's own, so it is no longer held to " + strings.Join(control.LimitsText(dropped), ", ") + "."}
+}
+
 // parsePeriod reads a length of time as a rate has it, such as "90s", "7d" or "month".
 func parsePeriod(text string) (time.Duration, error) {
 	rate, err := policy.ParseRate("1/" + text)

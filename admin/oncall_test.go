@@ -80,3 +80,19 @@ func TestOverrideRoutesRefuseMistakes(t *testing.T) {
 	expect(t, ask(h, "GET /overrides", ""), 200, `"ignored":"the policy has no such rule"`)
 	expect(t, ask(h, "POST /override/remove", "rule=keyed&key=10.0.0.0/8"), 200, `"total":1`)
 }
+
+func TestResetSaysWhatItErasedAndKept(t *testing.T) {
+	n := newNode(t, "rules: [{name: api, limits: [3/day, {rate: 9/month, algorithm: fixed-window}]}]")
+	h := admin.Handler(n, admin.Config{TrustLoopback: true})
+	api, err := n.Rule("api")
+	check(t, err)
+	api.AllowN(t.Context(), "k", 2)
+	for form, want := range map[string]string{"": "one tier", "&tier=": "tier: ", "&tier=soon": "tier: ", "&tier=day&tier=month": "one tier", "&tier=s": "its limits are 3/day, {"} {
+		expect(t, ask(h, "POST /reset/tier", "rule=api&key=k"+form), 400, want)
+	}
+	w := ask(h, "POST /reset/tier", "rule=api&key=k&tier=3/day")
+	expect(t, w, 200, `"erased":[{"rate":"3/day","algorithm":"token-bucket","limit":3,"used":2`)
+	expect(t, w, 200, `"kept":[{"rate":"9/month"`)
+	expect(t, ask(h, "POST /reset", "rule=api&key=k&tier=24h"), 200, `"kept":[{"rate":"9/month","algorithm":"fixed-window","limit":9,"used":2`)
+	expect(t, ask(h, "POST /override", "rule=api&key=k&limit=9/day"), 200, "no longer held to {rate: 9/month")
+}

@@ -47,22 +47,14 @@ func (a api) setOverride(r *http.Request) (any, *refusal) {
 	if refused != nil {
 		return nil, refused
 	}
-	e.Note, caveats = form.Get("note"), append(caveats, t.checkCap(&e)...)
+	if e.CapsInFlight() && !t.spec.CapsInFlight() {
+		caveats = append(caveats, "in_flight needs to see a request end. Forward auth, and Allow in Go, will refuse every request of this key.")
+	}
+	e.Note, caveats = form.Get("note"), append(caveats, t.droppedTiers(e.Limits)...)
 	if e, err = a.node.Control().Set(r.Context(), e, lasts); err != nil {
 		return nil, refusalOf(err)
 	}
 	return a.overrides([]control.Entry{e}, 1, caveats), nil
-}
-
-// checkCap warns of limits that bring a cap on requests in flight, or take the rule's away.
-func (t *target) checkCap(e *control.Entry) (caveats []string) {
-	switch had := t.spec.CapsInFlight(); {
-	case e.CapsInFlight() && !had:
-		return []string{"in_flight needs to see a request end. Forward auth, and Allow in Go, will refuse every request of this key."}
-	case e.Kind == control.Limits && !e.CapsInFlight() && had:
-		return []string{"These limits replace all of the key's own, so it has no in_flight limit. To keep one, add --limit '{in_flight: N}'."}
-	}
-	return nil
 }
 
 func (a api) removeOverride(r *http.Request) (any, *refusal) {

@@ -100,24 +100,3 @@ func (a api) usage(r *http.Request) (any, *refusal) {
 	}
 	return q.Usage, nil
 }
-
-func (a api) reset(r *http.Request) (any, *refusal) {
-	q, refused := a.inquire(r, false)
-	if refused != nil {
-		return nil, refused
-	}
-	if _, err := q.readUse(r.Context()); err != nil {
-		return nil, unavailable(err)
-	}
-	if err := q.limiter.Reset(r.Context(), q.key); err != nil {
-		return nil, unavailable(err)
-	}
-	if q.Blocked {
-		q.caveat("The key is still blocked; weir explain says by what.")
-	}
-	done := adminapi.Reset{Rule: q.Rule, Reset: true, Erased: q.Tiers, Caveats: q.Caveats}
-	if last := len(q.Tiers) - 1; last >= 0 && q.Tiers[last].Algorithm == adminapi.InFlight { // those requests are still running
-		done.Erased, done.Kept = q.Tiers[:last], q.Tiers[last:]
-	}
-	return done, nil
-}

@@ -77,7 +77,9 @@ func (n *Node) newControl(config *Config) *control.Control {
 	return control.New(control.Config{
 		Engine: n.engine, Epoch: n.epoch, Redis: config.Redis, Prefix: n.prefix, Log: n.log,
 		Fleet: func() (nodes int, reachable bool) {
-			_, stats := n.status()
+			n.driver.mu.Lock()
+			defer n.driver.mu.Unlock()
+			stats := n.driver.engine.Stats(n.now())
 			return stats.Nodes, stats.ShardsDown < stats.Shards
 		},
 	})

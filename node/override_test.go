@@ -3,7 +3,6 @@ package node_test
 import (
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -162,6 +161,12 @@ func TestBans(t *testing.T) {
 			time.Sleep(61 * time.Second)
 		}
 	})
+	virtual(t, "spare a key whose guarantee others have used up", func(t *testing.T) {
+		_, r := lone(t, "shared_limit: 2/year, limits: 5/year, ban: {after: 3/min, for: 10m}")
+		admitted(t, r, "other", 2)
+		admitted(t, r, "k", 9)
+		equal(t, "the reason", r.Allow(t.Context(), "k").Reason, node.ReasonOverLimit)
+	})
 	virtual(t, "are lifted by the operator, whose overrides they respect", func(t *testing.T) {
 		_, r := lone(t, banning)
 		admitted(t, r, "k", 9)
@@ -178,48 +183,15 @@ func TestBans(t *testing.T) {
 	})
 }
 
-// BenchmarkOverrides decides the same requests with no overrides and with 100,000, in turns.
-func BenchmarkOverrides(b *testing.B) {
-	customer := func(i int) string { return fmt.Sprint("customer-", i) }
-	address := func(i int) string { return fmt.Sprintf("%d.%d.%d.7", 10+i>>16, i>>8&255, i&255) }
-	network := func(i int) string { return address(i) + "/24" }
-	for _, c := range []struct {
-		name            string
-		key, overridden func(int) string
-		first, keys     int
-	}{
-		{"one other key", customer, customer, 100_000, 1},
-		{"50k other keys", customer, customer, 100_000, 50_000},
-		{"one overridden key", customer, customer, 0, 1},
-		{"50k overridden keys", customer, customer, 0, 50_000},
-		{"one address outside the networks", address, network, 100_000, 1},
-		{"50k addresses outside them", address, network, 100_000, 50_000},
-		{"50k addresses inside them", address, network, 0, 50_000},
-	} {
-		b.Run(c.name, func(b *testing.B) {
-			const fields = "limits: 1e9/s, plans: {pro: 1e9/s}"
-			_, without := lone(b, fields)
-			_, with := lone(b, fields)
-			for i := range 100_000 {
-				setOverride(b, with, c.overridden(i), node.Override{Plan: "pro"})
-			}
-			keys, zipf := make([]string, 1<<18), rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.1, 1, uint64(c.keys-1))
-			for i := range keys {
-				keys[i] = c.key(c.first + int(zipf.Uint64()))
-			}
-			// The quickest round of each is the one that other work disturbed least.
-			best, ctx := [2]time.Duration{time.Hour, time.Hour}, b.Context()
-			for b.Loop() {
-				for i, r := range []*node.Rule{without, with} {
-					began := time.Now()
-					for _, key := range keys {
-						r.Allow(ctx, key)
-					}
-					best[i] = min(best[i], time.Since(began))
-				}
-			}
-			b.ReportMetric(float64(best[0])/float64(len(keys)), "ns/op")
-			b.ReportMetric(float64(best[1])/float64(best[0]), "ratio")
-		})
-	}
+func TestOverrideOfRequestsInFlight(t *testing.T) {
+	virtual(t, "gives more slots, or blocks", func(t *testing.T) {
+		_, r := lone(t, "limits: {in_flight: 1}")
+		setOverride(t, r, "k", node.Override{Limits: []policy.Limit{{InFlight: 2}}})
+		for _, want := range []bool{true, true, false} {
+			equal(t, "a slot", r.Acquire(t.Context(), "k").Decision.Allowed, want)
+		}
+		setOverride(t, r, "blocked", node.Override{Block: true, For: time.Hour})
+		equal(t, "a block's wait", r.Acquire(t.Context(), "blocked").Decision.RetryAfter, time.Hour)
+		equal(t, "the tier beneath it", usedAndOffered(t, r, "blocked"), "[0/0]")
+	})
 }

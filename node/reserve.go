@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -24,6 +25,7 @@ type Reservation struct {
 	borrowed bool
 	pending  atomic.Bool
 	slot     *inflight.Claim // nil if it took none
+	overflow *engine.Limiter // has the estimate, if shadow let it through uncharged
 }
 
 // Reserve is AllowN for a cost that is only known afterwards.
@@ -38,7 +40,7 @@ func (r *Rule) Reserve(ctx context.Context, key string, estimate int64) *Reserva
 func (r *Reservation) Settle(actual int64) {
 	if r.pending.Swap(false) {
 		rule := &r.check.rule
-		rule.limiter.Correct(r.check.key, r.borrowed, allocation.Tokens(max(actual, 0)-r.check.cost), r.at, rule.state.node.now())
+		cmp.Or(r.overflow, rule.limiter).Correct(r.check.key, r.borrowed, allocation.Tokens(max(actual, 0)-r.check.cost), r.at, rule.state.node.now())
 	}
 }
 
@@ -123,6 +125,10 @@ func (all Reservations) record(ctx context.Context, began time.Duration) {
 	for _, r := range all {
 		if r.Decision.Reason != ReasonOtherRule {
 			r.check.rule.record(ctx, &r.Decision, r.source, r.check.key, r.check.cost, began)
+		}
+		if r.overflow = r.check.rule.countOverflow(&r.Decision, r.check.key, r.check.cost); r.overflow != nil {
+			r.at = allocation.Micros(time.Now().UnixMicro())
+			r.pending.Store(true)
 		}
 		if r.Decision.Reason == ReasonTooManyInFlight {
 			r.check.rule.state.slotDenials.Add(1)

@@ -2,13 +2,10 @@ package node
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/internal/control"
 	"github.com/weir/weir/internal/control/activity"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/localbucket"
@@ -78,6 +75,7 @@ func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) 
 	r.explain(d, plan, &out)
 	if out.Verdict != localbucket.Admitted && r.limiter.Terms().Consequences {
 		r.chargeAnyway(d, key, cost)
+		r.countOverflow(d, key, cost)
 		r.countTowardBan(d, key)
 	}
 	o := d.outcome()
@@ -136,73 +134,5 @@ func (n *Node) await(ctx context.Context, request *engine.Request) {
 			return
 		}
 		timer.Reset((request.Deadline - n.now()).Duration())
-	}
-}
-
-// Usage is where a key stands in one tier.
-type Usage struct {
-	Tier policy.Limit
-	// Limit is the tier's capacity. Used is more than that while the key is in debt.
-	Limit, Used, Remaining int64
-	// ResetAfter is when the tier will have its whole capacity again.
-	ResetAfter time.Duration
-	// Approximate says that these figures are estimates, as a rule in that mode has.
-	Approximate bool
-}
-
-// ErrUnavailable is the cause of a query or a change that Redis did not answer.
-var ErrUnavailable = control.ErrUnavailable
-
-// Usage reads a key's use from the ledger, and spends nothing. It has all that
-// this node has spent, and what the others have reported. There is one element
-// for each tier, and none for a key that is unlimited. An in_flight tier comes last,
-// and counts as used the spare slots that other nodes have leased. A key that is
-// blocked or banned has the tiers that it would have otherwise.
-func (r *Rule) Usage(ctx context.Context, key string) ([]Usage, error) {
-	check, err := r.query(ctx, key, localbucket.Look)
-	if err != nil {
-		return nil, err
-	}
-	claim := &check.Claim
-	usage := make([]Usage, len(claim.Plan.Limits))
-	for i, limit := range claim.Plan.Limits {
-		usage[i] = Usage{Tier: limit, Limit: int64(claim.Plan.Capacity(uint8(i))), Approximate: r.limiter.Terms().Approximate}
-	}
-	for i, u := range claim.Usage {
-		usage[i].Used, usage[i].Remaining, usage[i].ResetAfter = int64(u.Used), int64(u.Remaining), u.ResetAfter.Duration()
-	}
-	if limit, held := claim.Plan.InFlight, check.Slot.Held; limit != nil {
-		usage = append(usage, Usage{Tier: *limit, Limit: limit.InFlight, Used: held, Remaining: max(limit.InFlight-held, 0)})
-	}
-	return usage, nil
-}
-
-// Reset forgets a key's use, under all of the rule's plans. It holds on this
-// node at once, and on every other within two seconds. It does not lift a ban. An
-// unlimited key has no tiers to reach its record by: reset it through another plan.
-func (r *Rule) Reset(ctx context.Context, key string) error {
-	check, err := r.query(ctx, key, localbucket.Reset)
-	if err == nil && !check.Claim.Plan.Counts() {
-		return errors.New("the key is blocked or unlimited, or has only an in_flight limit; reset it under a plan that counts")
-	}
-	return err
-}
-
-func (r *Rule) query(ctx context.Context, key string, purpose localbucket.Purpose) (*engine.Check, error) {
-	if err := r.limiter.Err(); err != nil {
-		return nil, err
-	}
-	switch check := r.call(ctx, key, 0, purpose); check.Claim.Outcome.Verdict {
-	case localbucket.Free, localbucket.Blocked:
-		return check, nil
-	case localbucket.Cancelled:
-		return nil, context.Cause(ctx)
-	case localbucket.Overloaded:
-		return nil, errors.New("no room for another key: MaxKeys are all in use")
-	default:
-		if store := r.state.node.storeState(); store.down {
-			return nil, fmt.Errorf("%w: %s", ErrUnavailable, store.cause)
-		}
-		return nil, ErrUnavailable
 	}
 }

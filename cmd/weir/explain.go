@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/weir/weir/internal/gateway/adminapi"
 	"github.com/weir/weir/policy"
@@ -27,10 +28,8 @@ func (c *explainCmd) Run(ctx context.Context) error {
 			fmt.Fprintf(w, "rule\t%s\n", sentence(e.Shadow))
 		}
 		fmt.Fprintf(w, "lately\t%s\nid\t%s\n", lately(&e), e.ID)
-		if len(e.Tiers) > 0 {
-			fmt.Fprintln(w)
-			printTiers(w, e.Tiers)
-		}
+		fmt.Fprintln(w)
+		printTiers(w, &e.Usage)
 		printCaveats(w, e.Caveats)
 	})
 }
@@ -46,26 +45,49 @@ func standing(e *adminapi.Explanation) (text string) {
 		text = "blocked by a limit of 0"
 	case e.Source == adminapi.FromGuess:
 		return "unknown; see the note"
-	case len(e.Limits) == 1 && e.Limits[0] == "unlimited" && e.SharedLimit != "":
-		return "unlimited, within the shared limit"
-	case len(e.Limits) == 1 && e.Limits[0] == "unlimited":
-		return "unlimited"
-	case e.Binds < 0:
+	case e.Binds < 0 && !slices.Equal(e.Limits, []string{"unlimited"}):
 		return "unknown; see the note"
-	case slices.ContainsFunc(e.Tiers, func(t adminapi.Tier) bool { return t.Algorithm == adminapi.InFlight && t.Remaining == 0 }):
-		text = "at its limit of " + e.Tiers[len(e.Tiers)-1].Rate + " until a request ends"
-	case e.Tiers[e.Binds].RetryAfterSeconds == 0:
-		return fmt.Sprintf("within its limits; %s binds, with %d left", e.Tiers[e.Binds].Rate, e.Tiers[e.Binds].Remaining)
-	case e.SharedLimit != "":
-		return "past its guarantee of " + e.Tiers[e.Binds].Rate + ", so it gets only what it can borrow"
 	default:
-		text = fmt.Sprintf("over its limit; %s binds, and frees in %s", e.Tiers[e.Binds].Rate, span(e.Tiers[e.Binds].RetryAfterSeconds))
+		var denied bool
+		if text, denied = standingInTiers(e); e.Approximate {
+			text = "by estimate, " + text
+		}
+		if !denied {
+			return text
+		}
 	}
 	if action := policy.BreachAction(e.OnBreach); action == policy.Shadow || action == policy.Degrade {
 		text += ", but " + e.OnBreach + " lets its requests through"
 	}
 	return text
 }
+
+// standingInTiers also says whether the rule would deny the key.
+func standingInTiers(e *adminapi.Explanation) (text string, denied bool) {
+	var own adminapi.Tier
+	if e.Binds >= 0 {
+		own = e.Tiers[e.Binds]
+	}
+	switch shared, over := e.Shared, own.RetryAfterSeconds > 0; {
+	case slices.ContainsFunc(e.Tiers, isFullCap) && (!over || shared != nil):
+		return "at its limit of " + e.Tiers[len(e.Tiers)-1].Rate + " until a request ends", true
+	case shared != nil && shared.RetryAfterSeconds > 0:
+		return fmt.Sprintf("the shared limit is used up; %s binds, and frees in %s", shared.Rate, span(shared.RetryAfterSeconds)), true
+	case shared != nil && over && (shared.Remaining > shared.Limit/2 || shared.Used == 0):
+		return fmt.Sprintf("beyond its guarantee of %s, and may borrow from the shared %s", own.Rate, shared.Rate), false
+	case shared != nil && over:
+		return fmt.Sprintf("beyond its guarantee, with nothing to borrow; %s binds, and frees in %s", own.Rate, span(own.RetryAfterSeconds)), true
+	case over:
+		return fmt.Sprintf("over its limit; %s binds, and frees in %s", own.Rate, span(own.RetryAfterSeconds)), true
+	case e.Binds < 0 && shared != nil:
+		return "unlimited, within the shared limit", false
+	case e.Binds < 0:
+		return "unlimited", false
+	}
+	return fmt.Sprintf("within its limits; %s binds, with %d left", own.Rate, own.Remaining), false
+}
+
+func isFullCap(t adminapi.Tier) bool { return t.Algorithm == adminapi.InFlight && t.Remaining == 0 }
 
 func limitsInForce(e *adminapi.Explanation) string {
 	text := strings.Join(e.Limits, ", ")
@@ -84,6 +106,9 @@ func limitsInForce(e *adminapi.Explanation) string {
 func origin(e *adminapi.Explanation) string {
 	switch e.Source {
 	case adminapi.FromOverride:
+		if e.Override.Kind == "ban" {
+			return "the rule's ban, for too many denials by " + e.Override.Since.Format(time.RFC3339)
+		}
 		return "an override at run time: " + sentence(e.Override)
 	case adminapi.FromFileOverride:
 		return "the overrides in the policy file"

@@ -73,7 +73,7 @@ func TestAKilledProxysSlotsAreFreedAndTheOthersKept(t *testing.T) {
 	if export(fleet[0]) != nil {
 		t.Error("the override admitted a fifth")
 	}
-	contains(t, fleet[0].query(t, "override", "exports", "initech", "--limit", "500/hour"), "has no in_flight limit")
+	contains(t, fleet[0].query(t, "override", "exports", "initech", "--limit", "500/hour"), "{in_flight: 3}.")
 }
 
 func TestAProxiedWebSocketHoldsItsSlot(t *testing.T) {

@@ -71,9 +71,8 @@ func (c *usageCmd) Run(ctx context.Context) error {
 	return c.print(usage, func(w io.Writer) {
 		if len(usage.Tiers) == 0 {
 			fmt.Fprintln(w, "The key is unlimited.")
-		} else {
-			printTiers(w, usage.Tiers)
 		}
+		printTiers(w, &usage)
 		if usage.Blocked {
 			fmt.Fprintln(w, "The key is blocked, whatever it has left; weir explain says by what.")
 		}
@@ -83,20 +82,29 @@ func (c *usageCmd) Run(ctx context.Context) error {
 
 type resetCmd struct {
 	keyUnderLimits
+	Tier *string `env:"-" placeholder:"PERIOD" help:"Erase only the tier of this period, such as s, 15m or month. The default is every tier."`
 	remote
 }
 
 func (c *resetCmd) Run(ctx context.Context) error {
-	reset, err := adminapi.Post[adminapi.Reset](ctx, c.client(), "/reset", c.form())
+	route, form := "/reset", c.form()
+	if c.Tier != nil {
+		route, form["tier"] = "/reset/tier", []string{*c.Tier}
+	}
+	reset, err := adminapi.Post[adminapi.Reset](ctx, c.client(), route, form)
 	if err != nil {
 		return err
 	}
 	return c.print(reset, func(w io.Writer) {
 		used := func(t adminapi.Tier) bool { return t.Used > 0 }
-		if reset.Erased != nil && !slices.ContainsFunc(reset.Erased, used) {
-			fmt.Fprintf(w, "Nothing was erased: the key had no use there under %s. Check its spelling.\n", reset.Rule)
-		} else {
+		switch {
+		case reset.Erased == nil || slices.ContainsFunc(reset.Erased, used): // the first release does not say
 			fmt.Fprintf(w, "The key is reset under %s.\n", reset.Rule)
+		case slices.ContainsFunc(reset.Kept, used):
+			fmt.Fprintf(w, "Nothing was erased: the key had used nothing of that tier under %s.\n", reset.Rule)
+		default:
+			fmt.Fprintf(w, "Nothing was erased: the key has no use under %s. Check its spelling.\n", reset.Rule)
+			reset.Erased, reset.Kept = nil, nil
 		}
 		for _, t := range reset.Erased {
 			fmt.Fprintf(w, "erased\t%d\tof %s\n", t.Used, t.Rate)
@@ -149,14 +157,20 @@ func (c *statusCmd) Run(ctx context.Context) error {
 		if s.Mode == node.ModeAlone {
 			fmt.Fprintln(w, "store\tthis process")
 		} else {
-			fmt.Fprintf(w, "store\tRedis, %d of %d shards failing\n", s.ShardsDown, s.Shards)
+			fmt.Fprintf(w, "store\tRedis, %d of %d shards failing, %d slow\n", s.ShardsDown, s.Shards, s.ShardsSlow)
 		}
 		if s.StoreError != "" {
 			fmt.Fprintf(w, "last store error\t%s (%s)\n", s.StoreError, s.StoreErrorAt.Format(time.RFC3339))
 		}
 		fmt.Fprintf(w, "keys\t%d\npolicy\t%s\n", s.Keys, s.PolicyHash)
-		if s.PolicyError != "" {
-			fmt.Fprintf(w, "policy error\t%s\n", s.PolicyError)
+		fmt.Fprintf(w, "overrides\t%d\nbans\t%d\n", s.Overrides, s.Bans)
+		for _, line := range [][2]string{
+			{"switched to shadow", strings.Join(s.Shadows, ", ")},
+			{"policy error", s.PolicyError}, {"override error", s.OverrideError}, {"notice error", s.NoticeError},
+		} {
+			if line[1] != "" {
+				fmt.Fprintf(w, "%s\t%s\n", line[0], line[1])
+			}
 		}
 	})
 }

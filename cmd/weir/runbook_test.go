@@ -85,7 +85,9 @@ func TestRunbookCommandByCommand(t *testing.T) {
 	next("api org_1042 limits 50/s")
 	next("Removed under api")
 	c.await("/api", "org_1042", http.StatusTooManyRequests)
-	next("is reset", "of 3/hour")
+	if out := next("is reset"); !regexp.MustCompile(`erased \d+ of 3/hour\nkept \d+ of 1000/month`).MatchString(out) {
+		t.Error("want the hour erased, and the month kept")
+	}
 	c.await("/api", "org_1042", http.StatusOK)
 
 	next("block for 203.0.113.0/24")
@@ -94,7 +96,17 @@ func TestRunbookCommandByCommand(t *testing.T) {
 	next("Removed under login")
 
 	next("Set under api: shadow")
+	contains(t, c.back.query(t, "status"), "switched to shadow  api")
+	contains(t, fetch(t, "GET", "http://"+c.back.admin+"/metrics").body, `weir_shadow_switch{fleet="weir",rule="api"} 1`, `weir_overrides{fleet="weir"} 1`)
 	c.await("/api", "", http.StatusOK) // a shadow does not even ask for a key
+	for range 20 {
+		c.request("/api", "org_1042")
+	}
+	testenv.Eventually(t, "all to be counted", func() bool {
+		hour := decode[adminapi.Usage](t, c.back.query(t, "usage", "api", "org_1042", "--json")).Tiers[0]
+		return hour.Used == 3 && hour.Offered == 21 // one came before the shadow
+	})
+	next("OFFERED")
 	next("Removed under api: shadow")
 	c.await("/api", "", http.StatusUnauthorized)
 	if len(commands) > 0 {
@@ -129,5 +141,25 @@ func TestKeysAndNotesStayTextInATerminal(t *testing.T) {
 	}
 	if seen += listed + w.Output(); strings.ContainsAny(seen, "\x1b\t\u009b\u202e") {
 		t.Errorf("raw in %q", seen)
+	}
+}
+
+func TestStandingUnderCapsAndSharedLimits(t *testing.T) {
+	t.Parallel()
+	free, spent := adminapi.Tier{Rate: "5/s", Remaining: 5}, adminapi.Tier{Rate: "5/s", RetryAfterSeconds: 2}
+	full := adminapi.Tier{Rate: "3 at once", Algorithm: adminapi.InFlight}
+	shared := func(left int64, wait float64) *adminapi.Tier {
+		return &adminapi.Tier{Rate: "100/s", Limit: 100, Used: 100 - left, Remaining: left, RetryAfterSeconds: wait}
+	}
+	for want, usage := range map[string]adminapi.Usage{
+		"at its limit of 3 at once":   {Tiers: []adminapi.Tier{free, full}},
+		"over its limit; 5/s binds":   {Tiers: []adminapi.Tier{spent, full}},
+		"by estimate, over its limit": {Tiers: []adminapi.Tier{spent}, Approximate: true},
+		"may borrow":                  {Tiers: []adminapi.Tier{spent}, Shared: shared(51, 0)},
+		"nothing to borrow":           {Tiers: []adminapi.Tier{spent}, Shared: shared(50, 0)},
+		"within its limits":           {Tiers: []adminapi.Tier{free}, Shared: shared(1, 0)},
+		"shared limit is used up":     {Tiers: []adminapi.Tier{free}, Shared: shared(0, 1)},
+	} {
+		contains(t, standing(&adminapi.Explanation{Usage: usage}), want)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -55,11 +56,32 @@ func span(seconds float64) string {
 	}
 }
 
-func printTiers(w io.Writer, tiers []adminapi.Tier) {
-	fmt.Fprintln(w, "RATE\tALGORITHM\tLIMIT\tUSED\tREMAINING\tFULL IN")
-	for _, t := range tiers {
-		fmt.Fprintf(w, "%s\t%s\t%d\t%d\t%d\t%s\n", t.Rate, t.Algorithm, t.Limit, t.Used, t.Remaining, span(t.ResetAfterSeconds))
+func printTiers(w io.Writer, u *adminapi.Usage) {
+	tiers := slices.Clone(u.Tiers)
+	if u.Shared != nil {
+		tiers = append(tiers, *u.Shared)
+		tiers[len(tiers)-1].Rate += ", shared"
 	}
+	if len(tiers) == 0 {
+		return
+	}
+	shadow := slices.ContainsFunc(tiers, func(t adminapi.Tier) bool { return t.Offered > 0 })
+	if fmt.Fprint(w, "RATE\tALGORITHM\tLIMIT\tUSED\tREMAINING\tFULL IN"); shadow {
+		fmt.Fprint(w, "\tOFFERED")
+	}
+	for _, t := range tiers {
+		full := span(t.ResetAfterSeconds)
+		if t.Algorithm == adminapi.InFlight {
+			full = "-"
+		}
+		fmt.Fprintf(w, "\n%s\t%s\t%d\t%d\t%d\t%s", t.Rate, t.Algorithm, t.Limit, t.Used, t.Remaining, full)
+		if t.Offered > 0 {
+			fmt.Fprintf(w, "\t%d", t.Offered)
+		} else if shadow {
+			fmt.Fprint(w, "\t-")
+		}
+	}
+	fmt.Fprintln(w)
 }
 
 func printCaveats(w io.Writer, caveats []string) {

@@ -31,6 +31,8 @@ type TopQuery struct {
 	Rule  string `json:"rule,omitempty"`
 	By    Order  `json:"by"`
 	Limit int    `json:"limit"`
+	// Only, if it is set, narrows the list to some keys.
+	Only []denials.Key `json:"only,omitempty"`
 }
 
 // A Use is what one key has done under one rule.
@@ -42,9 +44,14 @@ type Use struct {
 	activity.Counts
 }
 
+func (u *Use) key() denials.Key { return denials.Key{Rule: u.Rule, ID: u.ID} }
+
 // Local returns this node's heaviest keys. The counts are those of the last minutes or,
 // without recent, of all the time that it has known the key.
-func (c *Control) Local(q TopQuery, recent bool) []Use {
+func (c *Control) Local(q TopQuery, recent bool) []Use { return q.relevant(c.local(q, recent)) }
+
+// local also lists, last, the keys that have done only what the order ignores.
+func (c *Control) local(q TopQuery, recent bool) []Use {
 	var uses []Use
 	rules := c.rules.Load().byName
 	for name, r := range rules {
@@ -56,7 +63,9 @@ func (c *Control) Local(q TopQuery, recent bool) []Use {
 			if recent {
 				use.Counts = key.Recent
 			}
-			uses = append(uses, use)
+			if use.Counts != (activity.Counts{}) && (q.Only == nil || slices.Contains(q.Only, use.key())) {
+				uses = append(uses, use)
+			}
 		}
 		uses = q.rank(uses)
 	}
@@ -70,7 +79,7 @@ func (c *Control) Local(q TopQuery, recent bool) []Use {
 
 // top is a node's answer to the fleet.
 func (c *Control) top(q TopQuery) []Use {
-	uses := c.Local(q, true)
+	uses := c.local(q, true)
 	for i, use := range uses {
 		if r := c.rule(use.Rule); r == nil || !r.ShowKeys {
 			uses[i].Key = nil
@@ -85,38 +94,52 @@ func (c *Control) Top(ctx context.Context, q TopQuery) ([]Use, Coverage, error) 
 	deeper := q
 	deeper.Limit = min(64+2*min(q.Limit, MaxTop), MaxTop)
 	answers, coverage, err := c.ask(ctx, question{Top: &deeper})
-	var uses []Use
+	// A node whose list was full may have left out its part of a leading key.
+	if err == nil && slices.ContainsFunc(answers, func(a answer) bool { return len(a.Top) == deeper.Limit }) {
+		for _, use := range deeper.rank(sum(answers)) {
+			deeper.Only = append(deeper.Only, use.key())
+		}
+		answers, coverage, err = c.ask(ctx, question{Top: &deeper})
+	}
+	return q.relevant(q.rank(sum(answers))), coverage, err
+}
+
+func sum(answers []answer) (uses []Use) {
 	index := map[denials.Key]int{}
 	for _, a := range answers {
 		for _, use := range a.Top {
-			key := denials.Key{Rule: use.Rule, ID: use.ID}
-			if i, seen := index[key]; seen {
+			if i, seen := index[use.key()]; seen {
 				uses[i].Add(use.Counts)
 			} else {
-				index[key], uses = len(uses), append(uses, use)
+				index[use.key()], uses = len(uses), append(uses, use)
 			}
 		}
 	}
-	return q.rank(uses), coverage, err
+	return uses
+}
+
+func (q TopQuery) weigh(u Use) (first, second int64) {
+	if q.By == ByUsage {
+		return u.Used, u.Allowed + u.Shadowed
+	}
+	return u.Denied, u.Shadowed
 }
 
 func (q TopQuery) rank(uses []Use) []Use {
-	weigh := func(u Use) (first, second int64) {
-		if q.By == ByUsage {
-			return u.Used, u.Allowed + u.Shadowed
-		}
-		return u.Denied, u.Shadowed
-	}
-	uses = slices.DeleteFunc(uses, func(u Use) bool {
-		first, second := weigh(u)
-		return first == 0 && second == 0
-	})
 	slices.SortFunc(uses, func(a, b Use) int {
-		a1, a2 := weigh(a)
-		b1, b2 := weigh(b)
+		a1, a2 := q.weigh(a)
+		b1, b2 := q.weigh(b)
 		return cmp.Or(cmp.Compare(b1, a1), cmp.Compare(b2, a2), cmp.Compare(a.Rule, b.Rule), slices.Compare(a.ID[:], b.ID[:]))
 	})
 	return uses[:min(len(uses), max(q.Limit, 0), MaxTop)]
+}
+
+// relevant leaves out the keys that have no weight in the order.
+func (q TopQuery) relevant(uses []Use) []Use {
+	return slices.DeleteFunc(uses, func(u Use) bool {
+		first, second := q.weigh(u)
+		return first == 0 && second == 0
+	})
 }
 
 // mask returns printable text that tells keys apart, and gives none away.

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/weir/weir/allocation"
@@ -93,7 +94,7 @@ func (r *rule) amend(v *version) {
 	if r.shadow {
 		v.OnBreach, v.Soft = policy.Shadow, true
 	}
-	v.Consequences = v.ChargeAlways || v.Ban.For > 0
+	v.Consequences = v.ChargeAlways || v.Ban.For > 0 || v.OnBreach == policy.Shadow
 }
 
 func (r *rule) republish() {
@@ -143,6 +144,11 @@ func (l *Limiter) TimeBlock(key string, now allocation.Micros, out *localbucket.
 			out.ResetAfter = out.RetryAfter
 		}
 	}
+}
+
+// HasTier reports whether a key's use is counted in a tier of a period.
+func (l *Limiter) HasTier(key string, period time.Duration) bool {
+	return slices.ContainsFunc(l.accountFor(key).Limits, func(t policy.Limit) bool { return t.Rate.Count > 0 && t.Rate.Per == period })
 }
 
 // accountFor returns the limits by which to read or reset a key's use. They are those that

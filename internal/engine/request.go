@@ -18,6 +18,8 @@ type Request struct {
 	Checks []Check
 	// Purpose applies to a lone check. Several checks always hold.
 	Purpose localbucket.Purpose
+	// Period, unless it is zero, narrows a Reset to the tiers of that period.
+	Period allocation.Micros
 	// Releases says that the caller will see the request end, and then release its
 	// checks' slots. Without that, a limit on requests in flight denies it.
 	Releases bool
@@ -122,7 +124,7 @@ func (r *Request) begin(now micros) {
 	for i := range r.Checks {
 		c := &r.Checks[i]
 		c.key, c.Soft = shorten(c.Key), c.Limiter.Terms().Soft
-		c.Claim = localbucket.Claim{Plan: c.Limiter.PlanFor(c.Key), Cost: c.Cost, Purpose: purpose, Wake: r.Wake}
+		c.Claim = localbucket.Claim{Plan: c.Limiter.PlanFor(c.Key), Cost: c.Cost, Purpose: purpose, Period: r.Period, Wake: r.Wake}
 		if purpose == localbucket.Look || purpose == localbucket.Reset {
 			c.Claim.Cost = 1 // so that only a plan without tiers is screened
 			c.Claim.Plan = c.Limiter.accountFor(c.Key)

@@ -24,6 +24,7 @@ type rule struct {
 	shared   *localbucket.Space // has one key, which is empty
 	version  atomic.Pointer[version]
 	standard *Limiter
+	overflow *Limiter
 	custom   *xsync.Map[uint64, *Limiter] // by the hash of their limits
 	waiters  atomic.Int64
 
@@ -107,7 +108,7 @@ func (e *Engine) ruleNamed(name string) *rule {
 	r := e.rules[name].Value()
 	if r == nil {
 		r = &rule{space: e.table.NewSpace(name), shared: e.table.NewSpace(name + sharedSuffix), custom: xsync.NewMap[uint64, *Limiter]()}
-		r.standard = &Limiter{rule: r}
+		r.standard, r.overflow = &Limiter{rule: r}, e.newOverflow(name)
 		r.version.Store(r.absent())
 		e.rules[name] = weak.Make(r)
 	}

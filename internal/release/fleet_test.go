@@ -1,7 +1,9 @@
 package release
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -49,6 +51,41 @@ func sharesOneLimit(t *testing.T, old, today version) {
 		output(t, s.command("weir", "reset", "tiers", s.name, "--admin", other.admin))
 		testenv.Eventually(t, s.name+" to learn of a reset", func() bool { return s.admits(t, target, 1) })
 	}
+}
+
+// ignoresOverrides shows that an old node goes on as before, and that the commands say so.
+func ignoresOverrides(t *testing.T, old, today version) {
+	fleet := mixedFleet(t, old, today, quotaPolicy(100), testenv.StartRedis(t).URL)
+	const target = "/tiers?key=k"
+	weir := func(s server, args ...string) string {
+		out, _ := today.command("weir", append(args, "--admin", s.admin)...).CombinedOutput()
+		return string(out)
+	}
+	says := func(got, want string) {
+		t.Helper()
+		if !strings.Contains(got, want) {
+			t.Errorf("no %q in:\n%s", want, got)
+		}
+	}
+	uses := func(want ...int) {
+		t.Helper()
+		for _, s := range fleet {
+			testenv.Eventually(t, fmt.Sprint(s.name, " to read ", want), func() bool { return slices.Equal(s.used(t, "tiers", "k", ""), want) })
+		}
+	}
+	fleet[1].spend(t, target, 10)
+	says(weir(fleet[1], "override", "tiers", "k", "--block"), "Set under tiers")
+	if fleet[1].admits(t, target, 1) || !fleet[0].admits(t, target, 5) {
+		t.Error("the block should hold on today's node alone")
+	}
+	says(weir(fleet[1], "explain", "tiers", "k"), "Only 1 of 2 nodes answered")
+	says(weir(fleet[1], "override", "tiers", "k", "--remove"), "Removed under tiers")
+	says(weir(fleet[0], "reset", "tiers", "k", "--tier", "year"), "its release lacks this command")
+	uses(15, 15, 15)
+	says(weir(fleet[1], "reset", "tiers", "k", "--tier", "year"), "kept")
+	uses(0, 0, 15)
+	fleet[0].spend(t, target, 1)
+	uses(1, 1, 16)
 }
 
 // The rule "rate" of outagePolicy, in requests.

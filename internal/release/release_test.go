@@ -34,6 +34,7 @@ func TestRelease(t *testing.T) {
 				"records":        opensRecords,
 				"one limit":      sharesOneLimit,
 				"newer rules":    runsBesideNewerRules,
+				"overrides":      ignoresOverrides,
 				"outage":         sharesAnOutage,
 			} {
 				t.Run(name, func(t *testing.T) {

@@ -138,7 +138,10 @@ func (r *Recorder) Record(d Decision, now allocation.Micros) {
 	if !d.Allowed {
 		s.deniedAt = now
 	}
-	r.varies, r.last = r.varies || r.last != nil && r.last != d.Limiter, d.Limiter
+	if r.last != d.Limiter {
+		choice := d.Limiter.Choice()
+		r.varies, r.last = r.varies || choice.Limits != nil || r.last != nil && r.last.Choice().Plan != choice.Plan, d.Limiter
+	}
 }
 
 func (r *Recorder) slotFor(hash uint64, d *Decision, now allocation.Micros) *slot {
@@ -165,7 +168,7 @@ func (r *Recorder) slotFor(hash uint64, d *Decision, now allocation.Micros) *slo
 func (r *Recorder) Varies() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.varies || r.last != nil && r.last.Choice().Limits != nil
+	return r.varies
 }
 
 // A Key is what a Recorder remembers of one.

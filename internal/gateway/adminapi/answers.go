@@ -11,6 +11,10 @@ import (
 type Usage struct {
 	Rule  string `json:"rule"`
 	Tiers []Tier `json:"tiers"`
+	// Shared is the rule's shared limit, if it has one. Tiers are then the key's guarantee.
+	Shared *Tier `json:"shared,omitempty"`
+	// Approximate says that the figures are estimates.
+	Approximate bool `json:"approximate,omitempty"`
 	// Blocked says that the key is denied whatever its tiers have left.
 	Blocked bool `json:"blocked,omitempty"`
 	// Caveats say, in sentences, what the answer cannot know.
@@ -30,6 +34,8 @@ type Tier struct {
 	ResetAfterSeconds float64 `json:"reset_after_seconds"`
 	// RetryAfterSeconds is when the tier has room for a request of the rule's usual cost.
 	RetryAfterSeconds float64 `json:"retry_after_seconds"`
+	// Offered is as in node.Usage.
+	Offered int64 `json:"offered,omitempty"`
 }
 
 // An Explanation is a key's Usage, and the reasons for it.
