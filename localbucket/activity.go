@@ -37,6 +37,7 @@ type business struct {
 	keepUntil micros // when the activity may end
 	alarm     micros // the earliest that the agenda has for the key
 	requested bool   // a request has come since the last sync
+	tentative bool   // the last claim that fell back was Tentative
 	restoring bool   // the ledger is to be checked against the view
 }
 

@@ -20,7 +20,7 @@ func (t *Turn) FallBack(c *Claim, action policy.OutageAction, down bool) {
 	if t.withdraw(c); c.spends() { // a read under another plan must not refill the share at its rate
 		t.follow(c.Plan)
 	}
-	if !c.Tentative {
+	if a.tentative = c.Tentative; !c.Tentative {
 		t.offerOnce(c)
 	}
 	c.stage = unanswered

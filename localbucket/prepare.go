@@ -138,7 +138,8 @@ func (t *Turn) giveUp() {
 type Load struct {
 	Offered allocation.Tokens // since the last Load
 	Busy    bool
-	// UsualCost is that of one request.
+	// UsualCost is that of one request, by which to tell a change in the load from chance.
+	// It is zero for Tentative claims: their load follows the share, so every change counts.
 	UsualCost allocation.Tokens
 }
 
@@ -153,7 +154,10 @@ func (t *Turn) Stall(every allocation.Micros) Load {
 		c.Wake()
 	}
 	a.demand.Update(t.now, t.interval())
-	load := Load{Offered: a.tally.offered, Busy: a.demand.Busy(), UsualCost: a.demand.MeanCost()}
+	load := Load{Offered: a.tally.offered, Busy: a.demand.Busy()}
+	if !a.tentative {
+		load.UsualCost = a.demand.MeanCost()
+	}
 	t.flushTally()
 	a.on(syncstate.Stall)
 	a.claims, a.nextSync = nil, t.now+min(t.interval(), every)

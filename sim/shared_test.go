@@ -103,6 +103,11 @@ func TestAGuaranteeOutlastsRedis(t *testing.T) {
 			measure(t, "percent denied", percent(r.Teams[1].Denied, r.Teams[1].Requests), 0, 1)
 			measure(t, "percent used", usedFrom(r, 5*second), 95, 105)
 		})
+		parallel(t, name+"/starting in the outage", func(t *testing.T) {
+			traffic := teams(t, sharedRun, "batch=2000"+nodes.batch, "interactive=200"+nodes.others+"@6s")
+			r := simulate(t, Config{Rule: provider(t), Nodes: 8, Traffic: traffic, Faults: faults(t, "redis-down@2s")})
+			measure(t, "seconds of its requests denied", float64(r.Teams[1].Denied)/200, 0, 2.5)
+		})
 	}
 }
 
