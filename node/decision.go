@@ -109,11 +109,14 @@ func (r Reason) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 
 // explain fills in the decision that an outcome stands for.
 func (r *Rule) explain(d *Decision, plan *localbucket.Plan, out *localbucket.Outcome) {
-	d.Allowed, d.Fallback = true, out.Source == localbucket.FromFallback
-	d.Limit, d.Remaining, d.Rule = int64(plan.Capacity(out.Tier)), int64(out.Remaining), r.state.name
+	terms, tier := r.limiter.Terms(), out.Tier
+	d.Allowed, d.Fallback, d.Approximate = true, out.Source == localbucket.FromFallback, terms.Approximate
+	d.Limit, d.Remaining, d.Rule = int64(plan.Capacity(tier)), int64(out.Remaining), r.state.name
 	d.RetryAfter, d.ResetAfter, d.Delay = out.RetryAfter.Duration(), out.ResetAfter.Duration(), out.Delay.Duration()
-	if int(out.Tier) < len(plan.Limits) {
-		d.Tier = &plan.Limits[out.Tier]
+	if int(tier) < len(plan.Limits) {
+		if d.Tier = &plan.Limits[tier]; out.Verdict == localbucket.Admitted && !terms.Soft {
+			return // the usual case
+		}
 	}
 	switch out.Verdict {
 	case localbucket.Admitted:
@@ -128,8 +131,7 @@ func (r *Rule) explain(d *Decision, plan *localbucket.Plan, out *localbucket.Out
 	case engine.SharedTier:
 		d.Tier, d.Limit, d.Borrowed = &plan.Shared.Limits[0], int64(plan.Shared.Capacity(0)), engine.Borrowed(plan, out)
 	}
-	terms := r.limiter.Terms()
-	if d.Approximate = terms.Approximate; terms.Soft {
+	if terms.Soft {
 		d.soften(terms.OnBreach)
 	}
 }

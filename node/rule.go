@@ -73,12 +73,15 @@ func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) 
 		plan = r.ask(ctx, key, cost, &out)
 	}
 	r.explain(d, plan, &out)
-	if out.Verdict != localbucket.Admitted && r.limiter.Terms().Consequences {
-		r.chargeAnyway(d, key, cost)
-		r.countOverflow(d, key, cost)
-		r.countTowardBan(d, key)
+	o := allowed
+	if out.Verdict != localbucket.Admitted {
+		if r.limiter.Terms().Consequences {
+			r.chargeAnyway(d, key, cost)
+			r.countOverflow(d, key, cost)
+			r.countTowardBan(d, key)
+		}
+		o = d.outcome()
 	}
-	o := d.outcome()
 	if n := s.counts.add(out.Source, o); d.Borrowed || s.notable(o, n) {
 		r.announce(ctx, d, out.Source, key, cost, began, n)
 	}
