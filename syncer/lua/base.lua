@@ -63,7 +63,7 @@ end
 -- store writes a record and its TTL in one command. The TTL is rounded up to a
 -- second, whose text most records of a batch then share: formatting a number
 -- is slow. The exact instant is in the record.
-local secondTexts = {}
+local secondTexts, stored = {}, false
 local function store(key, record, expires)
   local second = ceil(expires / SECOND)
   local text = secondTexts[second]
@@ -72,4 +72,5 @@ local function store(key, record, expires)
     secondTexts[second] = text
   end
   call('SET', key, record, 'EXAT', text)
+  stored = true
 end
