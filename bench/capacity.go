@@ -12,8 +12,8 @@ import (
 	"github.com/weir/weir/sim"
 )
 
-// A strain is a multiple of the per-customer workload, near the most that two cores
-// can offer a contender while they also run Redis.
+// A strain is a multiple of the per-customer workload, which two cores must be able
+// to offer a contender while they also run Redis.
 type strain struct {
 	contender
 	times   int
@@ -27,8 +27,8 @@ func (b *bench) capacity() error {
 		"Redis as long as redis_rate does.", b.Nodes, span)
 	var rows []row
 	for _, s := range []strain{
-		{weirApproximate(), 8, false}, {weirApproximate(), 32, false}, {weirApproximate(), 32, true},
-		{weirBounded(), 4, false}, {weirBounded(), 4, true}, {redisRate(), 4, false},
+		{weirApproximate(), 3, false}, {weirApproximate(), 24, false}, {weirApproximate(), 24, true},
+		{weirBounded(), 3, false}, {weirBounded(), 3, true}, {redisRate(), 3, false},
 	} {
 		p, err := b.playStrain(s, span)
 		if err != nil {

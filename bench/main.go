@@ -28,7 +28,7 @@ type options struct {
 	Duration time.Duration `default:"200ms" help:"The shortest turn. All others are multiples of it."`
 	Keys     int           `default:"1000000" help:"Keys in the largest tables."`
 	Nodes    int           `default:"12" help:"Nodes that serve the customers."`
-	Load     float64       `default:"3000" help:"Requests a second from the customers. Every contender must keep up with it."`
+	Load     float64       `default:"5000" help:"Requests a second from the customers. Every contender must keep up with it."`
 	MaxWait  time.Duration `default:"20ms" help:"Weir's MaxWait."`
 }
 

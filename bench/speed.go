@@ -80,8 +80,11 @@ func (b *bench) localTable(name string, races []race, cost func(lap) float64, ov
 		rows = append(rows, append(cells, figure(own/cost(laps[1]))+"×"))
 		b.atMost(measure+": time over the floor's", own/cost(laps[1]), overFloor(r), "×")
 		b.atMost(measure+": time over the best peer's", own/min(cost(laps[2]), cost(laps[3])), 1, "×")
-		// Syncs allocate in the background, a few times in a thousand decisions at most.
-		b.target(measure+": allocations", figure(laps[0].allocs), "0", laps[0].allocs < 0.005)
+		// The count is the whole process's, and each sync allocates. So it tells what
+		// a decision does only where syncs are a few in a million decisions.
+		if r.expect != deniesSome {
+			b.target(measure+": allocations", figure(laps[0].allocs), "0", laps[0].allocs < 0.005)
+		}
 	}
 	return b.table(append(columns("Case", localContenders()), "Weir over floor"), rows)
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/localbucket"
 )
 
 const crowdSize, crowdKeyLength = 20_000, 16
@@ -77,5 +78,25 @@ func TestTheSizeOfAKey(t *testing.T) {
 			c.sleep(10 * allocation.Second)
 			c.eachTakesAtMost("ten seconds after the outage", quiet)
 		})
+	}
+}
+
+func TestAnApproximateDecisionAllocatesNothingForAKnownKey(t *testing.T) {
+	r := newRig(t, "mode: approximate, limits: [{rate: 20/s, burst: 40}]", Config{})
+	r.admitted("light", 1)
+	r.admitted("flood", 200)
+	equal(t, "closed keys", r.Stats(r.now).ClosedKeys, 1)
+	for _, c := range []struct {
+		key  string
+		gap  micros // too long for a gate
+		want localbucket.Verdict
+	}{{"flood", 2 * allocation.Millisecond, localbucket.Denied}, {"light", allocation.Second, localbucket.Admitted}} {
+		var out localbucket.Outcome
+		allocations := testing.AllocsPerRun(100, func() {
+			r.now += c.gap
+			r.limiter.Try(c.key, 1, r.now, &out)
+		})
+		equal(t, "the verdict for "+c.key, out.Verdict, c.want)
+		equal(t, "allocations for "+c.key, allocations, 0)
 	}
 }
