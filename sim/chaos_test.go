@@ -25,6 +25,7 @@ func foundBugs() []uint64 {
 		614, 796, 1331, // an approximate sliding tier stayed closed for too long
 		1063, // reads kept a request waiting
 		1434, // a large plan's unreported spending closed a small one
+		1650, // the first node to find a key busy took all of its shares
 	}
 }
 

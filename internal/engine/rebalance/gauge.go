@@ -18,10 +18,18 @@ const (
 type gauge struct {
 	quick, steady float64
 	ticks         float64 // behind steady, beyond quickTicks
+	age           float64 // in ticks
 }
 
 // add takes one tick's rate and the cost of a usual request, and returns the estimate.
 func (g *gauge) add(rate, cost float64) float64 {
+	// Until it has had quickTicks, it is a plain mean. If it rose from zero, the node that
+	// began a tick earlier would seem to have most of the demand.
+	if g.age++; g.age <= quickTicks {
+		g.quick += (rate - g.quick) / g.age
+		g.steady = g.quick
+		return g.steady
+	}
 	g.quick += (rate - g.quick) / quickTicks
 	g.ticks = min(g.ticks+1, slowTicks)
 	g.steady += (rate - g.steady) / (quickTicks + g.ticks)

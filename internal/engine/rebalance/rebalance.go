@@ -162,8 +162,8 @@ func (r *Rebalancer) divide(even Even, firstTick bool, now micros) ([]stake, map
 		if sp.own == nil {
 			continue
 		}
-		// In its first tick, a node that has seen no request may just not have had the time.
-		if sp.own.staked && (sp.own.demand > 0 || !firstTick) {
+		// A node that has counted no request may just not have had the time.
+		if sp.own.staked && (sp.own.demand > 0 || (!firstTick && sp.own.gauge.age > 0)) {
 			sp.own.share = sp.nextShare(even.Share, wanted)
 		}
 		if !wanted && (!sp.own.staked || sp.own.share >= 0.99*even.Share) {

@@ -88,3 +88,9 @@ func TestAGaugeIgnoresNoiseAndFollowsAChange(t *testing.T) {
 	}
 	equal(t, "a second after a flood began", estimate > 400, true)
 }
+
+func TestGaugesAgreeThoughOneBeganEarlier(t *testing.T) {
+	var early, late gauge
+	early.add(20, 1)
+	equal(t, "the later gauge", late.add(20, 1), early.add(20, 1))
+}
