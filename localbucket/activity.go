@@ -23,7 +23,7 @@ type business struct {
 
 	others     tokens // what other nodes held, at the last answer
 	trustUntil micros // until when that answer may deny requests
-	pacedSince micros // never, unless the last lease was paced
+	overload   overload
 	retry      retry
 	// servedUntil is how far what the key has borrowed here would go at its own rate.
 	servedUntil micros
@@ -40,6 +40,9 @@ type business struct {
 	tentative bool   // the last claim that fell back was Tentative
 	restoring bool   // the ledger is to be checked against the view
 }
+
+// An overload is a stretch in which the key's leases were paced, but for short breaks.
+type overload struct{ first, last micros }
 
 // A retry is the last denial's word that a cost would fit at some instant.
 type retry struct {
@@ -74,7 +77,7 @@ func (t *Turn) startActivity() {
 	t.a = t.table.activities.Get().(*activity)
 	t.a.business = business{
 		id: allocation.NewKeyID(b.plan.space.name, b.key), demand: allocation.NewDemand(t.now),
-		pacedSince: never, nextSync: t.now, keepUntil: t.now, alarm: never,
+		overload: overload{last: -never / 2}, nextSync: t.now, keepUntil: t.now, alarm: never,
 	}
 	if b.plan.method == estimating {
 		t.a.nextSync += answerLife

@@ -95,6 +95,9 @@ func (t *Turn) takeLease(r *allocation.Result, sent micros) {
 const (
 	ticksPerOverload = 8
 	ticksPerBurst    = 32
+	// overloadBreak is the intervals without pacing that end an overload. Shorter breaks
+	// come when the traffic moves to another node.
+	overloadBreak = 3
 	// The tick is at least 1/fastestTick of the interval, and tickPerNode for each
 	// node, which bounds what one key costs Redis.
 	fastestTick = 16
@@ -104,19 +107,22 @@ const (
 // tick returns the time from this sync to the next.
 func (t *Turn) tick(paced bool) micros {
 	a, b, interval := t.a, t.b, t.interval()
+	o := &a.overload
+	ongoing := t.now-o.last <= overloadBreak*interval
 	if !paced {
-		if a.pacedSince != never {
-			if b.flags &^= bursty; t.now-a.pacedSince < ticksPerBurst*interval {
+		if ongoing {
+			if b.flags &^= bursty; o.last-o.first < ticksPerBurst*interval {
 				b.flags |= bursty
 			}
 		}
-		a.pacedSince = never
 		return interval
 	}
-	a.pacedSince = min(a.pacedSince, t.now)
-	tick := (t.now - a.pacedSince) / ticksPerOverload
+	if o.last = t.now; !ongoing {
+		o.first = t.now
+	}
+	tick := (t.now - o.first) / ticksPerOverload
 	if b.flags&bursty != 0 {
-		tick = (t.now - a.pacedSince) / ticksPerBurst
+		tick = (t.now - o.first) / ticksPerBurst
 	}
 	nodes := micros(t.fleet.Nodes)
 	oneRequestEach := micros(min(float64(nodes)*float64(a.demand.MeanCost())/b.plan.rate, float64(interval)))
