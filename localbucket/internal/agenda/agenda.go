@@ -64,7 +64,7 @@ func (a *Alarms[K]) Set(key *K, at micros) {
 }
 
 // Next returns the instant of the earliest alarm, or Never.
-func (a *Alarms[K]) Next() micros {
+func (a *Alarms[K]) Next() allocation.Micros {
 	if len(a.heap) == 0 {
 		return allocation.Never
 	}

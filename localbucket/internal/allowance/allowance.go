@@ -68,7 +68,7 @@ func (a *Allowance) Refill(t Terms, from, now micros) {
 }
 
 // Left returns what may be spent now.
-func (a *Allowance) Left(t Terms, now micros) tokens {
+func (a *Allowance) Left(t Terms, now micros) allocation.Tokens {
 	if now >= t.Until {
 		return 0
 	}
@@ -85,11 +85,13 @@ func (a *Allowance) Spend(cost tokens) {
 func (a *Allowance) Owe(cost tokens) { a.owed += cost }
 
 // Owed returns what the ledger has yet to hear of.
-func (a *Allowance) Owed() tokens { return a.owed }
+func (a *Allowance) Owed() allocation.Tokens { return a.owed }
 
 // UntilReport returns how much more can be spent before a report is due, which is
 // when half the allowance is owed.
-func (a *Allowance) UntilReport(t Terms) tokens { return tokens(math.Ceil(t.Size/2)) - a.owed }
+func (a *Allowance) UntilReport(t Terms) allocation.Tokens {
+	return tokens(math.Ceil(t.Size/2)) - a.owed
+}
 
 // Forgive writes off spending once both the allowance and the rule's own tiers have
 // refilled it, so the ledger never hears of a light client. unrefilled is what

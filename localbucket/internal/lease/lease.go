@@ -45,7 +45,7 @@ type pace struct {
 }
 
 // Left returns what remains for requests that have nothing pinned.
-func (l *Lease) Left(now micros) tokens {
+func (l *Lease) Left(now micros) allocation.Tokens {
 	if now >= l.until {
 		return 0
 	}
@@ -56,7 +56,7 @@ func (l *Lease) Left(now micros) tokens {
 func (l *Lease) Paced(now micros) bool { return now < l.pace.until }
 
 // Released returns how much of what is left may be spent now.
-func (l *Lease) Released(now micros) tokens {
+func (l *Lease) Released(now micros) allocation.Tokens {
 	left := l.Left(now)
 	if l.Paced(now) {
 		left = min(left, l.pace.base+tokens(float64(now-l.pace.from)*l.pace.perMicro)-l.spent)
@@ -65,7 +65,7 @@ func (l *Lease) Released(now micros) tokens {
 }
 
 // Budget returns how much can be spent, and until when, without the lease running low.
-func (l *Lease) Budget(now micros) (tokens, micros) {
+func (l *Lease) Budget(now micros) (allocation.Tokens, allocation.Micros) {
 	if l.spent < l.renewAt {
 		return min(l.Released(now), l.renewAt-l.spent-1), l.until
 	}
@@ -73,12 +73,12 @@ func (l *Lease) Budget(now micros) (tokens, micros) {
 }
 
 // ReleaseTime returns when a paced lease will have released a cost that it has left.
-func (l *Lease) ReleaseTime(cost tokens) micros {
+func (l *Lease) ReleaseTime(cost tokens) allocation.Micros {
 	return l.pace.from + micros(math.Ceil(float64(l.spent+cost-l.pace.base)/l.pace.perMicro)) + 1
 }
 
 // PaceEnd returns when a paced lease should have been replaced.
-func (l *Lease) PaceEnd() micros { return l.pace.until }
+func (l *Lease) PaceEnd() allocation.Micros { return l.pace.until }
 
 // Spend takes tokens, and reports whether the lease is running low.
 func (l *Lease) Spend(cost tokens) (low bool) {
@@ -90,7 +90,7 @@ func (l *Lease) Spend(cost tokens) (low bool) {
 func (l *Lease) Pin(cost tokens) { l.pinned += cost }
 
 // Pinned returns what is set aside.
-func (l *Lease) Pinned() tokens { return l.pinned }
+func (l *Lease) Pinned() allocation.Tokens { return l.pinned }
 
 // Honours reports whether a pinned cost can still be spent.
 func (l *Lease) Honours(cost tokens, now micros) bool {

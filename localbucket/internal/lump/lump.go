@@ -81,7 +81,7 @@ func refillTime(t *allocation.Tier) float64 {
 // Pause returns how long a key stays closed after the debt of tier i is back to the
 // slack. It keeps notices few. A bucket loses nothing by it, because it refills meanwhile.
 // A sliding tier loses whatever it frees and nobody spends, unless that pays off debt.
-func (t *Terms) Pause(tiers []allocation.Tier, i int) micros {
+func (t *Terms) Pause(tiers []allocation.Tier, i int) allocation.Micros {
 	part := 0.5 // of the time in which the tier refills
 	switch tiers[i].Kind {
 	case allocation.FixedWindow:
@@ -96,7 +96,7 @@ func (t *Terms) Pause(tiers []allocation.Tier, i int) micros {
 // before the fleet can spend half the slack. It takes every node to be as busy as this
 // one, whose last request had a cost and came a gap after the one before. Deadlines
 // fall on a grid, so that they share batches.
-func (t *Terms) Deadline(cost tokens, gap, interval, now micros) micros {
+func (t *Terms) Deadline(cost tokens, gap, interval, now micros) allocation.Micros {
 	grid := interval
 	if delay := float64(t.leastSlack) / 2 * float64(gap) / (float64(t.Nodes) * float64(cost)); delay < float64(interval) {
 		if delay < float64(allocation.Millisecond) {
@@ -120,7 +120,7 @@ func (c Count) position(size tokens, phase Phase) tokens {
 }
 
 // Due returns the whole lumps to report. They are negative after refunds.
-func (c Count) Due(size tokens, phase Phase) tokens {
+func (c Count) Due(size tokens, phase Phase) allocation.Tokens {
 	switch at := c.position(size, phase); {
 	case at < 0:
 		return -((size - 1 - at) / size * size)
@@ -132,7 +132,9 @@ func (c Count) Due(size tokens, phase Phase) tokens {
 }
 
 // UntilDue returns how much more must be spent for a lump to be due.
-func (c Count) UntilDue(size tokens, phase Phase) tokens { return size - c.position(size, phase) }
+func (c Count) UntilDue(size tokens, phase Phase) allocation.Tokens {
+	return size - c.position(size, phase)
+}
 
 // Reported takes tokens out of the count.
 func (c *Count) Reported(amount tokens) { *c -= Count(amount) }

@@ -76,7 +76,7 @@ func (s *Share) Resize(v view.Current, to, unspent fraction, others tokens) {
 
 // Wait returns how long until every tier has something left, and the slowest tier.
 // However small the share is, it can admit cushion tokens in a row, as debt if need be.
-func (s *Share) Wait(v view.Current, cushion tokens) (wait micros, tier int) {
+func (s *Share) Wait(v view.Current, cushion tokens) (wait allocation.Micros, tier int) {
 	for i := range v.Tiers {
 		t, own := &v.Tiers[i], &s.levels[i]
 		scaled := min(float64(min(cushion, t.Capacity))/float64(s.fraction), policy.MaxCount)
@@ -118,7 +118,7 @@ func (s *Share) Draw(v view.Current, cost tokens) {
 
 // Least returns the least that any tier has left, scaled to the whole fleet, that
 // tier, and how long it takes to be whole again.
-func (s *Share) Least(v view.Current) (left tokens, tier int, untilFull micros) {
+func (s *Share) Least(v view.Current) (left allocation.Tokens, tier int, untilFull allocation.Micros) {
 	left = math.MaxInt64
 	for i := range v.Tiers {
 		if own := s.levels[i].left(&v.Tiers[i], v.Now); own < left {
@@ -134,7 +134,7 @@ func (s *Share) State(tier int) allocation.State { return s.levels[tier].state }
 
 // Fullness returns how much the share has used of its fullest tier or, with
 // windowsOnly, of its fullest window.
-func (s *Share) Fullness(v view.Current, windowsOnly bool) (most fraction) {
+func (s *Share) Fullness(v view.Current, windowsOnly bool) (most allocation.Fraction) {
 	for i := range v.Tiers {
 		if t := &v.Tiers[i]; !windowsOnly || !t.IsBucket() {
 			most = max(most, 1-fraction(t.Available(&s.levels[i].state, v.Now))/fraction(t.Capacity))

@@ -106,13 +106,15 @@ func (c Current) Charge(cost tokens, at micros) {
 }
 
 // Available returns what a tier has left. It is negative in debt.
-func (c Current) Available(tier int) tokens { return c.Tiers[tier].Available(c.State(tier), c.Now) }
+func (c Current) Available(tier int) allocation.Tokens {
+	return c.Tiers[tier].Available(c.State(tier), c.Now)
+}
 
 // Used returns how much of its capacity a tier lacks.
-func (c Current) Used(tier int) tokens { return c.Tiers[tier].Capacity - c.Available(tier) }
+func (c Current) Used(tier int) allocation.Tokens { return c.Tiers[tier].Capacity - c.Available(tier) }
 
 // Least returns the least that any tier has left, and that tier.
-func (c Current) Least() (left tokens, tier int) {
+func (c Current) Least() (left allocation.Tokens, tier int) {
 	left = math.MaxInt64
 	for i := range c.Tiers {
 		if available := c.Available(i); available < left {
@@ -123,7 +125,7 @@ func (c Current) Least() (left tokens, tier int) {
 }
 
 // AboveHalf returns how much can be spent before some tier has less than half left.
-func (c Current) AboveHalf() tokens {
+func (c Current) AboveHalf() allocation.Tokens {
 	room := tokens(math.MaxInt64)
 	for i := range c.Tiers {
 		room = min(room, c.Available(i)-c.Tiers[i].Capacity/2)
@@ -132,7 +134,7 @@ func (c Current) AboveHalf() tokens {
 }
 
 // MostUsed returns the most that any tier lacks or, with bucketsOnly, any bucket.
-func (c Current) MostUsed(bucketsOnly bool) (used tokens) {
+func (c Current) MostUsed(bucketsOnly bool) (used allocation.Tokens) {
 	for i := range c.Tiers {
 		if !bucketsOnly || c.Tiers[i].IsBucket() {
 			used = max(used, c.Used(i))
@@ -165,7 +167,7 @@ func (c Current) InWindow(at micros) bool {
 }
 
 // UntilEdge returns how long until the next end of a window, or Never.
-func (c Current) UntilEdge() micros {
+func (c Current) UntilEdge() allocation.Micros {
 	until := allocation.Never
 	for i := range c.Tiers {
 		if c.Tiers[i].HasEdges() {
@@ -176,16 +178,16 @@ func (c Current) UntilEdge() micros {
 }
 
 // Until returns how long until a tier has so much available. A negative amount is a debt.
-func (c Current) Until(tier int, available tokens) micros {
+func (c Current) Until(tier int, available tokens) allocation.Micros {
 	return c.Tiers[tier].ReadyAt(c.State(tier), available, c.Now) - c.Now
 }
 
 // UntilFull returns how long until a tier has its whole capacity again.
-func (c Current) UntilFull(tier int) micros { return c.Until(tier, c.Tiers[tier].Capacity) }
+func (c Current) UntilFull(tier int) allocation.Micros { return c.Until(tier, c.Tiers[tier].Capacity) }
 
 // Wait returns how long until every tier has cost, if held more tokens are spent
 // now, and the tier that takes longest.
-func (c Current) Wait(cost, held tokens) (wait micros, tier int) {
+func (c Current) Wait(cost, held tokens) (wait allocation.Micros, tier int) {
 	_, tier = c.Least()
 	for i := range c.Tiers {
 		t, state, want := &c.Tiers[i], *c.State(i), cost
