@@ -139,9 +139,9 @@ func TestBans(t *testing.T) {
 	const banning = "limits: [1/min, 100/year], tolerance: 0, plans: {pro: 2/min}, ban: {after: 3/min, for: 10m}"
 	virtual(t, "start at the rate, and end when they say", func(t *testing.T) {
 		n, r := lone(t, banning)
-		var reasons []node.Reason
+		var reasons []string
 		for range 5 {
-			reasons = append(reasons, n.WaitAll(t.Context(), r.Check("k", 1)).Decision().Reason)
+			reasons = append(reasons, n.WaitAll(t.Context(), r.Check("k", 1)).Decision().Reason.String())
 		}
 		equal(t, "the reasons", fmt.Sprint(reasons), "[within_limit over_limit over_limit banned banned]")
 		time.Sleep(4 * time.Minute)

@@ -80,9 +80,9 @@ func (r *Rule) read(ctx context.Context, key string) ([]Usage, error) {
 		return nil, err
 	}
 	claim := &check.Claim
-	usage := make([]Usage, len(claim.Plan.Limits))
+	usage := make([]Usage, 0, len(claim.Plan.Limits)+1)
 	for i, limit := range claim.Plan.Limits {
-		usage[i] = Usage{Tier: limit, Limit: int64(claim.Plan.Capacity(uint8(i))), Approximate: r.limiter.Terms().Approximate}
+		usage = append(usage, Usage{Tier: limit, Limit: int64(claim.Plan.Capacity(uint8(i))), Approximate: r.limiter.Terms().Approximate})
 	}
 	for i, u := range claim.Usage {
 		usage[i].Used, usage[i].Remaining, usage[i].ResetAfter = int64(u.Used), int64(u.Remaining), u.ResetAfter.Duration()
