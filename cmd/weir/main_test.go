@@ -191,10 +191,14 @@ func TestEveryFlagHasAVariableAndIsInTheManual(t *testing.T) {
 		help := run(t, nil, name, "--help").stdout
 		contains(t, help, "Usage: weir "+name)
 		for _, flag := range regexp.MustCompile(`(?m)^\s+(?:-\w, )?--([\w-]+)`).FindAllStringSubmatch(help, -1) {
-			if flag[1] != "help" && flag[1] != "version" {
-				contains(t, help, "$WEIR_"+strings.ToUpper(strings.ReplaceAll(flag[1], "-", "_"))+")")
-				contains(t, manual, "--"+flag[1])
+			if flag[1] == "help" || flag[1] == "version" {
+				continue
 			}
+			variable := "$WEIR_" + strings.ToUpper(strings.ReplaceAll(flag[1], "-", "_")) + ")"
+			if has, want := strings.Contains(help, variable), flag[1] != "limit" || name == "top"; has != want {
+				t.Errorf("weir %s --%s has a variable: %v, want %v", name, flag[1], has, want)
+			}
+			contains(t, manual, "--"+flag[1])
 		}
 	}
 }

@@ -48,9 +48,10 @@ func (r remote) client() adminapi.Client { return adminapi.Client{Addr: r.Admin,
 
 // keyUnderLimits holds the arguments of a command about one key.
 type keyUnderLimits struct {
-	Rule  string   `arg:"" help:"The rule's name."`
-	Key   []string `arg:"" sep:"none" help:"The key as a client sends it, or each part of a key that has several."`
-	Plan  string   `placeholder:"NAME" help:"The key's plan, if its requests choose one and no node remembers it."`
+	Rule string   `arg:"" help:"The rule's name."`
+	Key  []string `arg:"" sep:"none" help:"The key as a client sends it, or each part of a key that has several."`
+	Plan string   `placeholder:"NAME" help:"The key's plan, if its requests choose one and no node remembers it."`
+	// WEIR_LIMIT is the length of top's list, so this has no variable.
 	Limit []string `env:"-" placeholder:"RATE" sep:"none" help:"The same for limits that its requests bring. Repeat for each tier."`
 }
 
@@ -82,7 +83,7 @@ func (c *usageCmd) Run(ctx context.Context) error {
 
 type resetCmd struct {
 	keyUnderLimits
-	Tier *string `env:"-" placeholder:"PERIOD" help:"Erase only the tier of this period, such as s, 15m or month. The default is every tier."`
+	Tier *string `placeholder:"PERIOD" help:"Erase only the tier of this period, such as s, 15m or month. The default is every tier."`
 	remote
 }
 
@@ -119,7 +120,7 @@ func (c *resetCmd) Run(ctx context.Context) error {
 type topCmd struct {
 	Fleet bool   `help:"Ask every node about the last 5 minutes, and not one node about its whole life."`
 	By    string `enum:"denials,usage" default:"denials" help:"Rank by denials or by usage."`
-	Rule  string `env:"-" placeholder:"NAME" help:"List only this rule's keys."`
+	Rule  string `placeholder:"NAME" help:"List only this rule's keys."`
 	Limit int    `short:"n" default:"10" help:"How many keys to list, up to 256."`
 	remote
 }
