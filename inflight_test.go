@@ -22,6 +22,19 @@ func capConfig(t *testing.T, limits string, fields ...string) node.Config {
 	return config
 }
 
+// runImpatiently asks for a slot, often gives up before the answer, and does the work
+// only if Redis vouches for the slot.
+func runImpatiently(ctx context.Context, rule *node.Rule, work func()) {
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(rand.N(4))*rand.N(10*time.Millisecond))
+	slot := rule.Acquire(ctx, customer)
+	defer slot.Release()
+	if cancel(); slot.Decision.Allowed && !slot.Decision.Fallback {
+		work()
+	} else {
+		time.Sleep(rand.N(20 * time.Millisecond))
+	}
+}
+
 func TestAFleetKeepsToACapThroughCancellations(t *testing.T) {
 	t.Parallel()
 	for _, limit := range []int64{3, 64} { // the second is leased
@@ -31,25 +44,20 @@ func TestAFleetKeepsToACapThroughCancellations(t *testing.T) {
 				clients         sync.WaitGroup
 				running, filled atomic.Int64
 			)
+			work := func() {
+				if now := running.Add(1); now > limit {
+					t.Errorf("%d in flight", now)
+				} else if now > limit*2/3 {
+					filled.Add(1)
+				}
+				time.Sleep(rand.N(20 * time.Millisecond))
+				running.Add(-1)
+			}
 			rules, end := f.rules("api"), time.Now().Add(time.Second)
 			for range 2 * limit {
 				clients.Go(func() {
 					for time.Now().Before(end) {
-						ctx, cancel := context.WithTimeout(t.Context(), time.Duration(rand.N(4))*rand.N(10*time.Millisecond))
-						slot := rules[rand.N(len(rules))].Acquire(ctx, customer)
-						cancel()
-						vouched := slot.Decision.Allowed && !slot.Decision.Fallback
-						if vouched {
-							if now := running.Add(1); now > limit {
-								t.Errorf("%d in flight", now)
-							} else if now > limit*2/3 {
-								filled.Add(1)
-							}
-						}
-						if time.Sleep(rand.N(20 * time.Millisecond)); vouched {
-							running.Add(-1)
-						}
-						slot.Release()
+						runImpatiently(t.Context(), rules[rand.N(len(rules))], work)
 					}
 				})
 			}

@@ -138,7 +138,7 @@ func TestForwardAuthRefusesACap(t *testing.T) {
 
 func TestTransportHoldsASlotUntilTheBodyEnds(t *testing.T) {
 	get := func(ctx context.Context, transport http.RoundTripper) (io.ReadCloser, error) {
-		response, err := transport.RoundTrip(must(http.NewRequestWithContext(ctx, http.MethodGet, api, nil))) //nolint:bodyclose // the caller does
+		response, err := transport.RoundTrip(must(http.NewRequestWithContext(ctx, http.MethodGet, api, nil)))
 		if err != nil {
 			return nil, err
 		}

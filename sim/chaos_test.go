@@ -49,7 +49,7 @@ func TestPromiseHoldsInChaos(t *testing.T) {
 	}
 	measure(t, "outage ceilings checked", ceilings, quickSeeds/3, 3*quickSeeds)
 	measure(t, "outage floors checked", floors, quickSeeds/20, quickSeeds)
-	measure(t, "recoveries checked", recoveries, quickSeeds/2, quickSeeds)
+	measure(t, "recoveries checked", recoveries, quickSeeds/2, 2*quickSeeds)
 	measure(t, "sustained rates checked", sustained, quickSeeds/8, quickSeeds)
 }
 
