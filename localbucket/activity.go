@@ -54,6 +54,7 @@ type retry struct {
 type Tally struct {
 	Allowed, Denied int64
 	offered         tokens
+	guaranteed      tokens // of those offered
 }
 
 // maxOffered keeps a flood of the largest costs from overflowing a tally.
@@ -119,5 +120,5 @@ func (t *Turn) flushTally() {
 		t.table.hooks.Offender(t.b.plan.space.name, t.b.key, tally)
 		t.a.tally.Allowed = 0
 	}
-	t.a.tally.Denied, t.a.tally.offered = 0, 0
+	t.a.tally.Denied, t.a.tally.offered, t.a.tally.guaranteed = 0, 0, 0
 }

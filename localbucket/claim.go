@@ -34,6 +34,8 @@ type Claim struct {
 	Period allocation.Micros
 	// Tentative keeps a claim that falls back from counting as demand, unless it is committed.
 	Tentative bool
+	// Guaranteed marks a claim on a shared limit that is within its key's own limits.
+	Guaranteed bool
 	// Wake is called, within a turn, when the ledger has answered or failed to.
 	Wake func()
 
@@ -90,9 +92,12 @@ func (t *Turn) Ask(c *Claim) {
 }
 
 func (t *Turn) offerOnce(c *Claim) {
-	if !c.offered && c.spends() && t.a != nil {
-		t.offer(1, c.Cost)
-		c.offered = true
+	if c.offered || !c.spends() || t.a == nil {
+		return
+	}
+	t.offer(1, c.Cost)
+	if c.offered = true; c.Guaranteed {
+		t.a.tally.guaranteed = min(t.a.tally.guaranteed+c.Cost, maxOffered)
 	}
 }
 

@@ -136,8 +136,9 @@ func (t *Turn) giveUp() {
 
 // A Load is what a key was offered while the ledger was out of reach.
 type Load struct {
-	Offered allocation.Tokens // since the last Load
-	Busy    bool
+	Offered    allocation.Tokens // since the last Load
+	Guaranteed allocation.Tokens // the part of Offered that came in Guaranteed claims
+	Busy       bool
 	// UsualCost is that of one request, by which to tell a change in the load from chance.
 	// It is zero for Tentative claims: their load follows the share, so every change counts.
 	UsualCost allocation.Tokens
@@ -154,7 +155,7 @@ func (t *Turn) Stall(every allocation.Micros) Load {
 		c.Wake()
 	}
 	a.demand.Update(t.now, t.interval())
-	load := Load{Offered: a.tally.offered, Busy: a.demand.Busy()}
+	load := Load{Offered: a.tally.offered, Guaranteed: a.tally.guaranteed, Busy: a.demand.Busy()}
 	if !a.tentative {
 		load.UsualCost = a.demand.MeanCost()
 	}

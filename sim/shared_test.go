@@ -98,9 +98,9 @@ func TestAGuaranteeOutlastsRedis(t *testing.T) {
 	t.Parallel()
 	for name, nodes := range layouts() {
 		parallel(t, name, func(t *testing.T) {
-			traffic := teams(t, sharedRun, "batch=5000"+nodes.batch, "interactive=200"+nodes.others)
+			traffic := teams(t, time.Minute, "batch=2000"+nodes.batch, "interactive=200"+nodes.others) // long enough to spend any burst
 			r := simulate(t, Config{Rule: provider(t), Nodes: 8, Traffic: traffic, Faults: faults(t, "redis-down@2s")})
-			measure(t, "percent denied", percent(r.Teams[1].Denied, r.Teams[1].Requests), 0, 1)
+			measure(t, "percent denied", percent(r.Teams[1].Denied, r.Teams[1].Requests), 0, 0.2)
 			measure(t, "percent used", usedFrom(r, 5*second), 95, 105)
 		})
 		parallel(t, name+"/starting in the outage", func(t *testing.T) {

@@ -44,10 +44,15 @@ func (c *Check) carrier() *Check {
 	return c
 }
 
-// keepReserves denies the borrowers that would leave too little of a shared limit.
+// keepReserves tells the guaranteed from the borrowers, and denies those borrowers that
+// would leave too little of a shared limit.
 func (r *Request) keepReserves() {
 	for i := 0; r.sharing && i < len(r.Checks); i++ {
-		if c := &r.Checks[i]; c.borrows() && c.shared.carrier().locked {
+		c := &r.Checks[i]
+		if c.shared == nil {
+			continue
+		}
+		if c.shared.Claim.Guaranteed = !c.borrows(); c.borrows() && c.shared.carrier().locked {
 			shared := c.shared.carrier()
 			capacity := shared.Claim.Plan.Capacity(0)
 			shared.turn.KeepReserve(&shared.Claim, min(capacity/2, capacity-shared.Claim.Cost))

@@ -36,6 +36,10 @@ const (
 	busyFor = 2 * allocation.Second
 	// farewells is how many ticks a node goes on saying that it has Redis again.
 	farewells = 5
+	// headroom is how much more a guaranteed request on a shared limit counts than a borrowed
+	// one. Borrowers take all that is left, so without it a share would fit the guaranteed
+	// requests only on average, and deny some whenever chance brought more.
+	headroom = 0.1
 )
 
 // A Rebalancer is one node's part in that. It is not safe for concurrent use.
@@ -63,8 +67,8 @@ type tracked struct {
 	stake
 	gauge     gauge
 	usualCost tokens
-	offered   tokens // since the last tick
-	sawBusy   bool   // likewise
+	offered   float64 // tokens since the last tick
+	sawBusy   bool    // likewise
 	busyUntil micros
 	staked    bool // announced; if not, the node holds its even share
 }
@@ -84,7 +88,8 @@ func (r *Rebalancer) Observe(key allocation.KeyID, bucket *localbucket.Bucket, l
 		}
 		k = r.track(key)
 	}
-	k.offered, k.usualCost, k.sawBusy = k.offered+load.Offered, load.UsualCost, k.sawBusy || load.Busy
+	k.offered += float64(load.Offered) + headroom*float64(load.Guaranteed)
+	k.usualCost, k.sawBusy = load.UsualCost, k.sawBusy || load.Busy
 }
 
 func (r *Rebalancer) track(key allocation.KeyID) *tracked {
@@ -132,7 +137,7 @@ func (r *Rebalancer) Tick(cutOff bool, now allocation.Micros) (_ *Tick, next all
 func (r *Rebalancer) measure(now micros) {
 	seconds := float64(min(max(now-r.last, TickEvery), 5*TickEvery)) / float64(allocation.Second)
 	for _, k := range r.keys {
-		k.demand = k.gauge.add(float64(k.offered)/seconds, float64(k.usualCost))
+		k.demand = k.gauge.add(k.offered/seconds, float64(k.usualCost))
 		if k.sawBusy {
 			k.busyUntil = now + busyFor
 		}
