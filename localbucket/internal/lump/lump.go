@@ -95,10 +95,11 @@ func (t *Terms) Pause(tiers []allocation.Tier, i int) allocation.Micros {
 // Deadline returns when a lump that is due now must be sent: within an interval, and
 // before the fleet can spend half the slack. It takes every node to be as busy as this
 // one, whose last request had a cost and came a gap after the one before. Deadlines
-// fall on a grid, so that they share batches.
+// fall on a grid, so that they share batches. It is the interval's own grid if its next
+// instant is soon enough, and otherwise a finer one.
 func (t *Terms) Deadline(cost tokens, gap, interval, now micros) allocation.Micros {
 	grid := interval
-	if delay := float64(t.leastSlack) / 2 * float64(gap) / (float64(t.Nodes) * float64(cost)); delay < float64(interval) {
+	if delay := float64(t.leastSlack) / 2 * float64(gap) / (float64(t.Nodes) * float64(cost)); delay < float64(interval-now%interval) {
 		if delay < float64(allocation.Millisecond) {
 			return now
 		}

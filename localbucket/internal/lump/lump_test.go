@@ -116,4 +116,7 @@ func TestReportIsSoonerTheFasterTheKeyIsSpent(t *testing.T) {
 			t.Errorf("with gaps of %v, two reports in a row share no batch", gap.Duration())
 		}
 	}
+	if deadline := terms.Deadline(1, 50*ms, interval, 1120*ms); deadline != 1200*ms {
+		t.Errorf("a report that can wait for the interval's batch at 1.2s goes at %v", deadline.Duration())
+	}
 }
