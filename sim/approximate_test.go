@@ -203,6 +203,22 @@ func TestApproximateModeHoldsFloodsAndSparesTheRestInAnOutage(t *testing.T) {
 	}
 }
 
+func TestATinyBurstKeepsItsRateInApproximateMode(t *testing.T) {
+	t.Parallel()
+	for _, burst := range []int{1, 2, 3, 4, 6} {
+		for _, load := range []float64{18, 60} {
+			parallel(t, fmt.Sprint("burst ", burst, " at ", load), func(t *testing.T) {
+				r := simulateLocal(t, Config{
+					Rule: approximate(t, fmt.Sprintf("{rate: 20/s, burst: %d}", burst)), Nodes: 5, Seed: 1,
+					Traffic: Traffic{Load: load, Duration: 2 * minute},
+				})
+				measure(t, "admitted, % of exact", percent(r.Admitted, r.Exact), 95, 1e3) // which loses refill to so small a burst
+				measure(t, "admitted, of the rate", float64(r.Admitted)/(20*120), 0, 1.01)
+			})
+		}
+	}
+}
+
 func TestWeightedCostsAndCorrectionsCountInApproximateMode(t *testing.T) {
 	t.Parallel()
 	r := simulateLocal(t, Config{

@@ -90,6 +90,8 @@ func TestPauseLosesLittleOrNoRefill(t *testing.T) {
 		want  micros
 	}{
 		{bucket(100, 10, second), 0, 50 * ms},
+		{bucket(100, 2, second), 0, 0},
+		{bucket(100, 1, second), 0, 0},
 		{bucket(60, 60, 60*second), 0, second},
 		{window(allocation.FixedWindow), 100, 0},
 		{window(allocation.SlidingLog), 0, 40 * ms},
