@@ -83,7 +83,9 @@ func (tx *transaction) apply(seq int64) Result {
 	result.Now, result.Revision, result.Lowered, result.Repaired = tx.now, tx.revision, tx.lowered, tx.repaired
 	result.States = make([]State, len(tx.sync.Tiers))
 	for i := range tx.sync.Tiers {
-		result.States[i] = tx.accountOf(tx.sync.Tiers[i].ID()).Clone()
+		a := tx.accountOf(tx.sync.Tiers[i].ID())
+		result.States[i] = a.Clone()
+		tx.sync.Tiers[i].Inherit(&result.States[i], a.Count)
 	}
 	return result
 }
@@ -171,7 +173,7 @@ func (tx *transaction) adopt(t *Tier, known int) {
 		return
 	}
 	count := t.Count
-	if a.IsBucket() && a.Used > t.Capacity {
+	if (a.IsBucket() || t.Carries) && a.Used > t.Capacity {
 		// Use that a larger limit allowed is paid back at that limit's rate.
 		count = max(count, a.Count)
 	}
@@ -287,5 +289,5 @@ func (a *account) carryTime() Micros {
 	if !a.Carries {
 		return 0
 	}
-	return Micros(min(float64(a.Used/a.Capacity)*float64(a.Period), float64(maxRecordLife)))
+	return Micros(min(float64(a.Used/a.Count)*float64(a.Period), float64(maxRecordLife)))
 }

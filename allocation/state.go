@@ -64,10 +64,19 @@ func (t *Tier) rollFixed(s *State, now Micros) {
 
 // carried returns what is left of some use after so many windows have paid for it.
 func (t *Tier) carried(used Tokens, windows Micros) Tokens {
-	if !t.Carries || Tokens(windows) > used/t.Capacity {
+	if !t.Carries || Tokens(windows) > used/t.Count {
 		return 0
 	}
-	return used - Tokens(windows)*t.Capacity
+	return used - Tokens(windows)*t.Count
+}
+
+// Inherit makes a state that was counted under a limit of count fit to be read by t.
+// A smaller window that carries would take all the use for debt, and stay closed for
+// many periods. It is left one window in debt, which is enough to close the key.
+func (t *Tier) Inherit(s *State, count Tokens) {
+	if t.Carries && t.Kind != SlidingLog && count > t.Count {
+		s.Used = min(s.Used, 2*t.Capacity)
+	}
 }
 
 func (t *Tier) rollSliding(s *State, now Micros) {

@@ -120,7 +120,7 @@ local function adopt(tier, known)
   local a = tier.account or accountOf(tier.id)
   if a then
     local count = tier.count
-    if a.bucket and a.used > tier.capacity then
+    if (a.bucket or tier.carries) and a.used > tier.capacity then
       count = max(count, a.count)
     end
     if not sync.passive and (a.count ~= count or a.capacity ~= tier.capacity) then
@@ -209,7 +209,7 @@ local function reset(period)
 end
 
 local function carryTime(a)
-  return carries(a) and min(quotient(a.used, a.capacity) * a.period, MAX_RECORD_LIFE) or 0
+  return carries(a) and min(quotient(a.used, a.count) * a.period, MAX_RECORD_LIFE) or 0
 end
 
 local function idleAt(a, held, settled)

@@ -117,10 +117,10 @@ local function quotient(a, b)
 end
 
 local function carried(a, used, windows)
-  if not carries(a) or windows > quotient(used, a.capacity) then
+  if not carries(a) or windows > quotient(used, a.count) then
     return 0
   end
-  return used - windows * a.capacity
+  return used - windows * a.count
 end
 
 local function rollFixed(a)

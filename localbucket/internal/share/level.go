@@ -14,8 +14,16 @@ type level struct {
 	spent allocation.State // what a window has admitted and not reported, at its true size
 }
 
+// withoutCarry returns the tier by which a level's state moves on. The level keeps its
+// debt apart, so a state past its capacity is only what a larger plan allowed.
+func withoutCarry(tier *allocation.Tier) *allocation.Tier {
+	plain := *tier
+	plain.Carries = false
+	return &plain
+}
+
 func (l *level) advance(tier *allocation.Tier, now micros) {
-	tier.Advance(&l.state, now)
+	withoutCarry(tier).Advance(&l.state, now)
 	tier.Advance(&l.spent, now)
 	if debt := l.debt; debt > 0 {
 		l.debt = 0

@@ -81,7 +81,7 @@ func (s *Share) Wait(v view.Current, cushion tokens) (wait allocation.Micros, ti
 		t, own := &v.Tiers[i], &s.levels[i]
 		scaled := min(float64(min(cushion, t.Capacity))/float64(s.fraction), policy.MaxCount)
 		overdraft := max(tokens(scaled)-t.Capacity, 0)
-		if w := t.ReadyAt(&own.state, min(own.debt+1-overdraft, t.Capacity), v.Now) - v.Now; w > wait {
+		if w := withoutCarry(t).ReadyAt(&own.state, min(own.debt+1-overdraft, t.Capacity), v.Now) - v.Now; w > wait {
 			wait, tier = w, i
 		}
 	}
@@ -97,9 +97,10 @@ func (s *Share) Record(v view.Current, cost tokens, at micros) bool {
 	if s.unreported+cost < 0 {
 		return false
 	}
+	left, _, _ := s.Least(v)
 	for i := range v.Tiers {
-		if tier, own := &v.Tiers[i], &s.levels[i]; !tier.IsBucket() && (!tier.Carries || cost < 0 || own.left(tier, v.Now) > 0) {
-			tier.Charge(&own.spent, cost, at, v.Now)
+		if tier := &v.Tiers[i]; !tier.IsBucket() && (!tier.Carries || cost < 0 || left > 0) {
+			tier.Charge(&s.levels[i].spent, cost, at, v.Now)
 		}
 	}
 	s.unreported = min(s.unreported+cost, policy.MaxCount)
@@ -126,7 +127,7 @@ func (s *Share) Least(v view.Current) (left allocation.Tokens, tier int, untilFu
 		}
 	}
 	t := &v.Tiers[tier]
-	return left, tier, t.ReadyAt(&s.levels[tier].state, t.Capacity, v.Now) - v.Now
+	return left, tier, withoutCarry(t).ReadyAt(&s.levels[tier].state, t.Capacity, v.Now) - v.Now
 }
 
 // State returns the share's state of a tier.
@@ -179,12 +180,15 @@ func (s *Share) Report(v view.Current, onArrival micros, add func(allocation.Cha
 }
 
 // Convert carries the levels over to other tiers, by algorithm and period. A window that
-// is left behind reports its spending now, and the rest stays for Report.
+// is left behind reports its spending now, and the rest stays for Report. A smaller window
+// that carries its debt forgets the spending, which the ledger would take for debt.
 func (s *Share) Convert(from, to []allocation.Tier, add func(allocation.Charge)) {
 	levels := make([]level, len(to))
 	for i := range from {
 		if j := slices.IndexFunc(to, func(t allocation.Tier) bool { return t.ID() == from[i].ID() }); j >= 0 {
-			levels[j] = s.levels[i]
+			if levels[j] = s.levels[i]; to[j].Carries && to[j].Capacity < from[i].Capacity {
+				levels[j].spent = allocation.State{}
+			}
 		} else if !from[i].IsBucket() {
 			s.levels[i].reportWindow(&from[i], add)
 		}

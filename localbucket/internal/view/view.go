@@ -68,6 +68,7 @@ func (v *View) Convert(from, to []allocation.Tier) {
 	for i := range to {
 		if j := slices.IndexFunc(from, func(t allocation.Tier) bool { return t.ID() == to[i].ID() }); j >= 0 {
 			*v.State(i) = *old.State(j)
+			to[i].Inherit(v.State(i), from[j].Count)
 		}
 	}
 }
@@ -206,9 +207,14 @@ func (c Current) Wait(cost, held tokens) (wait allocation.Micros, tier int) {
 // Seen returns the view as a sync carries it, for the ledger to correct its record by:
 // a window's use only upward, and a bucket's only downward. If the view may be off by
 // unsure tokens, it is moved by as many the other way, so that noise corrects nothing.
+//
+// A window that carries its debt is left empty: its view has all that failing open admitted.
 func (c Current) Seen(unsure tokens) []allocation.State {
 	seen := make([]allocation.State, len(c.Tiers))
 	for i := range seen {
+		if c.Tiers[i].Carries {
+			continue
+		}
 		s := &seen[i]
 		*s = *c.State(i)
 		s.Log = nil
