@@ -218,9 +218,12 @@ func (e *Engine) pursue(r *Request, now micros) (waiting bool) {
 			action = policy.Share // not waiting is no outage
 		}
 		hopeless := !c.Claim.Waiting() && (shard.slowerThan(patience, now) || c.Limiter.rule.waiters.Load() >= maxWaiters)
-		if down || hopeless || c.Claim.Unanswered() || now-r.began >= patience {
+		switch late := now-r.began >= patience; {
+		case late && r.giveUpLateSlot():
+			return false
+		case late || down || hopeless || c.Claim.Unanswered():
 			c.turn.FallBack(&c.Claim, action, shard.down.Load())
-		} else {
+		default:
 			waiting, r.Deadline = true, min(r.Deadline, r.began+patience)
 		}
 	}

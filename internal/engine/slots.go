@@ -64,6 +64,19 @@ func (e *Engine) pursueSlots(r *Request, now micros) (waiting bool) {
 	return waiting
 }
 
+// giveUpLateSlot lets the ledger's first refusal of a slot stand, and reports whether there
+// was one. It is for a request whose second look has left no time to ask for its tokens,
+// and which would otherwise fall back though Redis is healthy.
+func (r *Request) giveUpLateSlot() bool {
+	for i := range r.Checks {
+		if c := &r.Checks[i]; !c.Soft && c.Slot.Verdict == inflight.Taken && c.Slot.Claim.RefusedOnce() {
+			c.Slot.Verdict, c.Slot.Source = inflight.Full, inflight.Asked
+			return true
+		}
+	}
+	return false
+}
+
 // slotsInOutage returns how many of a key's requests this node may run without the ledger.
 func (e *Engine) slotsInOutage(c *localbucket.Claim) int64 {
 	switch {

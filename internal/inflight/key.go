@@ -14,6 +14,8 @@ const (
 	// grantLife is how long a grant admits requests, from when it was asked for. The
 	// rest of Life is left for the first renewal of the last of them.
 	grantLife = 2 * allocation.Second
+	// hoardPart is the part of its slots that a node gives back at once: one in so many.
+	hoardPart = 8
 	// linger is how long a key without slots is remembered, for its demand.
 	linger = 2 * leaseInterval
 
@@ -149,7 +151,7 @@ func (k *key) reportAt(mayLease bool, now micros) micros {
 		return at
 	case k.doubtful || k.running > k.held:
 		return now
-	case k.grant.Leased && mayLease:
+	case k.grant.Leased && mayLease && !k.hoards():
 		return min(at, k.sentAt+leaseInterval)
 	case k.running < k.held:
 		return now
@@ -157,6 +159,12 @@ func (k *key) reportAt(mayLease bool, now micros) micros {
 		return min(at, k.sentAt+renewInterval)
 	}
 	return at
+}
+
+// hoards reports whether so much of what the ledger holds for the node is beyond its lease,
+// and unused, that other nodes should not have to wait for the next renewal.
+func (k *key) hoards() bool {
+	return k.held-max(k.running, k.grant.Allowed) > max(k.held/hoardPart, 2)
 }
 
 // An agenda is a heap of keys by when they are due.

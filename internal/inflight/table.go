@@ -57,6 +57,9 @@ type Claim struct {
 	askAt    micros // zero until the ledger has refused it once
 }
 
+// RefusedOnce reports whether a claim that has its verdict needed a second look.
+func (c *Claim) RefusedOnce() bool { return c.askAt > 0 }
+
 // Config sets up a Table.
 type Config struct {
 	Node allocation.NodeID
