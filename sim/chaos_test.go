@@ -23,9 +23,15 @@ func foundBugs() []uint64 {
 		151, 226, // a read under a larger plan refilled a share
 		186, 235, 253, 288, // an outage left debt that had been refilled
 		614, 796, 1331, // an approximate sliding tier stayed closed for too long
-		1063, // reads kept a request waiting
-		1434, // a large plan's unreported spending closed a small one
-		1650, // the first node to find a key busy took all of its shares
+		1063,       // reads kept a request waiting
+		1434,       // a large plan's unreported spending closed a small one
+		1650,       // the first node to find a key busy took all of its shares
+		3499, 9131, // a bucket of two filled up while its key was closed
+		3842, 4425, // what a large plan allowed was debt to a small one
+		4125, 4503, 9457, // so was what failing open admitted
+		5533, 7914, // a second look for a slot left no time to ask for tokens
+		6987, // leases of slots were slow to follow traffic
+		6855, // a node closed while a request waited
 	}
 }
 

@@ -58,7 +58,7 @@ func withoutQueue(limits []policy.Limit) []policy.Limit {
 // checkApproximate demands that no request waits, that none falls back while Redis is
 // healthy, and that each key keeps to its rate wherever the faults have held steady.
 func (s *scenario) checkApproximate(t *Trial, j journal) {
-	if t.Result.Waited > 0 && (s.second == nil || s.second.Mode == policy.Approximate) {
+	if t.Result.Waited > 0 && !s.mayWait() {
 		t.violate("%d requests waited in approximate mode", t.Result.Waited)
 	}
 	s.checkNoFallback(t)
@@ -78,11 +78,16 @@ func (s *scenario) checkApproximate(t *Trial, j journal) {
 	}
 }
 
+// mayWait reports whether an approximate scenario has a bounded rule too.
+func (s *scenario) mayWait() bool { return s.second != nil && s.second.Mode != policy.Approximate }
+
 func (s *scenario) checkNoFallback(t *Trial) {
 	for i, slot := range t.Result.Timeline.Slots {
 		from := time.Duration(i) * chaosSlot
 		troubled := func(f Fault) bool {
-			return f.cutsOffRedis() && f.From <= from+chaosSlot+s.patience() && from < f.To+recoveryTime
+			// A request that waits for a bounded rule can be decided after its node has closed.
+			closes := f.is(Leave) && s.mayWait() && from <= f.From
+			return f.From <= from+chaosSlot+s.patience() && (closes || (f.cutsOffRedis() && from < f.To+recoveryTime))
 		}
 		if slot.Fallbacks > 0 && !slices.ContainsFunc(s.Faults, troubled) {
 			t.violate("at %v, with Redis healthy, %d requests fell back", from, slot.Fallbacks)
