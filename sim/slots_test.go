@@ -34,6 +34,16 @@ func TestASmallCapIsExactOnManyNodes(t *testing.T) {
 	measure(t, "most in flight", r.Rules[0].PeakInFlight, 3, 3)
 }
 
+func TestTheFirstNodesBackFromAnOutageLeaveTheOthersTheirSlots(t *testing.T) {
+	t.Parallel()
+	r := simulate(t, Config{
+		Rule: capOf(1000), Nodes: 8, Faults: faults(t, "redis-down:1,2,3,4@1s-8s", "redis-down:5,6,7,8@1120ms-8s"),
+		Traffic: Traffic{Load: 20_000, Duration: 11 * second, Lasts: lasting(100*ms, 100*ms)},
+	})
+	measure(t, "most in flight", r.Rules[0].PeakInFlight, 1000, 1030)
+	measure(t, "mean in flight", r.Rules[0].MeanInFlight, 950, 1000)
+}
+
 func TestALargeCapIsUsedAndCheap(t *testing.T) {
 	t.Parallel()
 	for _, skew := range []float64{0, 0.9} {

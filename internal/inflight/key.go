@@ -38,6 +38,10 @@ type key struct {
 	// limit is that of the latest request. Plans can give one key several.
 	limit              int64
 	usedAt, floodUntil micros
+	// After an outage the node keeps to its share until shareUntil. The ledger has forgotten
+	// the other nodes, and would give their slots to the first that reaches it.
+	share      int64
+	shareUntil micros
 
 	// grant is the last answer, lowered to what later reports have promised to keep.
 	// It was given under grantLimit.
@@ -64,6 +68,8 @@ func (k *key) covers(c *Claim, now micros) bool {
 func (k *key) decide(c *Claim, now micros) bool {
 	switch {
 	case c.Look:
+	case now < k.shareUntil && k.running >= k.share:
+		k.deny(c, Local, now)
 	case k.covers(c, now):
 		k.admit(c, Local)
 	case k.running >= c.Limit, k.grant.Scarce && c.Limit == k.grantLimit && now < k.grantUntil:

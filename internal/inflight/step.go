@@ -13,6 +13,8 @@ const (
 
 	batchTimeout  = allocation.Second
 	probeInterval = 250 * allocation.Millisecond
+	// rejoinTime is the longest that a node takes to find that a shard is back.
+	rejoinTime = batchTimeout + probeInterval
 )
 
 // A Batch is for the ledger. It must come back, once, through Complete or Fail. The

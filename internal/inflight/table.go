@@ -144,6 +144,9 @@ func (t *Table) FallBack(c *Claim, share int64, now allocation.Micros) Outcome {
 	k := t.keyOf(c, now)
 	defer t.changed(k, k.running, now)
 	k.withdraw(c)
+	if t.shardOf(k).down && share > 0 && now >= k.sentAt+Life {
+		k.share, k.shareUntil = share, now+rejoinTime
+	}
 	switch {
 	case c.askAt > 0:
 		k.deny(c, Asked, now)
