@@ -97,14 +97,23 @@ func (s *Share) Record(v view.Current, cost tokens, at micros) bool {
 	if s.unreported+cost < 0 {
 		return false
 	}
-	left, _, _ := s.Least(v)
 	for i := range v.Tiers {
-		if tier := &v.Tiers[i]; !tier.IsBucket() && (!tier.Carries || cost < 0 || left > 0) {
+		if tier := &v.Tiers[i]; !tier.IsBucket() && (!tier.Carries || cost < 0 || !s.empty(v)) {
 			tier.Charge(&s.levels[i].spent, cost, at, v.Now)
 		}
 	}
 	s.unreported = min(s.unreported+cost, policy.MaxCount)
 	return true
+}
+
+// empty reports whether some tier has nothing left.
+func (s *Share) empty(v view.Current) bool {
+	for i := range v.Tiers {
+		if s.levels[i].left(&v.Tiers[i], v.Now) <= 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // Draw charges the share a cost, or gives one back.
