@@ -22,9 +22,10 @@ func TestWhatALargerPlanAllowedIsNoDebtToASmallerOne(t *testing.T) {
 		for name, c := range map[string]struct {
 			faults []string
 			skew   float64
+			move   time.Duration
 		}{
 			"with Redis":       {},
-			"on another node":  {skew: 1},
+			"on another node":  {skew: 1, move: downgrade},
 			"before an outage": {faults: []string{"redis-down@9100ms"}},
 			"in an outage":     {faults: []string{"redis-down@3s"}},
 			"as Redis returns": {faults: []string{"redis-down@3s-9100ms"}},
@@ -34,7 +35,7 @@ func TestWhatALargerPlanAllowedIsNoDebtToASmallerOne(t *testing.T) {
 					"mode: approximate, limits: {rate: 100/2s, algorithm: %s}, plans: {large: {rate: 10k/2s, algorithm: %[1]s}}", algorithm))
 				timeline := simulate(t, Config{
 					Rule: rule, Nodes: 4, Seed: 1, Slot: second, Faults: faults(t, c.faults...),
-					Traffic: Traffic{Load: 2000, Duration: end, Skew: c.skew, Move: time.Duration(c.skew) * downgrade},
+					Traffic: Traffic{Load: 2000, Duration: end, Skew: c.skew, Move: c.move},
 					Match: func(checks []Check, _ int, r Request) []Check {
 						check := Check{Key: r.Key, Cost: r.Cost}
 						if r.At < downgrade {

@@ -14,7 +14,7 @@ const (
 	// grantLife is how long a grant admits requests, from when it was asked for. The
 	// rest of Life is left for the first renewal of the last of them.
 	grantLife = 2 * allocation.Second
-	// hoardPart is the part of its slots that a node gives back at once: one in so many.
+	// A node reports at once if more than one in hoardPart of its slots could be given back.
 	hoardPart = 8
 	// linger is how long a key without slots is remembered, for its demand.
 	linger = 2 * leaseInterval
