@@ -64,9 +64,23 @@ func run(ctx context.Context, s settings) error {
 	defer n.Close()
 	go n.WatchPolicy(ctx, s.policy)
 
-	handler := httplimit.Middleware(n, httplimit.Options{})(httputil.NewSingleHostReverseProxy(upstream))
+	handler := httplimit.Middleware(n, httplimit.Options{})(fullDuplex(httputil.NewSingleHostReverseProxy(upstream)))
 
 	return serve(ctx, &http.Server{Addr: s.listen, Handler: handler, ReadHeaderTimeout: 10 * time.Second})
+}
+
+// fullDuplex lets the app read a request's body after it has begun to answer. By default
+// net/http discards the rest of the body then, and httputil.ReverseProxy does not stop it.
+func fullDuplex(proxy http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_ = http.NewResponseController(w).EnableFullDuplex() // net/http's own writers all can
+		proxy.ServeHTTP(w, r)
+		// Close reads what the app left, so that it is not taken for the next request. A
+		// client that sent Expect may never send it, and net/http closes that connection.
+		if r.Header.Get("Expect") == "" && r.Body.Close() != nil {
+			panic(http.ErrAbortHandler)
+		}
+	})
 }
 
 // serve returns when ctx has ended and the last request is answered, so that the

@@ -3,6 +3,7 @@
 package httpbody
 
 import (
+	"io"
 	"net/http"
 	"time"
 )
@@ -34,10 +35,15 @@ func Refuse(w http.ResponseWriter, r *http.Request, answer func()) {
 	} else if r.Header["Expect"] != nil {
 		return // the client waits for the answer's end, and sends nothing
 	}
+	Discard(r.Body, conn.SetReadDeadline)
+}
+
+// Discard reads what a client is still sending, within the bounds above.
+func Discard(upload io.Reader, setDeadline func(time.Time) error) {
 	buffer, end := make([]byte, 32<<10), time.Now().Add(lingerTime)
 	for left := lingerBytes; left > 0 && time.Now().Before(end); {
-		_ = conn.SetReadDeadline(time.Now().Add(lingerSilence)) // if this fails, so does the read
-		n, err := r.Body.Read(buffer)
+		_ = setDeadline(time.Now().Add(lingerSilence)) // if this fails, so does the read
+		n, err := upload.Read(buffer)
 		if left -= n; err != nil {
 			return
 		}

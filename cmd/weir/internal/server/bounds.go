@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"sync"
@@ -19,36 +18,7 @@ const (
 	bodyStep = 1 << 10
 )
 
-// stallListener makes connections whose writes fail once the client stops reading. A
-// deadline for the whole response would cut off streams.
-type stallListener struct {
-	*net.TCPListener
-	timeout time.Duration
-}
-
-func (l stallListener) Accept() (net.Conn, error) {
-	conn, err := l.AcceptTCP()
-	if err != nil {
-		return nil, err
-	}
-	return &stallConn{conn, conn, l.timeout}, nil
-}
-
-// stallConn hides TCPConn.ReadFrom, which would go around Write.
-type stallConn struct {
-	net.Conn
-	halfCloser
-	timeout time.Duration
-}
-
-type halfCloser interface{ CloseWrite() error }
-
-func (c *stallConn) Write(p []byte) (int, error) {
-	_ = c.SetWriteDeadline(time.Now().Add(c.timeout)) // if this fails, so does the write
-	return c.Conn.Write(p)
-}
-
-// boundStreamWrites does for HTTP/2 what stallListener does for a connection. There a
+// boundStreamWrites does for HTTP/2 what clientConn does for a connection. There a
 // client can stop reading one response, and still take all that is written to the socket.
 func boundStreamWrites(next http.Handler, timeout time.Duration) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -98,7 +68,11 @@ func paceBodies(next http.Handler, timeout time.Duration) http.Handler {
 		if !body.stream { // net/http reads what the handler leaves of a body, and would wait for ever
 			body.setDeadline(time.Now().Add(timeout))
 		}
-		defer body.finish(nil)
+		defer func() {
+			if body.finish(nil); body.lastOnConn {
+				connOf(r).abandonBody()
+			}
+		}()
 		paced := r.WithContext(context.WithValue(r.Context(), bodyKey{}, body))
 		paced.Body = body
 		next.ServeHTTP(w, paced)
@@ -108,11 +82,21 @@ func paceBodies(next http.Handler, timeout time.Duration) http.Handler {
 // bodyKey finds a request's pacedBody in its context.
 type bodyKey struct{}
 
+// bodyOf returns nil for a request whose body is empty or not paced.
+func bodyOf(r *http.Request) *pacedBody {
+	body, _ := r.Context().Value(bodyKey{}).(*pacedBody)
+	return body
+}
+
 type pacedBody struct {
 	io.ReadCloser
 	conn    *http.ResponseController
 	timeout time.Duration
 	stream  bool // of HTTP/2, where a deadline strikes even if nobody is reading
+
+	// lastOnConn says that the response began before the body's end, and announced that
+	// the connection will close. Only the handler touches it.
+	lastOnConn bool
 
 	// The step so far. Only the reader touches these.
 	bytes  int
@@ -155,6 +139,20 @@ func (b *pacedBody) finish(err error) {
 	defer b.mu.Unlock()
 	if !b.finished {
 		b.finished, b.err = true, err
+	}
+}
+
+// closeIfUnread makes the response the last on its HTTP/1 connection, unless the whole
+// body has been read. In full duplex, net/http would otherwise take what is left of the
+// body for the next request.
+func (b *pacedBody) closeIfUnread(response http.Header) {
+	if b == nil || b.stream {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.lastOnConn = !errors.Is(b.err, io.EOF); b.lastOnConn {
+		response.Set("Connection", "close")
 	}
 }
 

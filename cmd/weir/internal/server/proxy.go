@@ -77,6 +77,8 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for name, values := range w.Header() {
 		limits = append(limits, field{name, values})
 	}
+	// Without this, net/http takes the request's body away once the response begins.
+	_ = http.NewResponseController(w).EnableFullDuplex() // every writer of this server can
 	exchange := p.shared
 	if isGRPC(r) {
 		exchange.Transport = p.grpc
@@ -87,12 +89,16 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			w.Header()[f.name] = f.values
 		}
 		w.Header()["Content-Type"] = nil // or net/http guesses one, where the upstream gave none
+		if resp.StatusCode != http.StatusSwitchingProtocols {
+			bodyOf(r).closeIfUnread(w.Header())
+		}
 		return nil
 	}
 	exchange.ErrorHandler = func(w http.ResponseWriter, r *http.Request, err error) {
 		for _, f := range limits {
 			w.Header()[f.name] = f.values
 		}
+		bodyOf(r).closeIfUnread(w.Header())
 		refused := p.blame(r, err)
 		denyInProtocol(w, r, httplimit.Denial{Status: refused.status, Code: refused.code, Message: refused.message})
 	}
@@ -150,7 +156,7 @@ func (p *proxy) blame(r *http.Request, err error) refusal {
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return tooLarge()
 	}
-	if body, ok := r.Context().Value(bodyKey{}).(*pacedBody); ok {
+	if body := bodyOf(r); body != nil {
 		if refused, faulty := body.fault(); faulty {
 			return refused
 		}
@@ -204,14 +210,15 @@ func limitBodies(next http.Handler, limit int64) http.Handler {
 	if limit == 0 {
 		return next
 	}
-	counted := http.MaxBytesHandler(next, limit)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case r.ContentLength > limit:
 			w.Header().Set("Connection", "close")
 			httpbody.Refuse(w, r, func() { tooLarge().send(w) })
 		case r.ContentLength < 0:
-			counted.ServeHTTP(w, r)
+			counted := *r
+			counted.Body = http.MaxBytesReader(nil, r.Body, limit) // given w, it would write headers from the transport's goroutine
+			next.ServeHTTP(w, &counted)
 		default:
 			next.ServeHTTP(w, r)
 		}

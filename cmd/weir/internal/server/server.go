@@ -162,6 +162,7 @@ func (s *server) httpService(listener *net.TCPListener, handler http.Handler) se
 			handler.ServeHTTP(w, r)
 		}),
 		BaseContext:       func(net.Listener) context.Context { return requests },
+		ConnContext:       withConn,
 		Protocols:         httpProtocols(),
 		ReadHeaderTimeout: s.config.ReadTimeout,
 		IdleTimeout:       idleTimeout,
@@ -171,7 +172,7 @@ func (s *server) httpService(listener *net.TCPListener, handler http.Handler) se
 		DisableGeneralOptionsHandler: true, // it would answer OPTIONS * outside every bound
 	}
 	return service{
-		serve: func() error { return srv.Serve(stallListener{listener, s.config.WriteTimeout}) },
+		serve: func() error { return srv.Serve(clientListener{listener, s.config.WriteTimeout}) },
 		drain: func(ctx context.Context) {
 			defer cutOff()
 			if err := srv.Shutdown(ctx); errors.Is(err, context.DeadlineExceeded) {

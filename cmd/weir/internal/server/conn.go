@@ -1,0 +1,75 @@
+package server
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/httpbody"
+)
+
+// clientListener accepts clientConns.
+type clientListener struct {
+	*net.TCPListener
+	writeTimeout time.Duration
+}
+
+func (l clientListener) Accept() (net.Conn, error) {
+	conn, err := l.AcceptTCP()
+	if err != nil {
+		return nil, err
+	}
+	return &clientConn{Conn: conn, tcp: conn, writeTimeout: l.writeTimeout}, nil
+}
+
+// A clientConn is a client's connection. Its writes fail once the client stops reading,
+// where a deadline for the whole response would cut off streams.
+type clientConn struct {
+	net.Conn // not the TCPConn, whose ReadFrom would go around Write
+	tcp      *net.TCPConn
+
+	writeTimeout time.Duration
+	abandoned    atomic.Bool // the client may be sending a body that nobody wants
+}
+
+// connKey finds a request's clientConn in its context.
+type connKey struct{}
+
+func withConn(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, connKey{}, conn)
+}
+
+func connOf(r *http.Request) *clientConn { return r.Context().Value(connKey{}).(*clientConn) }
+
+func (c *clientConn) Write(p []byte) (int, error) {
+	_ = c.SetWriteDeadline(time.Now().Add(c.writeTimeout)) // if this fails, so does the write
+	return c.Conn.Write(p)
+}
+
+// abandonBody keeps net/http from waiting for the rest of a request's body, and leaves
+// that to Close.
+func (c *clientConn) abandonBody() { c.abandoned.Store(true) }
+
+func (c *clientConn) Read(p []byte) (int, error) {
+	if c.abandoned.Load() {
+		return 0, net.ErrClosed
+	}
+	return c.Conn.Read(p)
+}
+
+func (c *clientConn) CloseWrite() error { return c.tcp.CloseWrite() }
+
+// Close first discards the rest of an abandoned body, in the background. A client that
+// sends all before it reads would otherwise get a reset, and never see its answer.
+func (c *clientConn) Close() error {
+	if !c.abandoned.Load() {
+		return c.Conn.Close()
+	}
+	go func() {
+		defer c.Conn.Close()
+		httpbody.Discard(c.Conn, c.SetReadDeadline)
+	}()
+	return c.CloseWrite()
+}

@@ -1,0 +1,55 @@
+package server_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+)
+
+func chunk(text string) string { return fmt.Sprintf("%x\r\n%s\r\n", len(text), text) }
+
+func TestAnUpstreamThatAnswersFirstGetsTheWholeBody(t *testing.T) {
+	t.Parallel()
+	s := proxyTo(t, func(w http.ResponseWriter, r *http.Request) {
+		control := http.NewResponseController(w)
+		_ = control.EnableFullDuplex()
+		fmt.Fprintln(w, "ready")
+		_ = control.Flush()
+		n, err := io.Copy(io.Discard, r.Body)
+		fmt.Fprintln(w, "got", n, err)
+	}, roomy)
+	piece := strings.Repeat("x", 10_000)
+	for framing, body := range map[string][2]string{
+		"Content-Length: 100000":     {piece, strings.Repeat(piece, 9)},
+		"Transfer-Encoding: chunked": {chunk(piece), strings.Repeat(chunk(piece), 9) + chunk("")},
+	} {
+		c := s.dial(t).send(head("POST /", framing) + body[0])
+		c.await("ready")
+		c.send(body[1]).await("got 100000 <nil>")
+	}
+}
+
+func TestTheRestOfAnUnreadBodyIsNoRequest(t *testing.T) {
+	t.Parallel()
+	var requests atomic.Int32
+	s := proxyTo(t, func(w http.ResponseWriter, _ *http.Request) {
+		requests.Add(1)
+		w.Header().Set("Connection", "close")
+		w.WriteHeader(http.StatusForbidden)
+	}, roomy)
+	rest := head("GET /inner")
+	for _, start := range []string{
+		head("POST /", fmt.Sprint("Content-Length: ", 1+len(rest))) + "x",
+		head("POST /", "Transfer-Encoding: chunked") + fmt.Sprintf("1\r\nx\r\n%x\r\n", len(rest)),
+	} {
+		c := s.dial(t).send(start)
+		c.expect(http.StatusForbidden, "")
+		c.send(rest).expectHangUp()
+	}
+	if n, log := requests.Load(), s.log(t); n != 2 || strings.Contains(log, "panic") {
+		t.Errorf("the upstream got %d requests, want 2. The log:\n%s", n, log)
+	}
+}
