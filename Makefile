@@ -38,7 +38,7 @@ test-redis-versions: redis-versions
 		[ -x $$server ] || { echo "SKIP: the tests on $$server, which only micromamba can install"; continue; }; \
 		$$server --version; \
 		export WEIR_TEST_REDIS="$(CURDIR)/$$server"; \
-		go test -race -count=1 $(TESTFLAGS) -run '$(VERSION_TESTS)' . ./internal/notices || exit; \
+		go test -race -count=1 $(TESTFLAGS) -run '$(VERSION_TESTS)' ./internal/fleettest ./internal/notices || exit; \
 		go test -race -count=1 $(TESTFLAGS) -run '$(VERSION_TESTS)' ./syncer -twin.seeds=12 || exit; \
 	done
 
@@ -76,7 +76,7 @@ bench:
 
 # Prints the simulated tables of docs/accuracy.md. FIGUREFLAGS=--help lists the choices.
 figures:
-	@go run ./internal/loadsim/figures $(FIGUREFLAGS)
+	@go run ./cmd/loadsim/internal/figures $(FIGUREFLAGS)
 
 # Checks that the benchmarks run, and measure what they say.
 test-bench:

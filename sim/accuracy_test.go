@@ -1,15 +1,10 @@
 package sim
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/loadsim/trace"
 	"github.com/weir/weir/policy"
 )
 
@@ -159,48 +154,4 @@ func TestMonthlyQuotaIsExactThroughARollingRestart(t *testing.T) {
 		config.Faults = append(config.Faults, Fault{Kind: Restart, Nodes: []int{node}, From: time.Duration(node) * 2 * second})
 	}
 	measure(t, "admitted", simulate(t, config).Admitted, 50_000, 50_000)
-}
-
-func TestRealTrafficIsWithinOnePercent(t *testing.T) {
-	t.Parallel()
-	for _, c := range []struct {
-		file, cost, unit, rate                string
-		burst, requests, keys, offered, exact int64
-	}{
-		{"apache-combined.log", "", "", "10/min", 10, 10_000, 1753, 10_000, 8987},
-		{"apache-combined.log", "", "", "60/min", 20, 10_000, 1753, 10_000, 9965},
-		{"azure-llm-conv.csv", "ContextTokens+GeneratedTokens", "", "300000/min", 0, 19_366, 1, 26_450_535, 17_578_307},
-		{"mooncake-conversation.jsonl", "input_length+output_length", "ms", "1000000/min", 0, 12_031, 1, 148_915_871, 59_945_664},
-	} {
-		parallel(t, c.file+"/"+c.rate, func(t *testing.T) {
-			config := readTrace(t, c.file, trace.Options{Cost: c.cost, TimeUnit: c.unit})
-			config.Rule, config.Nodes = ruleOf(0, limitOf(t, c.rate, c.burst, policy.TokenBucket)), 8
-			r := simulateHealthy(t, config)
-			got, want := [...]int64{r.Requests, r.Keys, r.Offered, r.Exact}, [...]int64{c.requests, c.keys, c.offered, c.exact}
-			if got != want {
-				t.Errorf("requests, keys, offered and exact are %v, want %v", got, want)
-			}
-			bound(t, "error in percent", 100*r.Error, 1)
-		})
-	}
-}
-
-func readTrace(t *testing.T, name string, options trace.Options) Config {
-	t.Helper()
-	file, err := os.Open(filepath.Join("..", "..", "shared", "traces", name))
-	if errors.Is(err, fs.ErrNotExist) {
-		t.Skipf("no trace %s beside the repository", name)
-	} else if err != nil {
-		t.Fatal(err)
-	}
-	defer file.Close()
-	recorded, err := trace.Read(file, options)
-	if err != nil {
-		t.Fatal(err)
-	}
-	config := Config{Start: recorded.Start}
-	for _, r := range recorded.Requests {
-		config.Traffic.Requests = append(config.Traffic.Requests, Request{At: r.At, Key: recorded.Keys[r.Key], Cost: r.Cost})
-	}
-	return config
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/internal/loadsim/exact"
+	"github.com/weir/weir/sim/exact"
 )
 
 // An audit replays admissions in order of time, to find each rule's peak and excess.

@@ -6,7 +6,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/weir/weir/internal/loadsim/exact"
+	"github.com/weir/weir/sim/exact"
 )
 
 // A Call is a request that a gateway has matched to the rules of a policy. It is

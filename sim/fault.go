@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weir/weir/internal/loadsim/timespan"
+	"github.com/weir/weir/internal/timespan"
 )
 
 // A FaultKind is something that goes wrong. Its value is its name in ParseFault.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/internal/loadsim/exact"
 	"github.com/weir/weir/localbucket"
+	"github.com/weir/weir/sim/exact"
 )
 
 // A journal is what happened to each key of a scenario's first rule. Unlike the audit

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/internal/loadsim/exact"
+	"github.com/weir/weir/sim/exact"
 )
 
 // A Scorer compares a fleet's decisions with exact limiters. Each request is

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/loadsim/exact"
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/sim/exact"
 )
 
 func TestScorerAuditsAdmissionsInOrderOfTime(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/weir/weir/internal/loadsim/exact"
+	"github.com/weir/weir/sim/exact"
 )
 
 // A split is what one key has spent at each node, in a fleet whose nodes each keep

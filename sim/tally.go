@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/internal/loadsim/exact"
 	"github.com/weir/weir/policy"
+	"github.com/weir/weir/sim/exact"
 )
 
 const (

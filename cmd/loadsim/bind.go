@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/weir/weir/internal/loadsim/replay"
-	"github.com/weir/weir/internal/loadsim/report"
-	"github.com/weir/weir/internal/loadsim/trace"
+	"github.com/weir/weir/cmd/loadsim/internal/replay"
+	"github.com/weir/weir/cmd/loadsim/internal/report"
+	"github.com/weir/weir/cmd/loadsim/internal/trace"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/weir/weir/internal/loadsim/report"
+	"github.com/weir/weir/cmd/loadsim/internal/report"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )

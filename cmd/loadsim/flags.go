@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weir/weir/internal/loadsim/tuning"
+	"github.com/weir/weir/cmd/loadsim/internal/tuning"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/internal/loadsim/tuning"
+	"github.com/weir/weir/cmd/loadsim/internal/tuning"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )

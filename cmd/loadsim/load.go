@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weir/weir/internal/loadsim/replay"
-	"github.com/weir/weir/internal/loadsim/timespan"
+	"github.com/weir/weir/cmd/loadsim/internal/replay"
+	"github.com/weir/weir/internal/timespan"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )

@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/weir/weir/internal/loadsim/replay"
-	"github.com/weir/weir/internal/loadsim/report"
+	"github.com/weir/weir/cmd/loadsim/internal/replay"
+	"github.com/weir/weir/cmd/loadsim/internal/report"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )

@@ -7,8 +7,8 @@ import (
 	"io"
 	"time"
 
-	"github.com/weir/weir/internal/loadsim/report"
-	"github.com/weir/weir/internal/loadsim/tuning"
+	"github.com/weir/weir/cmd/loadsim/internal/report"
+	"github.com/weir/weir/cmd/loadsim/internal/tuning"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )

@@ -10,8 +10,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/weir/weir/internal/loadsim/live"
-	"github.com/weir/weir/internal/loadsim/tuning"
+	"github.com/weir/weir/cmd/loadsim/internal/live"
+	"github.com/weir/weir/cmd/loadsim/internal/tuning"
 	"github.com/weir/weir/sim"
 )
 

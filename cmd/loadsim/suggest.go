@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weir/weir/internal/loadsim/replay"
-	"github.com/weir/weir/internal/loadsim/report"
+	"github.com/weir/weir/cmd/loadsim/internal/replay"
+	"github.com/weir/weir/cmd/loadsim/internal/report"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )

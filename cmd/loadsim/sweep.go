@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/weir/weir/internal/loadsim/report"
+	"github.com/weir/weir/cmd/loadsim/internal/report"
 	"github.com/weir/weir/policy"
 )
 

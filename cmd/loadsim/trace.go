@@ -6,8 +6,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/weir/weir/internal/loadsim/report"
-	"github.com/weir/weir/internal/loadsim/trace"
+	"github.com/weir/weir/cmd/loadsim/internal/report"
+	"github.com/weir/weir/cmd/loadsim/internal/trace"
 	"github.com/weir/weir/sim"
 )
 

@@ -5,8 +5,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/weir/weir/internal/loadsim/report"
-	"github.com/weir/weir/internal/loadsim/tuning"
+	"github.com/weir/weir/cmd/loadsim/internal/report"
+	"github.com/weir/weir/cmd/loadsim/internal/tuning"
 	"github.com/weir/weir/policy"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/weir/weir/internal/loadsim/timespan"
+	"github.com/weir/weir/internal/timespan"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
 )
