@@ -96,3 +96,17 @@ func TestResetSaysWhatItErasedAndKept(t *testing.T) {
 	expect(t, ask(h, "POST /reset", "rule=api&key=k&tier=24h"), 200, `"kept":[{"rate":"9/month","algorithm":"fixed-window","limit":9,"used":2`)
 	expect(t, ask(h, "POST /override", "rule=api&key=k&limit=9/day"), 200, "no longer held to {rate: 9/month")
 }
+
+func TestRoutesTakeAnySpellingOfAKeyThatIgnoresCase(t *testing.T) {
+	n := newNode(t, "rules: [{name: api, key: bearer, ignore_case: true, limits: 9/year, plans: {pro: 20/year}, overrides: {Bob: pro}}]")
+	h := admin.Handler(n, admin.Config{TrustLoopback: true})
+	api, err := n.Rule("api")
+	check(t, err)
+	api.AllowN(t.Context(), "Ada", 3)
+	expect(t, ask(h, "POST /usage", "rule=api&key=ADA"), 200, `"used":3`)
+	expect(t, ask(h, "POST /explain", "rule=api&key=bOB"), 200, `"source":"file_override"`)
+	expect(t, ask(h, "POST /override", "rule=api&key=aDa&block"), 200, "block")
+	expect(t, ask(h, "POST /explain", "rule=api&key=adA"), 200, `"blocked":true`)
+	expect(t, ask(h, "POST /reset", "rule=api&key=AdA"), 200, `"erased":[{"rate":"9/year"`)
+	expect(t, ask(h, "POST /usage", "rule=api&key=ada"), 200, `"used":0`)
+}

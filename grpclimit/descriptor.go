@@ -65,7 +65,7 @@ func keyOf(rule *gateway.Rule, d *descriptor) string {
 	if len(parts) == 0 {
 		return gateway.GlobalKey
 	}
-	return gateway.Shorten(gateway.Join(parts))
+	return gateway.Shorten(rule.CanonicalKey(gateway.Join(parts)))
 }
 
 func givesTerms(rule *gateway.Rule, e *entry) bool {

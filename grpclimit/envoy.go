@@ -100,7 +100,7 @@ func (s *rateLimitService) setTerms(ctx context.Context, p *part, hits uint64) *
 	if denial != nil {
 		return denial
 	}
-	if _, overridden := p.rule.Overrides[p.key]; !overridden && p.descriptor.GetLimit() != nil {
+	if !p.rule.Overridden(p.key) && p.descriptor.GetLimit() != nil {
 		limits = limits.WithLimits(ownLimit(p.rule, p.descriptor))
 	}
 	p.limits, p.cost = limits, times(cost, hits)

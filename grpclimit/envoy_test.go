@@ -273,6 +273,17 @@ func TestADescriptorBringsAPlanOrALimit(t *testing.T) {
 	})
 }
 
+func TestIgnoreCaseHoldsForDescriptors(t *testing.T) {
+	withEnvoy(t, []string{perUser + "limits: 1/h, ignore_case: true, plans: {pro: 2/h}, overrides: {Ann: pro}"}, func(t *testing.T, e *envoy) {
+		long := strings.Repeat("k", 300)
+		e.expect("y", describe("user="+long))
+		e.expect("n", describe("user="+strings.ToUpper(long)))
+		withOwnLimit := describe("user=aNN")
+		withOwnLimit.Limit = &commonv3.RateLimitDescriptor_RateLimitOverride{RequestsPerUnit: 9, Unit: typev3.RateLimitUnit_HOUR}
+		e.expect("y y n", withOwnLimit)
+	})
+}
+
 func TestBreachActionsInEnvoy(t *testing.T) {
 	ann := describe("user=ann")
 	withEnvoy(t, []string{perUser + "limits: 1/s, on_breach: delay"}, func(_ *testing.T, e *envoy) { e.expect("y n", ann) })

@@ -122,7 +122,7 @@ func (r *domainRules) mostSpecific(d *descriptor) *gateway.Rule {
 // canCountOwnLimit reports whether a descriptor's own limit can share the rule's count.
 // An own limit is always enforced, for each value, and in its own window.
 func canCountOwnLimit(rule *gateway.Rule, d *descriptor) bool {
-	if _, overridden := rule.Overrides[keyOf(rule, d)]; overridden {
+	if rule.Overridden(keyOf(rule, d)) {
 		return true
 	}
 	per := ownLimit(rule, d).Rate.Per

@@ -47,6 +47,25 @@ func TestCompositeKeysDoNotCollide(t *testing.T) {
 	equal(t, "buckets", len(s.buckets()), len(pairs))
 }
 
+func TestIgnoreCaseGivesEverySpellingOneKey(t *testing.T) {
+	const rule = "name: r, limits: 1/h, ignore_case: true, plans: {pro: 2/h}, "
+	long := strings.Repeat("k", 300)
+	for _, c := range []struct{ fields, value, want string }{
+		{"key: header:K", "josé@example.com", "josé@example.com"},
+		{"key: header:K", long, fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(long)))},
+		{"key: header:K", "preflight:192.0.2.1", "key:preflight:192.0.2.1"},
+		{"key: header:K, on_missing_key: ip", "key:192.0.2.1", "key:key:192.0.2.1"},
+		{"key: [header:K, ip]", "a,b", "a%2cb,192.0.2.1"},
+	} {
+		s := newSite(t, httplimit.Options{}, rule+c.fields)
+		s.expect([]int{200}, "/", "K: "+strings.ToUpper(c.value))
+		s.expect([]int{429}, "/", "K: "+c.value)
+		equal(t, c.fields, strings.Join(s.buckets(), " | "), c.want)
+	}
+	s := newSite(t, httplimit.Options{}, rule+"key: [header:K, ip], plan_from: header:Plan, overrides: {'Ada%2CB,192.0.2.1': pro}")
+	s.expect([]int{200, 200, 429}, "/", "K: aDA,b")
+}
+
 func TestAMissingKey(t *testing.T) {
 	const rule = "name: r, limits: 1/h, key: [bearer, header:X-Key]"
 	s := newSite(t, httplimit.Options{}, rule)

@@ -19,7 +19,7 @@ const onArrival allocation.Micros = 1 << 52
 // lower than zero. Charge does not wait for Redis: other nodes see the change
 // after the key's next sync.
 func (r *Rule) Charge(key string, cost int64) {
-	r.limiter.Settle(key, allocation.Tokens(max(cost, -policy.MaxCount)), onArrival, r.state.node.now())
+	r.limiter.Settle(r.canonical(key), allocation.Tokens(max(cost, -policy.MaxCount)), onArrival, r.state.node.now())
 }
 
 // Peek decides a request whose cost will be reported later, and spends nothing.
@@ -29,6 +29,7 @@ func (r *Rule) Charge(key string, cost int64) {
 // decides as the node would for a cost of 1, and sets Fallback. An approximate rule
 // always decides that way, and is no fallback.
 func (r *Rule) Peek(ctx context.Context, key string) (d Decision) {
+	key = r.canonical(key)
 	began := time.Since(r.state.node.epoch)
 	plan := r.limiter.PlanFor(key)
 	var out localbucket.Outcome

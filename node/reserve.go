@@ -58,7 +58,7 @@ type Check struct {
 }
 
 // Check returns a check of a cost against a key, for the rule's own node.
-func (r *Rule) Check(key string, cost int64) Check { return Check{*r, key, cost} }
+func (r *Rule) Check(key string, cost int64) Check { return Check{*r, r.canonical(key), cost} }
 
 // Reservations are those of one request, one for each check and in their order.
 type Reservations []*Reservation

@@ -8,6 +8,7 @@ import (
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/control/activity"
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/keymap"
 	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
@@ -60,10 +61,22 @@ func (r *Rule) AllowN(ctx context.Context, key string, cost int64) (d Decision) 
 	return
 }
 
+// canonical returns the spelling under which the rule counts a key. Each key that a caller
+// gives passes through it first.
+func (r *Rule) canonical(key string) string {
+	if r.limiter.Terms().IgnoreCase {
+		return keymap.FoldCase(key)
+	}
+	return key
+}
+
 // decide writes the decision in place, since a copy costs a fifth of making one.
 func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) {
 	var out localbucket.Outcome
 	s := r.state
+	if r.limiter.Terms().IgnoreCase { // as canonical does, without the cost of a call
+		key = keymap.FoldCase(key)
+	}
 	// These are the steps of Limiter.Try. Reading the clock drains the processor's
 	// pipeline, so it comes after the lookup, which can then overlap with earlier work.
 	plan, bucket := r.limiter.Find(key)

@@ -37,6 +37,7 @@ var ErrUnavailable = control.ErrUnavailable
 // and counts as used the spare slots that other nodes have leased. A key that is
 // blocked or banned has the tiers that it would have otherwise.
 func (r *Rule) Usage(ctx context.Context, key string) ([]Usage, error) {
+	key = r.canonical(key)
 	usage, err := r.read(ctx, key)
 	if err != nil || !r.InShadow() {
 		return usage, err
@@ -101,13 +102,14 @@ func (r *Rule) Reset(ctx context.Context, key string) error { return r.reset(ctx
 // ResetTier is Reset for the tiers of one period, such as time.Second or policy.Month. The
 // others keep their use. It is an error if the key has no tier of that period.
 func (r *Rule) ResetTier(ctx context.Context, key string, period time.Duration) error {
-	if !r.limiter.HasTier(key, period) {
+	if !r.limiter.HasTier(r.canonical(key), period) {
 		return fmt.Errorf("the key has no tier with a period of %v", period)
 	}
 	return r.reset(ctx, key, period)
 }
 
 func (r *Rule) reset(ctx context.Context, key string, period time.Duration) error {
+	key = r.canonical(key)
 	request := engine.Request{Purpose: localbucket.Reset, Period: allocation.ToMicros(period)}
 	check, err := r.query(ctx, key, request)
 	if err != nil {

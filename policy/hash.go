@@ -53,7 +53,7 @@ func (f *facts) addLimiting(r *Rule) {
 		f.addLimits(plan, limits)
 	}
 	for key, plan := range r.Overrides {
-		f.add("override", key, plan)
+		f.add("override", r.CanonicalKey(key), plan)
 	}
 	addUnlessDefault(f, "mode", r.Mode, Bounded)
 	if r.EffectiveTolerance() != r.Mode.defaultTolerance() {
@@ -66,6 +66,7 @@ func (f *facts) addLimiting(r *Rule) {
 	addUnlessDefault(f, "charge", r.Charge, ChargeAdmitted)
 	f.addBan(r.Ban)
 	addUnlessDefault(f, "show_keys", r.ShowKeys, false)
+	addUnlessDefault(f, "ignore_case", r.IgnoreCase, false)
 	addUnlessDefault(f, "on_outage", r.OnOutage, Share)
 	addUnlessDefault(f, "queue.wait", r.Queue.Wait, DefaultQueueWait)
 	addUnlessDefault(f, "queue.depth", r.Queue.Depth, DefaultQueueDepth)

@@ -17,6 +17,32 @@ func (r *Rule) KeyedByAddress() bool {
 		len(r.Key) == 1 && (r.Key[0].Kind == FromIP || r.Key[0].Kind == FromFunc)
 }
 
+// CanonicalKey returns the spelling under which r counts a key: the key itself or, with
+// IgnoreCase, its lower case.
+func (r *Rule) CanonicalKey(key string) string {
+	if r.IgnoreCase {
+		return keymap.FoldCase(key)
+	}
+	return key
+}
+
+// validateSpellings refuses two spellings of one key that name different plans. Keys are
+// often secrets, so the fault names only the plans.
+func (r *Rule) validateSpellings() error {
+	if !r.IgnoreCase {
+		return nil
+	}
+	plans := make(map[string]string, len(r.Overrides))
+	for _, key := range slices.Sorted(maps.Keys(r.Overrides)) {
+		canonical, plan := r.CanonicalKey(key), r.Overrides[key]
+		if other, taken := plans[canonical]; taken && other != plan {
+			return fmt.Errorf("two keys with the plans %s and %s differ only in letter case, which this rule ignores; keep one", quote(other), quote(plan))
+		}
+		plans[canonical] = plan
+	}
+	return nil
+}
+
 // validateNetworks refuses two spellings of one network that name different plans.
 func (r *Rule) validateNetworks() error {
 	if !r.KeyedByAddress() {

@@ -56,6 +56,9 @@ type Rule struct {
 	// ShowKeys says that the rule's keys are no secrets: tools and logs may show them,
 	// and Redis may hold them.
 	ShowKeys bool
+	// IgnoreCase makes one key of all the spellings that differ only in letter case, in
+	// requests, overrides and queries alike. Such a key is shown in lower case.
+	IgnoreCase bool
 
 	// The remaining fields are for the HTTP and gRPC layers. A node ignores them.
 

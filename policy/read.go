@@ -35,6 +35,7 @@ func readRule(v value) Rule {
 		"charge":         func(v value) { r.Charge = choice(v, "choice", chargings()) },
 		"ban":            func(v value) { r.Ban = readBan(v) },
 		"show_keys":      func(v value) { r.ShowKeys = readSwitch(v) },
+		"ignore_case":    func(v value) { r.IgnoreCase = readSwitch(v) },
 		"match":          func(v value) { r.Match = readMatch(v) },
 		"key":            func(v value) { r.Key = list(v, readSource) },
 		"on_missing_key": func(v value) { r.OnMissingKey = choice(v, "action", missingKeyActions()) },

@@ -48,7 +48,7 @@ func (r *Rule) validate() error {
 		r.validateMode(),
 		r.validateInFlight(),
 		within("shared_limit", r.validateSharedLimit()),
-		within("overrides", r.validateNetworks()),
+		within("overrides", cmp.Or(r.validateNetworks(), r.validateSpellings())),
 		within("tolerance", validateTolerance(r.Tolerance)),
 		within("max_wait", validateMaxWait(r.MaxWait)),
 		within("on_breach", checkChoice(r.OnBreach, "action", breachActions())),

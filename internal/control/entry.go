@@ -59,6 +59,7 @@ type Subject struct {
 // address, it may be a network, and all spellings of an address are the same.
 func SubjectOf(rule *policy.Rule, key string) Subject {
 	var s Subject
+	key = rule.CanonicalKey(key)
 	if network, ok := keymap.ParseNetwork(key); ok && rule.KeyedByAddress() {
 		if key = network.Addr().String(); !network.IsSingleIP() {
 			key, s.Network = network.String(), network
@@ -146,6 +147,8 @@ func (e *Entry) fault(rule *policy.Rule) error {
 		return errors.New("the rule no longer bans")
 	case e.Network.IsValid() && !rule.KeyedByAddress():
 		return errors.New("the rule is not keyed by address")
+	case rule.CanonicalKey(string(e.Key)) != string(e.Key):
+		return errors.New("it was set for a key with capitals before the rule had ignore_case; remove it by its id, and set it again")
 	case e.Kind != Limits:
 		return nil
 	}

@@ -60,6 +60,7 @@ type Terms struct {
 	// Approximate says that the rule is in that mode, and has other nodes to estimate.
 	Approximate bool
 	Ban         policy.Ban
+	IgnoreCase  bool
 	// Consequences says that there is more to do for such a request than to answer it.
 	Consequences bool
 }
@@ -148,6 +149,7 @@ func (r *rule) compile(from *policy.Rule, settings localbucket.Settings) (v *ver
 			ChargeAlways: from.Charge == policy.ChargeAlways,
 			Approximate:  settings.Mode == policy.Approximate && settings.MaxWait == 0,
 			Ban:          from.Ban,
+			IgnoreCase:   from.IgnoreCase,
 		},
 		settings: settings,
 		plans:    make(map[string]*localbucket.Plan, len(from.Plans)),
@@ -164,7 +166,7 @@ func (r *rule) compile(from *policy.Rule, settings localbucket.Settings) (v *ver
 	}
 	overrides := make(map[string]*localbucket.Plan, len(from.Overrides))
 	for key, name := range from.Overrides {
-		overrides[key] = v.plans[name]
+		overrides[from.CanonicalKey(key)] = v.plans[name]
 	}
 	v.overrides = keymap.New(overrides, from.KeyedByAddress())
 	v.written, v.byAddress = v.Terms, from.KeyedByAddress()

@@ -45,12 +45,12 @@ func addressKey(overrides *keymap.Map[string], addr netip.Addr) string {
 
 // overridesOf returns the plans of a rule's overrides, by keys as requests spell them.
 func overridesOf(rule *policy.Rule) *keymap.Map[string] {
-	if !slices.ContainsFunc(rule.Key, func(s policy.Source) bool { return s.Kind == policy.FromPath }) {
+	if !rule.IgnoreCase && !slices.ContainsFunc(rule.Key, func(s policy.Source) bool { return s.Kind == policy.FromPath }) {
 		return keymap.New(rule.Overrides, rule.KeyedByAddress())
 	}
 	folded := make(map[string]string, len(rule.Overrides))
 	for _, key := range slices.Sorted(maps.Keys(rule.Overrides)) { // of two spellings, that in lower case wins
-		folded[Join(foldPathParts(rule, Parts(key, len(rule.Key))))] = rule.Overrides[key]
+		folded[rule.CanonicalKey(Join(foldPathParts(rule, Parts(key, len(rule.Key)))))] = rule.Overrides[key]
 	}
 	return keymap.New(folded, rule.KeyedByAddress())
 }
@@ -58,7 +58,7 @@ func overridesOf(rule *policy.Rule) *keymap.Map[string] {
 func foldPathParts(rule *policy.Rule, parts []string) []string {
 	for i := range min(len(parts), len(rule.Key)) {
 		if rule.Key[i].Kind == policy.FromPath {
-			parts[i] = foldCase(parts[i])
+			parts[i] = keymap.FoldCase(parts[i])
 		}
 	}
 	return parts
@@ -81,7 +81,7 @@ func KeyOf(rule *policy.Rule, parts []string) (key, plan string) {
 			parts[i] = AddressKey(addr)
 		}
 	}
-	key = Shorten(Join(parts))
+	key = Shorten(rule.CanonicalKey(Join(parts)))
 	plan, _ = overrides.Get(key)
 	return key, plan
 }
@@ -124,8 +124,9 @@ func Parts(key string, sources int) []string {
 		return []string{key}
 	}
 	parts := strings.Split(key, ",")
+	unescape := strings.NewReplacer("%2C", ",", "%2c", ",", "%25", "%") // ignore_case gives the second
 	for i, part := range parts {
-		parts[i] = strings.ReplaceAll(strings.ReplaceAll(part, "%2C", ","), "%25", "%")
+		parts[i] = unescape.Replace(part)
 	}
 	return parts
 }

@@ -4,6 +4,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/weir/weir/internal/keymap"
 )
 
 // extraDecodings allows for proxies behind this one that each decode the path again.
@@ -44,16 +46,6 @@ func isPlain(path string) bool {
 	return true
 }
 
-// foldCase returns one spelling for all the texts that strings.EqualFold takes as equal.
-func foldCase(s string) string {
-	for i := range len(s) {
-		if s[i] >= 0x80 {
-			return strings.ToLower(strings.ToUpper(s))
-		}
-	}
-	return strings.ToLower(s)
-}
-
 // A splitPath is a path that is not plain, cut wherever any server might cut it.
 //
 // Servers disagree on whether ".." and ";" act before decoding, after it or never, but
@@ -80,7 +72,7 @@ type segment struct {
 // split takes a path apart. words are all the segments that find may be asked for.
 func split(path string, words map[string]bool) *splitPath {
 	p := &splitPath{words: words, segments: make([]segment, 0, strings.Count(path, "/"))}
-	p.add(foldCase(strings.TrimPrefix(path, "/")), extraDecodings)
+	p.add(keymap.FoldCase(strings.TrimPrefix(path, "/")), extraDecodings)
 	return p
 }
 
@@ -113,7 +105,7 @@ func (p *splitPath) addSegment(text string, decodings int) {
 	}
 	if escaped && decodings > 0 {
 		if decoded, err := url.PathUnescape(text); err == nil {
-			p.add(foldCase(decoded), decodings-1)
+			p.add(keymap.FoldCase(decoded), decodings-1)
 			return
 		}
 	}

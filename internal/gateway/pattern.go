@@ -3,6 +3,8 @@ package gateway
 import (
 	"slices"
 	"strings"
+
+	"github.com/weir/weir/internal/keymap"
 )
 
 // A pattern is a rule's path. It covers the paths that begin with its segments.
@@ -57,7 +59,7 @@ func plainValue(path string, k int) string {
 	for range k + 2 { // the first cut only drops the leading slash
 		text, path, _ = strings.Cut(path, "/")
 	}
-	return foldCase(text)
+	return keymap.FoldCase(text)
 }
 
 // covers reports whether any server might route a path at or below the pattern. From

@@ -3,6 +3,8 @@ package gateway
 import (
 	"net/url"
 	"strings"
+
+	"github.com/weir/weir/internal/keymap"
 )
 
 // QueryValues returns each value that some server might read for a parameter. The query
@@ -43,7 +45,7 @@ func parameterName(name string) string {
 			return '_'
 		}
 		return r
-	}, foldCase(name))
+	}, keymap.FoldCase(name))
 }
 
 // unescapeLeniently keeps a "%" that begins no escape, and reads IIS's %u0061.

@@ -137,7 +137,7 @@ func (in *reading[R]) key(rule *Rule) (key string, missing *source) {
 		}
 		parts = append(parts, part)
 	}
-	key = Join(parts)
+	key = rule.CanonicalKey(Join(parts))
 	if rule.OnMissingKey == policy.MissingKeyIP {
 		key = apartFromAddresses(key)
 	}

@@ -42,8 +42,12 @@ type terms struct {
 
 // NewRule takes a valid rule.
 func NewRule(spec *policy.Rule, scale Scale) *Rule {
+	overrides := make(map[string]string, len(spec.Overrides))
+	for key, plan := range spec.Overrides {
+		overrides[spec.CanonicalKey(key)] = plan
+	}
 	r := &Rule{
-		spec: spec, scale: scale, overrides: keymap.New(spec.Overrides, spec.KeyedByAddress()),
+		spec: spec, scale: scale, overrides: keymap.New(overrides, spec.KeyedByAddress()),
 		usual: newLimits(spec.Limits, scale), others: make(map[terms]*Limits),
 	}
 	if spec.SharedLimit != nil {
