@@ -13,8 +13,8 @@
 //
 // # What is not
 //
-// The middleware does not authenticate. A header, cookie, query parameter or
-// bearer token is whatever the client sent, and each new value is a new key: check
-// it first, or add a rule on the address. Bodies and connections are not limited;
-// a stream or a WebSocket is one request.
+// The middleware does not authenticate. A header, cookie, query parameter, body field
+// or bearer token is whatever the client sent, and each new value is a new key: check
+// it first, or add a rule on the address. Connections are not limited, nor are bodies
+// that no rule reads; a stream or a WebSocket is one request.
 package httplimit

@@ -129,7 +129,8 @@ func (l *limiter) deny(w http.ResponseWriter, r *http.Request, d *gateway.Denial
 // A Denial is the answer to a request that the middleware refuses.
 type Denial struct {
 	// Status is 429 over a limit, 401 without a key, 400 for a malformed key or
-	// cost, 503 when failing closed, and 500 for a rule that cannot be applied.
+	// cost, 408 or 413 for a body that a rule could not read, 503 when failing closed,
+	// and 500 for a rule that cannot be applied.
 	Status int
 	// Code is for programs, as "rate_limit_exceeded" is, and Message for people.
 	Code, Message string

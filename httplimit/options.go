@@ -36,9 +36,14 @@ type Options struct {
 	// LimitFuncs serve limits_from. With no limits, the request's plan applies.
 	LimitFuncs map[string]func(*http.Request) []policy.Limit
 
+	// MaxParsedBodyBytes is the largest body that a rule with a body: source reads into
+	// memory. A larger one gets 413. Zero or less means 1 MiB.
+	MaxParsedBodyBytes int64
+
 	// CountAll makes every admitted request stay charged, whatever a rule's count
 	// says. Set it where the handler's status is not the one that the client gets,
-	// as in forward auth. A rule with settle_from or in_flight then cannot be applied.
+	// as in forward auth. A rule with settle_from, in_flight or a body: source then
+	// cannot be applied.
 	CountAll bool
 
 	// Deny answers each refused request, in place of Denial.ServeHTTP. The limit
@@ -63,7 +68,7 @@ func (o Options) Check(p *policy.Policy) error {
 
 func (o Options) protocol() gateway.Protocol[*http.Request] {
 	proxies := gateway.NewProxies(o.TrustedProxies, o.ForwardedHeader)
-	return gateway.Protocol[*http.Request]{
+	p := gateway.Protocol[*http.Request]{
 		Serves: func(m *policy.Match) bool { return m.Domain == "" && len(m.GRPCMethods) == 0 },
 		Header: func(r *http.Request, name string) []string {
 			if name == "Host" { // which net/http takes out of the headers
@@ -90,4 +95,10 @@ func (o Options) protocol() gateway.Protocol[*http.Request] {
 		VerifyJWT: o.VerifyJWT,
 		KeyFuncs:  o.KeyFuncs, PlanFuncs: o.PlanFuncs, CostFuncs: o.CostFuncs, LimitFuncs: o.LimitFuncs,
 	}
+	if !o.CountAll {
+		p.Body = newBodyReader(o.MaxParsedBodyBytes).read
+		p.HasBody = func(r *http.Request) bool { return r.ContentLength != 0 && hasBody(r) }
+		p.RawQuery = func(r *http.Request) string { return r.URL.RawQuery }
+	}
+	return p
 }

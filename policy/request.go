@@ -61,7 +61,7 @@ type DescriptorEntry struct {
 // A Source says where in a request a value is found. The zero Source is "not set".
 type Source struct {
 	Kind SourceKind
-	// Name is the header, claim, parameter, cookie, placeholder or function.
+	// Name is the header, claim, parameter, cookie, placeholder, field or function.
 	// The other kinds take none.
 	Name string
 }
@@ -70,7 +70,7 @@ type Source struct {
 type SourceKind string
 
 // The kinds of source. All can make a key. A plan, a cost or limits come only
-// from a header, a claim or a function.
+// from a header, a claim or a function, and a cost also from the body.
 const (
 	FromIP     SourceKind = "ip"     // the client's address
 	FromHeader SourceKind = "header" // an HTTP header, or gRPC metadata
@@ -79,12 +79,13 @@ const (
 	FromQuery  SourceKind = "query"  // a query parameter
 	FromCookie SourceKind = "cookie" // a cookie
 	FromPath   SourceKind = "path"   // a {name} segment of the matched path, in lower case
+	FromBody   SourceKind = "body"   // a field of a JSON or form body, as a path with dots
 	FromGlobal SourceKind = "global" // the same value for every request
 	FromFunc   SourceKind = "func"   // a Go function that the program supplies by name
 )
 
 func sourceKinds() []SourceKind {
-	return []SourceKind{FromIP, FromHeader, FromBearer, FromJWT, FromQuery, FromCookie, FromPath, FromGlobal, FromFunc}
+	return []SourceKind{FromIP, FromHeader, FromBearer, FromJWT, FromQuery, FromCookie, FromPath, FromBody, FromGlobal, FromFunc}
 }
 
 // String returns s as a file spells it, such as "ip" or "header:X-API-Key".

@@ -84,7 +84,7 @@ func TestSchemaAndManualListTheParsersFieldsAndWords(t *testing.T) {
 
 func TestSchemaAndParserAgreeOnValues(t *testing.T) {
 	schema := compileSchema(t, "")
-	sources := "ip; bearer; global; header:X-Key; cookie:id; query:k; jwt:https://example.com/org; func:f"
+	sources := "ip; bearer; global; header:X-Key; cookie:id; query:k; jwt:https://example.com/org; func:f; body:email; body:user.email; body:ctl00$User"
 	for field, values := range map[string]struct{ good, bad string }{
 		"limits: %s": {
 			"100/s; 100 / minute; 5/15m; 1_000/Hour; 10k/day; 2.5M/month; 1e3/h; 100 requests per second; 100 rps; 0; unlimited; [1/s, 9/min]",
@@ -101,8 +101,9 @@ func TestSchemaAndParserAgreeOnValues(t *testing.T) {
 		"tolerance: %s":                                                   {"0; 5%; 2.5 %; 100%", "5; 0.05; 101%; -1%"},
 		"max_wait: %s":                                                    {"0; 5ms; 500us; 1.5 s", "5; -1s; soon; ms"},
 		"queue: %s":                                                       {"{}; {wait: 1h30m}; {depth: 1000000}", "5; {wait: 0}; {depth: 0}; {depth: 1000001}"},
-		"key: %s":                                                         {sources + "; [ip, jwt:sub]", "header; ip:x; header:A B; address; []"},
-		"cost_from: %s":                                                   {"header:X-Cost; jwt:cost; func:f", "ip; query:n; 5"},
+		"key: %s":                                                         {sources + "; [ip, jwt:sub]", "header; ip:x; header:A B; address; []; body; body:a..b; 'body:user[email]'"},
+		"cost_from: %s":                                                   {"header:X-Cost; jwt:cost; func:f; body:n", "ip; query:n; 5; body"},
+		"limits_from: %s":                                                 {"jwt:rate", "body:rate"},
 		"count: %s":                                                       {"{only: 401}; {except: [304, 5xx, 400-404]}", "401; {only: 99}; {only: 6xx}; {only: 401, except: 304}"},
 		"match: {host: %s}":                                               {`a.example; "*.example.com"; 10.0.0.1; "::1"`, `a.example:80; http://a.example; "*"`},
 		"match: {method: %s}":                                             {"GET; [get, POST]", `"*"; GET POST`},

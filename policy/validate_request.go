@@ -12,6 +12,8 @@ import (
 var (
 	tokenSyntax = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$") // RFC 9110, section 5.6.2
 	wordSyntax  = regexp.MustCompile(`^[^\s\pC,]+$`)
+	// bodyFieldSyntax leaves out JSONPath's "$.", but not names such as ctl00$User.
+	bodyFieldSyntax = regexp.MustCompile(`^[_$@]*[\pL\pN][\pL\pM\pN_$@:-]*(\.[_$@]*[\pL\pN][\pL\pM\pN_$@:-]*)*$`)
 )
 
 // validateRequestFields checks the fields that the HTTP and gRPC layers read.
@@ -24,7 +26,7 @@ func (r *Rule) validateRequestFields() error {
 		within("plan_from", r.validatePlanFrom()),
 		within("limits_from", r.LimitsFrom.validateForValue()),
 		within("cost", validateCost(r.Cost)),
-		within("cost_from", r.CostFrom.validateForValue()),
+		within("cost_from", r.validateCostFrom()),
 		within("settle_from", r.validateSettleFrom()),
 		within("count", r.Count.validate()),
 	)
@@ -70,8 +72,15 @@ func (r *Rule) validateKey() error {
 	return cmp.Or(validateEach(r.Key, Source.validate), validateEach(r.Key, r.Match.supplies))
 }
 
-// supplies checks that every path of m has the placeholder that a source names.
+// supplies checks that the requests of m have what a source reads: a body, or a placeholder
+// in every path.
 func (m *Match) supplies(s Source) error {
+	if s.Kind == FromBody && m.Domain != "" {
+		return errors.New("a rule that matches a domain never sees the body; put the value in a descriptor entry, and use header:KEY")
+	}
+	if s.Kind == FromBody && len(m.GRPCMethods) > 0 {
+		return errors.New("a gRPC message is neither JSON nor a form; read it in a function, and use func:NAME")
+	}
 	if s.Kind == FromPath && placeholderSyntax.MatchString(s.Name) {
 		return fmt.Errorf("%s has braces; did you mean %s?", quote(s.String()), quote("path:"+strings.Trim(s.Name, "{}")))
 	}
@@ -92,6 +101,11 @@ func (s Source) validate() error {
 		return nil
 	case FromHeader, FromCookie:
 		syntax = tokenSyntax
+	case FromBody:
+		if len(s.Name) > maxFieldPathLen || !bodyFieldSyntax.MatchString(s.Name) {
+			return fmt.Errorf("%s is not one field; write its path with dots, such as body:email or body:user.email, also for a form's user[email]", quote(s.String()))
+		}
+		return nil
 	case FromJWT, FromQuery, FromPath, FromFunc:
 		syntax = wordSyntax
 	default:
@@ -112,9 +126,16 @@ func (s Source) validateForValue() error {
 		return nil
 	}
 	if s.Kind != FromJWT && s.Kind != FromHeader && s.Kind != FromFunc {
-		return fmt.Errorf("%s cannot supply this; use jwt:CLAIM, header:NAME or func:NAME", quote(s.String()))
+		return fmt.Errorf("%s cannot supply this; use jwt:CLAIM, header:NAME or func:NAME, or for a cost also body:FIELD", quote(s.String()))
 	}
 	return s.validate()
+}
+
+func (r *Rule) validateCostFrom() error {
+	if r.CostFrom.Kind == FromBody {
+		return cmp.Or(r.CostFrom.validate(), r.Match.supplies(r.CostFrom))
+	}
+	return r.CostFrom.validateForValue()
 }
 
 func (r *Rule) validatePlanFrom() error {

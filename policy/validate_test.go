@@ -100,3 +100,16 @@ func TestStatusFilterSelects(t *testing.T) {
 		}
 	}
 }
+
+func TestABodySourceIsRefusedWhereItCouldNotBeRead(t *testing.T) {
+	for fields, text := range map[string]string{
+		"match: {domain: d}, cost_from: body:n":          "never sees the body",
+		"match: {grpc_method: /a.B/}, key: [ip, body:k]": "neither JSON nor a form",
+		"match: direct, key: body:k":                     "direct rule",
+		"plans: {pro: 2/s}, plan_from: body:plan":        "cannot supply this",
+		"key: body:$.user.email":                         "body:user.email",
+	} {
+		_, err := Parse([]byte("rules: [{name: r, limits: 1/s, " + fields + "}]"))
+		wantError(t, fields, err, text)
+	}
+}

@@ -8,6 +8,7 @@ rules:
     match: {method: POST, path: /login}
     key: ip
     limits: {rate: 3/hour, algorithm: sliding-log}
+    max_wait: 1s
     on_outage: closed
 
   # Over this limit a request still passes, with "X-RateLimit-Degraded: search".

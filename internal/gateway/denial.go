@@ -86,6 +86,11 @@ func misconfigured(rule string) *Denial {
 	}
 }
 
+// Unavailable is the denial of a request that cannot be read just now, for a reason that is a sentence.
+func Unavailable(reason string) *Denial {
+	return &Denial{Status: http.StatusServiceUnavailable, Code: "rate_limiter_unavailable", Message: reason + " Try again in 1 second."}
+}
+
 func missingKey(rule string, part policy.Source) *Denial {
 	challenge := "ApiKey"
 	if part.Kind == policy.FromBearer || part.Kind == policy.FromJWT {
@@ -108,6 +113,8 @@ func describe(s policy.Source) string {
 		return s.Name + " query parameter"
 	case policy.FromPath:
 		return s.Name + " segment of the path"
+	case policy.FromBody:
+		return s.Name + " field of the body"
 	case policy.FromFunc:
 		return s.Name
 	default:

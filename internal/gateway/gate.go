@@ -3,8 +3,8 @@
 //
 // A rule that cannot be applied, because it names a function or needs a JWT key
 // that the program did not supply, refuses what it matches. A shadow rule never
-// refuses anything, and is in no answer. The package reads no body and does no I/O
-// but logging.
+// refuses anything, and is in no answer. The package does no I/O of its own but
+// logging.
 package gateway
 
 import (
@@ -28,6 +28,11 @@ type Protocol[R any] struct {
 	// Header is given a name in canonical form. Query is nil if there are no queries.
 	Header, Query func(r R, name string) []string
 	Address       func(R) netip.Addr
+	// Body returns a whole body, or why it cannot, and leaves the request able to give it
+	// again. It is nil if body: sources cannot be applied, and otherwise needs the other two.
+	Body     func(R) ([]byte, *Denial)
+	HasBody  func(R) bool
+	RawQuery func(R) string
 	// ClientName, if not nil, gives the key of a client that has no Address, as in a log of host names.
 	ClientName func(R) string
 	// Path, if not nil, replaces a Target's Path with RoutedPath's.

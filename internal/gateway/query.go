@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"iter"
 	"net/url"
 	"strings"
 
@@ -12,24 +13,49 @@ import (
 // A value that servers read in different ways comes back as two.
 func QueryValues(query, name string) (values []string) {
 	name = parameterName(name)
-	for pair := range strings.SplitSeq(query, "&") {
-		for pair != "" {
-			end := strings.IndexAny(pair, ";#") // only some servers end a parameter here
-			if end < 0 {
-				end = len(pair)
+	for p := range parameters(query) {
+		if parameterName(unescapeLeniently(p.name)) == name {
+			value, agreed := p.value()
+			if !agreed {
+				return []string{"", p.name + "=" + p.text}
 			}
-			written, text, _ := strings.Cut(pair[:end], "=")
-			if parameterName(unescapeLeniently(written)) == name {
-				value, err := url.QueryUnescape(text)
-				if err != nil || end < len(pair) || strings.Contains(value, "\x00") {
-					return []string{"", pair}
-				}
-				values = append(values, value)
-			}
-			pair = pair[min(end+1, len(pair)):]
+			values = append(values, value)
 		}
 	}
 	return values
+}
+
+// A parameter is a part of a query or a form, still escaped.
+type parameter struct {
+	name, text string
+	// Only some servers end a parameter at a ";" or a "#". cut says that this one ends at
+	// such a character, and hidden that it follows one.
+	cut, hidden bool
+}
+
+// parameters yields each parameter that some server might find.
+func parameters(query string) iter.Seq[parameter] {
+	return func(yield func(parameter) bool) {
+		for pair := range strings.SplitSeq(query, "&") {
+			for hidden := false; pair != ""; hidden = true {
+				end := strings.IndexAny(pair, ";#")
+				if end < 0 {
+					end = len(pair)
+				}
+				name, text, _ := strings.Cut(pair[:end], "=")
+				if !yield(parameter{name, text, end < len(pair), hidden}) {
+					return
+				}
+				pair = pair[min(end+1, len(pair)):]
+			}
+		}
+	}
+}
+
+// value also reports whether every server reads the same one.
+func (p parameter) value() (_ string, agreed bool) {
+	value, err := url.QueryUnescape(p.text)
+	return value, err == nil && !p.cut && !strings.Contains(value, "\x00")
 }
 
 // parameterName returns one spelling for the names that some server takes as the same.

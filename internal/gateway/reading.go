@@ -30,14 +30,15 @@ type reading[R any] struct {
 	addr    netip.Addr
 	addrKey string
 	queries map[string][]string
+	body    *body // nil until a rule reads it
 	// headerItems holds the results of itemsOf, by header.
 	headerItems map[string]map[string]bool
 
 	lent   R // what functions get, once isLent
 	isLent bool
-	// complaint is what is wrong with the values read for the current rule. It
-	// never quotes them.
-	complaint string
+	// refused is what is wrong with the values read for the current rule. It never
+	// quotes them.
+	refused *Denial
 }
 
 func (p *Protocol[R]) read(request R, target Target, words map[string]bool) reading[R] {
@@ -93,11 +94,11 @@ func (in *reading[R]) charge(rule *Rule) (c Charge, applies bool, _ *Denial) {
 	if rule.broken {
 		return Charge{}, false, misconfigured(rule.Name)
 	}
-	in.complaint = ""
+	in.refused = nil
 	key, missing := in.key(rule)
 	apart := in.preflight && (missing != nil || rule.inPreflights())
 	switch {
-	case in.complaint != "":
+	case in.refused != nil:
 		return Charge{}, false, in.refusal(rule)
 	case missing == nil:
 	case rule.OnMissingKey == policy.MissingKeyIP:
@@ -114,14 +115,19 @@ func (in *reading[R]) charge(rule *Rule) (c Charge, applies bool, _ *Denial) {
 	if c = in.terms(rule, key); apart {
 		c.Key = Shorten(preflightKey + key)
 	}
-	return c, in.complaint == "", in.refusal(rule)
+	return c, in.refused == nil, in.refusal(rule)
 }
 
 func (in *reading[R]) refusal(rule *Rule) *Denial {
-	if in.complaint == "" {
-		return nil
+	if in.refused != nil {
+		in.refused.Decision = node.Decision{Rule: rule.Name}
 	}
-	return &Denial{Status: http.StatusBadRequest, Code: "invalid_request", Message: in.complaint, Decision: node.Decision{Rule: rule.Name}}
+	return in.refused
+}
+
+// complain refuses the request as malformed.
+func (in *reading[R]) complain(message string) {
+	in.refused = &Denial{Status: http.StatusBadRequest, Code: "invalid_request", Message: message}
 }
 
 // key returns the request's key, or the part that it lacks.
@@ -150,7 +156,7 @@ func (in *reading[R]) keyPart(rule *Rule, from *source) string {
 	}
 	value := in.pathValue(rule, from.Name)
 	if value == "" {
-		in.complaint = "The " + describe(from.Source) + ` is ambiguous. Send the path without "..", ";" or escaped slashes.`
+		in.complain("The " + describe(from.Source) + ` is ambiguous. Send the path without "..", ";" or escaped slashes.`)
 	}
 	return value
 }
@@ -195,7 +201,7 @@ func (in *reading[R]) ownLimits(from *source) []policy.Limit {
 			return []policy.Limit{{Rate: rate}}
 		}
 	}
-	in.complaint = "The " + describe(from.Source) + " must be a rate, such as 100/min."
+	in.complain("The " + describe(from.Source) + " must be a rate, such as 100/min.")
 	return nil
 }
 
@@ -208,9 +214,12 @@ func (in *reading[R]) cost(rule *Rule) int64 {
 	} else if text := in.text(from, nil); text != "" {
 		cost, err := strconv.ParseUint(text, 10, 63)
 		if err != nil {
-			in.complaint = "The " + describe(from.Source) + " must be a whole number, 0 or more."
+			in.complain("The " + describe(from.Source) + " must be a whole number, 0 or more.")
 		}
-		return int64(cost)
+		// A client writes its own body, and to many servers a size of 0 means the default.
+		if cost > 0 || from.Kind != policy.FromBody {
+			return int64(cost)
+		}
 	}
 	return max(rule.Cost, 1)
 }
@@ -233,6 +242,8 @@ func (in *reading[R]) text(from *source, funcs map[string]func(R) string) string
 		if cookie, err := carrier.Cookie(from.Name); err == nil {
 			return cookie.Value
 		}
+	case policy.FromBody:
+		return in.bodyField(from)
 	case policy.FromGlobal:
 		return GlobalKey
 	case policy.FromFunc:
@@ -247,7 +258,7 @@ func (in *reading[R]) only(from *source, values []string) string {
 		return ""
 	}
 	if differ(values) {
-		in.complaint = "The request has more than one " + describe(from.Source) + "."
+		in.complain("The request has more than one " + describe(from.Source) + ".")
 	}
 	return strings.TrimSpace(values[0])
 }
@@ -266,7 +277,7 @@ func (in *reading[R]) query(from *source) string {
 		in.queries[from.Name] = values
 	}
 	if differ(values) {
-		in.complaint = "The request has more than one " + describe(from.Source) + `, or one with a ";", "#" or "%" that is not escaped.`
+		in.complain("The request has more than one " + describe(from.Source) + `, or one with a ";", "#" or "%" that is not escaped.`)
 		return ""
 	}
 	return in.only(from, values)

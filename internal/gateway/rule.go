@@ -107,6 +107,9 @@ func (p *Protocol[R]) fault(rule *policy.Rule) error {
 		switch {
 		case s.Kind == policy.FromFunc && !supplied:
 			lack = fmt.Sprintf("a Go function %q in Options.%s", s.Name, funcs)
+		case s.Kind == policy.FromBody && p.Body == nil:
+			lack = "the HTTP request's body, which forward auth and gRPC interceptors never see; " +
+				"apply the rule in the middleware or with weir serve --upstream"
 		case s.Kind == policy.FromJWT && rule.Match.Domain != "":
 			lack = "a token, and Envoy sends none; put the claim in a descriptor entry"
 		case s.Kind == policy.FromJWT && p.VerifyJWT == nil:

@@ -40,12 +40,13 @@ type Config struct {
 	Admin      string `group:"Admin" placeholder:"ADDR" help:"Where to serve metrics, health and queries."`
 	AdminToken string `group:"Admin" placeholder:"TOKEN" help:"Guards usage, reset and top. Beyond loopback they are refused without one."`
 
-	MaxKeys         int           `group:"Bounds" default:"1000000" help:"The most keys in memory."`
-	MaxBodyBytes    int64         `group:"Bounds" default:"67108864" help:"The largest request body to proxy, or 0 for any."`
-	ReadTimeout     time.Duration `group:"Bounds" default:"10s" help:"How long a client may take over its headers, and over each KiB of body."`
-	WriteTimeout    time.Duration `group:"Bounds" default:"1m" help:"How long a client may leave a part of a response unread."`
-	UpstreamTimeout time.Duration `group:"Bounds" default:"5m" help:"How long the upstream may take to begin a response."`
-	DrainTimeout    time.Duration `group:"Bounds" default:"20s" help:"How long requests may go on after SIGTERM."`
+	MaxKeys            int           `group:"Bounds" default:"1000000" help:"The most keys in memory."`
+	MaxBodyBytes       int64         `group:"Bounds" default:"67108864" help:"The largest request body to proxy, or 0 for any."`
+	MaxParsedBodyBytes int64         `group:"Bounds" default:"1048576" help:"The largest body in which a rule looks for a body: field."`
+	ReadTimeout        time.Duration `group:"Bounds" default:"10s" help:"How long a client may take over its headers, and over each KiB of body."`
+	WriteTimeout       time.Duration `group:"Bounds" default:"1m" help:"How long a client may leave a part of a response unread."`
+	UpstreamTimeout    time.Duration `group:"Bounds" default:"5m" help:"How long the upstream may take to begin a response."`
+	DrainTimeout       time.Duration `group:"Bounds" default:"20s" help:"How long requests may go on after SIGTERM."`
 }
 
 // check refuses flags that contradict each other, or that would do nothing.
@@ -71,6 +72,8 @@ func (c *Config) check() error {
 		return errors.New("--max-wait must be positive; for a rule that never waits, write max_wait: 0 in the policy")
 	case min(c.SyncInterval, c.ReadTimeout, c.WriteTimeout, c.UpstreamTimeout) <= 0:
 		return errors.New("--sync-interval, --read-timeout, --write-timeout and --upstream-timeout must be positive")
+	case c.MaxParsedBodyBytes <= 0:
+		return errors.New("--max-parsed-body-bytes must be positive, because such a body is held in memory")
 	case c.MaxBodyBytes < 0 || c.DrainTimeout < 0:
 		return errors.New("--max-body-bytes and --drain-timeout cannot be negative")
 	}

@@ -20,7 +20,7 @@ const degradedHeader = "X-Ratelimit-Degraded"
 // limitOptions returns the middleware's options, as the flags give them. Keys that rotate
 // are followed until ctx ends.
 func (c *Config) limitOptions(ctx context.Context, log *slog.Logger) (options httplimit.Options, err error) {
-	options = httplimit.Options{ForwardedHeader: c.ForwardedHeader, CountAll: c.Upstream == "", Logger: log}
+	options = httplimit.Options{ForwardedHeader: c.ForwardedHeader, CountAll: c.Upstream == "", MaxParsedBodyBytes: c.MaxParsedBodyBytes, Logger: log}
 	if options.TrustedProxies, err = parseProxies(c.TrustedProxy); err != nil {
 		return options, err
 	}
