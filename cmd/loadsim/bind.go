@@ -25,8 +25,8 @@ type boundLog struct {
 	policy, baseline *replay.Policy // the second may be nil
 }
 
-// bind makes a file a Config's traffic. Rules from --policy then match and key it as a gateway does.
-func (f *traceFlags) bind(sh *shell, path string, c *sim.Config, choice ruleChoice) (log *boundLog, err error) {
+// bind makes a log a Config's traffic. Rules from --policy then match and key it as a gateway does.
+func (f *traceFlags) bind(sh *shell, paths []string, c *sim.Config, choice ruleChoice) (log *boundLog, err error) {
 	opts := replay.Options{Key: sh.given["key"], Cost: sh.given["cost"], Sources: f.Source, Plan: choice.plan, Enforce: choice.enforce}
 	var rules []policy.Rule
 	if sh.given["policy"] {
@@ -41,12 +41,12 @@ func (f *traceFlags) bind(sh *shell, path string, c *sim.Config, choice ruleChoi
 	if sh.given["in-flight"] {
 		fields = append(fields, trace.Latency)
 	}
-	if log.source, err = f.load(sh, path, c, fields...); err != nil {
+	if log.source, err = f.load(sh, paths, c, fields...); err != nil {
 		return nil, err
 	}
 	if rules == nil {
 		if sh.given["in-flight"] && !log.source.Has(trace.Latency) {
-			return nil, fmt.Errorf("--in-flight needs latencies, which the log lacks: supply them with %s", trace.Latency.Flag())
+			return nil, fmt.Errorf("--in-flight needs latencies, which the log lacks: supply them with %s", log.source.Remedy(trace.Latency.Flag()))
 		}
 		log.policy = replay.Plain(c.Rule, log.source.Trace)
 		log.warn(sh, "", log.policy.Notes...)

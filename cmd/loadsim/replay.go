@@ -16,11 +16,11 @@ import (
 )
 
 type replayCmd struct {
-	File     string     `arg:"" optional:"" help:"A gateway's log, a table or JSON Lines, gzipped or not. With - or none, standard input."`
+	Files    []string   `arg:"" optional:"" sep:"none" name:"file" help:"A gateway's log, a table or JSON Lines, in any number of files, each plain, gzip or zstd. With - or none, standard input."`
 	Trace    traceFlags `embed:"" group:"Trace"`
 	Common   playFlags  `embed:""`
 	SkipRule []string   `group:"Limit" placeholder:"NAME" help:"Leave a rule of the policy out. May be repeated."`
-	Baseline string     `group:"Limit" placeholder:"FILE" help:"The policy in force today, to tell who is newly throttled and who no longer is."`
+	Baseline string     `group:"Limit" placeholder:"FILE" help:"The policy that is in force, to tell who is newly throttled and who no longer is."`
 	Denials  string     `group:"Output" placeholder:"FILE" help:"Also write every denial as CSV."`
 	ShowKeys bool       `group:"Output" help:"Show all keys in the page, which otherwise shows only addresses."`
 }
@@ -38,7 +38,7 @@ func (cmd *replayCmd) Run(ctx context.Context, sh *shell) error {
 		return err
 	}
 	choice := ruleChoice{plan: f.Limit.Plan, enforce: sh.given["rule"], baseline: cmd.withoutSkipped(baseline.Rules)}
-	log, err := cmd.Trace.bind(sh, cmd.File, &config, choice)
+	log, err := cmd.Trace.bind(sh, cmd.Files, &config, choice)
 	if err != nil {
 		return err
 	}
@@ -143,7 +143,7 @@ func (cmd *replayCmd) baselineRules(sh *shell) (*policy.Policy, error) {
 }
 
 func (cmd *replayCmd) checkOutputs(sh *shell) error {
-	page, inputs := cmd.Common.Output.HTML, []string{cmd.File, cmd.Common.Limit.Policy, cmd.Baseline}
+	page, inputs := cmd.Common.Output.HTML, append([]string{cmd.Common.Limit.Policy, cmd.Baseline}, cmd.Files...)
 	switch {
 	case page == "" && cmd.ShowKeys:
 		return errors.New("--show-keys is for the page: add --html FILE; the other forms always have the keys")

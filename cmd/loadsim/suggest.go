@@ -14,7 +14,7 @@ import (
 )
 
 type suggestCmd struct {
-	File        string     `arg:"" optional:"" help:"A log, as for replay."`
+	Files       []string   `arg:"" optional:"" sep:"none" name:"file" help:"The files of a log, as for replay."`
 	Per         period     `group:"Goal" default:"min" placeholder:"PERIOD" help:"The limit's period, such as s, min, 15m or day (default: ${default})."`
 	MaxAffected percent    `group:"Goal" default:"1%" placeholder:"PERCENT" help:"The most clients that may have a request denied, such as 0.1% (default: ${default})."`
 	Algorithm   algorithm  `group:"Limit" placeholder:"NAME" help:"token-bucket (the default), fixed-window, sliding-window, sliding-log or leaky-bucket."`
@@ -45,7 +45,7 @@ func (cmd *suggestCmd) Run(ctx context.Context, sh *shell) error {
 		return err
 	}
 	notes := keepToRates(&config.Rule)
-	log, err := cmd.Trace.bind(sh, cmd.File, &config, ruleChoice{enforce: true})
+	log, err := cmd.Trace.bind(sh, cmd.Files, &config, ruleChoice{enforce: true})
 	if err != nil {
 		return err
 	}

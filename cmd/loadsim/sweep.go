@@ -17,7 +17,7 @@ func usualSyncIntervals() []time.Duration {
 
 // workloadFlags describe a Poisson load or a trace.
 type workloadFlags struct {
-	File    string       `arg:"" optional:"" help:"A trace, as for replay, in place of the load."`
+	Files   []string     `arg:"" optional:"" sep:"none" name:"file" help:"The files of a log, as for replay, in place of the load."`
 	Load    loadFlags    `embed:"" group:"Load"`
 	Trace   traceFlags   `embed:"" group:"Trace"`
 	Limit   limitFlags   `embed:"" group:"Limit"`
@@ -26,7 +26,7 @@ type workloadFlags struct {
 
 func (f *workloadFlags) setup(sh *shell, others ...section) (s report.Setup, err error) {
 	sections := append([]section{&f.Limit, &f.Network}, others...)
-	if f.File == "" {
+	if len(f.Files) == 0 {
 		s.Config, err = configure(sh, append(sections, &f.Load)...)
 		return s, cmp.Or(sh.refuse("needs a trace: name its file", traceFlagNames...), err)
 	}
@@ -34,7 +34,7 @@ func (f *workloadFlags) setup(sh *shell, others ...section) (s report.Setup, err
 	if err := cmp.Or(sh.refuse("contradicts the trace, which gives the traffic: use one of them", loadFlagNames...), err); err != nil {
 		return s, err
 	}
-	log, err := f.Trace.bind(sh, f.File, &s.Config, ruleChoice{plan: f.Limit.Plan, enforce: true})
+	log, err := f.Trace.bind(sh, f.Files, &s.Config, ruleChoice{plan: f.Limit.Plan, enforce: true})
 	if err != nil {
 		return s, err
 	}
@@ -105,6 +105,6 @@ func (cmd *sweepCmd) checkOutputs(sh *shell) error {
 	if cmd.SVG != "" && cmd.SVG == cmd.Output.HTML {
 		return fmt.Errorf("--svg and --html are both %q: want two files", cmd.SVG)
 	}
-	inputs := []string{cmd.Workload.File, cmd.Workload.Limit.Policy}
+	inputs := append([]string{cmd.Workload.Limit.Policy}, cmd.Workload.Files...)
 	return cmp.Or(sh.checkOutput("svg", cmd.SVG), checkNotInput("svg", cmd.SVG, inputs...), checkNotInput("html", cmd.Output.HTML, inputs...))
 }

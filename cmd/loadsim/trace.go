@@ -15,9 +15,11 @@ import (
 const maxSpan = 10 * maxDuration
 
 type traceFlags struct {
+	LogFormat string  `placeholder:"FORMAT" help:"The lines of a text log that is not recognised, in nginx's notation and in single quotes."`
 	Time      string  `placeholder:"COLUMN" help:"The column of times, by name or number (default: the obvious one)."`
 	Key       string  `placeholder:"COLUMN" help:"The column of keys; a+b joins two, and all is one key (default: a log's client, or else one key)."`
 	Cost      string  `placeholder:"COLUMN" help:"The column of costs, or a weighted sum such as 'in*3+out*15' (default: each request costs 1)."`
+	TimeAt    string  `placeholder:"start|end" help:"Whether a time is that of the request's start, or of its end, so that its latency is subtracted (default: as the format has it)."`
 	TimeUnit  string  `placeholder:"UNIT" help:"The unit of numeric times: ns, us, ms, s, m, h or d."`
 	DateOrder string  `placeholder:"dmy|mdy" help:"How to read a date such as 04/03/2024."`
 	Decimal   string  `placeholder:"point|comma" help:"The decimal mark, in a number such as 1.000."`
@@ -38,7 +40,7 @@ type traceFlags struct {
 }
 
 var traceFlagNames = []string{
-	"time", "key", "cost", "time-unit", "date-order", "decimal", "speed",
+	"log-format", "time", "time-at", "key", "cost", "time-unit", "date-order", "decimal", "speed",
 	"client", "method", "host", "path", "query", "status", "latency", "header", "source", "forwarded", "latency-unit",
 }
 
@@ -52,16 +54,16 @@ func (f *traceFlags) options(want []trace.Field) trace.Options {
 	}
 	return trace.Options{
 		Time: f.Time, Key: f.Key, Cost: f.Cost, TimeUnit: f.TimeUnit, DateOrder: f.DateOrder, Decimal: f.Decimal,
-		Forwarded: f.Forwarded, LatencyUnit: f.LatencyUnit, Want: want, Fields: fields,
+		LogFormat: f.LogFormat, TimeAt: f.TimeAt, Forwarded: f.Forwarded, LatencyUnit: f.LatencyUnit, Want: want, Fields: fields,
 	}
 }
 
-// open reads a file, with the wanted fields, and tells the user how it was read.
-func (f *traceFlags) open(sh *shell, path string, want ...trace.Field) (*report.Source, error) {
+// open reads the files of a log, with the wanted fields, and tells the user how it was read.
+func (f *traceFlags) open(sh *shell, paths []string, want ...trace.Field) (*report.Source, error) {
 	if err := within("speed", f.Speed, 0.001, 1e9); err != nil {
 		return nil, err
 	}
-	source, err := f.read(sh, path, want)
+	source, err := f.read(sh, paths, want)
 	if err != nil {
 		return nil, err
 	}
@@ -77,9 +79,9 @@ func (f *traceFlags) open(sh *shell, path string, want ...trace.Field) (*report.
 	return source, nil
 }
 
-// load makes a file a Config's traffic.
-func (f *traceFlags) load(sh *shell, path string, c *sim.Config, want ...trace.Field) (*report.Source, error) {
-	source, err := f.open(sh, path, want...)
+// load makes a log a Config's traffic.
+func (f *traceFlags) load(sh *shell, paths []string, c *sim.Config, want ...trace.Field) (*report.Source, error) {
+	source, err := f.open(sh, paths, want...)
 	if err != nil {
 		return nil, err
 	}
@@ -107,21 +109,47 @@ func (r recording) Request(i int) sim.Request {
 	}
 }
 
-func (f *traceFlags) read(sh *shell, path string, want []trace.Field) (*report.Source, error) {
-	in, name := sh.in, "standard input"
-	if path != "-" && path != "" {
+func (f *traceFlags) read(sh *shell, paths []string, want []trace.Field) (*report.Source, error) {
+	if len(paths) == 0 {
+		paths = []string{"-"}
+	}
+	if err := checkDistinct(paths); err != nil {
+		return nil, err
+	}
+	files := make([]trace.File, len(paths))
+	for i, path := range paths {
+		if path == "-" {
+			if isTerminal(sh.in) {
+				return nil, errors.New("standard input is a terminal: name a trace's file, or pipe one in")
+			}
+			files[i] = trace.File{Name: "standard input", Content: sh.in}
+			continue
+		}
 		file, err := os.Open(path)
 		if err != nil {
 			return nil, err
 		}
 		defer file.Close()
-		in, name = file, path
-	} else if isTerminal(in) {
-		return nil, errors.New("standard input is a terminal: name a trace's file, or pipe one in")
+		files[i] = trace.File{Name: path, Content: file}
 	}
-	read, err := trace.Read(in, f.options(want))
+	read, err := trace.ReadFiles(files, f.options(want))
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, err
 	}
-	return &report.Source{Name: name, Speed: f.Speed, Trace: read}, nil
+	return report.NewSource(read, files[0].Name, len(files), f.Speed), nil
+}
+
+// checkDistinct refuses a file that is named twice, as patterns that overlap do, since
+// its requests would count twice.
+func checkDistinct(paths []string) error {
+	infos := make([]os.FileInfo, len(paths)) // nil where there is no such file
+	for i, path := range paths {
+		infos[i], _ = os.Stat(path)
+		for j, earlier := range paths[:i] {
+			if path == earlier || os.SameFile(infos[i], infos[j]) {
+				return fmt.Errorf("%s and %s are the same file: name it once", earlier, path)
+			}
+		}
+	}
+	return nil
 }

@@ -84,7 +84,7 @@ func (b *binder) lack(what, flag, instead string) {
 	if b.bare {
 		b.note("%s, which the log lacks, so %s: supply it with %s", what, instead, flag)
 	} else {
-		b.lacks = append(b.lacks, fmt.Sprintf("rule %s %s, which the log lacks: supply it with %s", b.rule, what, flag))
+		b.lacks = append(b.lacks, fmt.Sprintf("rule %s %s, which the log lacks: supply it with %s", b.rule, what, b.log.Remedy(flag)))
 	}
 }
 
@@ -122,7 +122,7 @@ func (b *binder) bind(rule *policy.Rule) (t terms) {
 	b.bindTerm(&rule.LimitsFrom, "limits", "its own limits and plans apply", "")
 	t.cost = b.bindCost(rule)
 	if countsStatuses(rule) && !b.log.Has(trace.Status) {
-		b.note("counts only some statuses, which the log lacks, so every request stays charged: supply them with %s", trace.Status.Flag())
+		b.note("counts only some statuses, which the log lacks, so every request stays charged: supply them with %s", b.log.Remedy(trace.Status.Flag()))
 	}
 	return t
 }
@@ -191,7 +191,7 @@ func (b *binder) bindTerm(s *policy.Source, term, instead, otherFlag string) {
 	case b.log.Has(f):
 		*s = b.request.asHeader(f)
 	default:
-		b.note("takes its %s from %s, which the log lacks, so %s: supply it with %s%s", term, s, instead, flagFor(*s), otherFlag)
+		b.note("takes its %s from %s, which the log lacks, so %s: supply it with %s", term, s, instead, b.log.Remedy(flagFor(*s)+otherFlag))
 		*s = policy.Source{}
 	}
 }
@@ -205,7 +205,7 @@ func (b *binder) bindCost(rule *policy.Rule) costUse {
 		if b.Cost {
 			return settledCost
 		}
-		b.note("settles its cost from the response, which the log lacks, so the estimate stays charged: supply the true cost with --cost COLUMN")
+		b.note("settles its cost from the response, which the log lacks, so the estimate stays charged: supply the true cost with %s", b.log.Remedy("--cost COLUMN"))
 	case b.Cost && (b.alone || rule.Cost > 1 || rule.CostFrom.Kind != "" && !b.log.Has(b.field(rule.CostFrom))):
 		rule.CostFrom = policy.Source{}
 		return wholeCost

@@ -3,7 +3,6 @@ package replay
 import (
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/weir/weir/cmd/loadsim/internal/trace"
 	"github.com/weir/weir/policy"
@@ -14,9 +13,9 @@ func (b *binder) bindCaps(rule *policy.Rule) {
 	switch {
 	case !rule.CapsInFlight():
 	case !b.log.Has(trace.Latency):
-		b.note("has in_flight, which needs latencies that the log lacks, so the cap is left out: supply them with %s", trace.Latency.Flag())
+		b.note("has in_flight, which needs latencies that the log lacks, so the cap is left out: supply them with %s", b.log.Remedy(trace.Latency.Flag()))
 		RemoveCaps(rule)
-	case !slices.ContainsFunc(b.log.Requests, func(r trace.Request) bool { return r.At%time.Second != 0 }):
+	case b.log.WholeSeconds:
 		b.note("has in_flight, and the log's times are whole seconds: the requests of one second seem to start together, so the cap denies too many")
 	}
 }

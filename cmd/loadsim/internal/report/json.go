@@ -63,6 +63,7 @@ type traceJSON struct {
 	Format   string        `json:"format"`
 	Time     string        `json:"time"`
 	TimeUnit string        `json:"time_unit"`
+	TimeAt   string        `json:"time_at"`
 	Key      string        `json:"key"`
 	Cost     string        `json:"cost"`
 	Speed    float64       `json:"speed"`
@@ -73,6 +74,7 @@ type traceJSON struct {
 }
 
 type problemJSON struct {
+	File   string `json:"file,omitempty"`
 	Line   int    `json:"line"`
 	Reason string `json:"reason"`
 }
@@ -147,7 +149,10 @@ func (s *Source) json() *traceJSON {
 	}
 	out := &traceJSON{
 		Format: string(s.Format), Time: s.Columns.Time, TimeUnit: unitName(s.TimeUnit), Key: s.Columns.Key, Cost: s.Columns.Cost,
-		Speed: s.Speed, Skipped: s.Skipped, Problems: []problemJSON{}, Warnings: append(append([]string{}, s.Warnings...), s.Notes...),
+		TimeAt: "start", Speed: s.Speed, Skipped: s.Skipped, Problems: []problemJSON{}, Warnings: append(append([]string{}, s.Warnings...), s.Notes...),
+	}
+	if s.TimeAtEnd {
+		out.TimeAt = "end"
 	}
 	if s.dated() {
 		out.Start = s.Start

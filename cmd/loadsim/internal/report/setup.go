@@ -27,15 +27,30 @@ type Setup struct {
 // A Source is a trace, and where it came from.
 type Source struct {
 	*trace.Trace
+	// Name is that of the first file, and says how many more there are.
 	Name  string
+	files int
 	Speed float64
 	// Notes tell where a policy could not be applied to the trace as it is written.
 	Notes []string
 }
 
+// NewSource describes a trace that was read from so many files.
+func NewSource(t *trace.Trace, firstFile string, files int, speed float64) *Source {
+	s := &Source{Trace: t, Name: firstFile, files: files, Speed: speed}
+	if files > 1 {
+		s.Name += " and " + plural(int64(files-1), "more file")
+	}
+	return s
+}
+
 // WriteAccount tells how the trace was read, and which rows were not.
 func (s *Source) WriteAccount(w io.Writer) {
-	fmt.Fprintf(w, "Read %s of %q as %s\n", plural(int64(len(s.Requests)), "request"), s.Name, s.reading())
+	name := fmt.Sprintf("%q", s.Name)
+	if s.files > 1 {
+		name = plural(int64(s.files), "file")
+	}
+	fmt.Fprintf(w, "Read %s of %s as %s\n", plural(int64(len(s.Requests)), "request"), name, s.reading())
 	if s.Skipped > 0 {
 		fmt.Fprintf(w, "Skipped %s:\n  %s\n", plural(int64(s.Skipped), "row"), strings.Join(s.problems(), "\n  "))
 	}
@@ -45,6 +60,9 @@ func (s *Source) reading() string {
 	when, key, cost := fmt.Sprintf("time %q", s.Columns.Time), "one key", "cost 1"
 	if s.TimeUnit != 0 {
 		when += " in " + unitName(s.TimeUnit)
+	}
+	if s.TimeAtEnd {
+		when += " less the latency"
 	}
 	if s.Columns.Key != "" {
 		key = fmt.Sprintf("key %q", s.Columns.Key)

@@ -24,7 +24,9 @@ func hasPort(text string) bool {
 
 func isAddress(text string) bool { return isBareAddress((&addresses{}).clean(text)) }
 
-// addresses cleans the client addresses of one file.
+func hasAddressInside(text string) bool { return slices.ContainsFunc(strings.Fields(text), isAddress) }
+
+// addresses cleans the client addresses of one log.
 type addresses struct {
 	end  string // of a forwarded list: "first", "last", or empty if the user has not said
 	list string // the first such list that was met
@@ -131,6 +133,9 @@ func (b *builder) chooseKey(src *source, opts Options) (err error) {
 		if found := src.where(func(c column) bool { return src.mostly(c, isAddress) }); found != nil {
 			b.warn("all requests count against one key, though %s holds addresses: name the key with --key, or confirm with --key all",
 				quote(append(client, found...)[0].name))
+		} else if found := src.where(func(c column) bool { return src.mostly(c, hasAddressInside) }); found != nil && src.headerLine == 0 && src.isTable() {
+			b.warn("the file is read as a table with one key, though column %s has addresses among its words: if it is a text log, describe its lines with --log-format, or else confirm with --key all",
+				found[0].name)
 		}
 	}
 	for _, c := range b.key {
@@ -163,12 +168,12 @@ func (b *builder) doubtClient(src *source, client column) {
 	}
 }
 
-// doubtKeys warns of what shows only in the whole file.
+// doubtKeys warns of what shows only in the whole log.
 func (b *builder) doubtKeys() {
 	if a := b.addresses; a.list != "" && a.end == "" {
 		b.warn("the client of a list such as %s is taken to be its first address, which a client can forge: give --forwarded first or --forwarded last", quote(a.list))
 	}
-	if t := &b.trace; b.keyIsGuess && len(t.Keys) == 1 && len(t.Requests) > 1 {
+	if t := &b.trace; b.parts[0].keyIsGuess && len(t.Keys) == 1 && len(t.Requests) > 1 {
 		b.warn("every request is from %s, which may be a proxy: name the clients with --client or --key", quote(t.Keys[0]))
 	}
 }

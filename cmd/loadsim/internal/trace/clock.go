@@ -25,11 +25,19 @@ type instant struct {
 	shift      time.Duration // to add if the month turns out to be first
 }
 
-// clock reads the times of one file, and learns their unit or order on the way.
+// What the times of a file count from.
+const (
+	originEpoch    = "a real date"
+	originUnknown  = "an unknown moment"
+	originMidnight = "midnight"
+)
+
+// clock reads the times of a log, and learns their unit or order on the way.
 type clock struct {
 	numbers *numbers
 	kind    kind
 
+	flagUnit  time.Duration // from --time-unit
 	unit      time.Duration
 	unitGiven bool
 	strays    int // numbers that are no Unix time in the unit of the others
@@ -52,8 +60,8 @@ type reading struct {
 }
 
 func newClock(opts Options, n *numbers) (*clock, error) {
-	c := &clock{numbers: n, unit: unitNamed(opts.TimeUnit), order: strings.ToLower(opts.DateOrder), seed: maphash.MakeSeed()}
-	if c.unit == 0 && opts.TimeUnit != "" {
+	c := &clock{numbers: n, flagUnit: unitNamed(opts.TimeUnit), order: strings.ToLower(opts.DateOrder), seed: maphash.MakeSeed()}
+	if c.flagUnit == 0 && opts.TimeUnit != "" {
 		return nil, fmt.Errorf("--time-unit %q: want ns, us, ms, s, m, h or d", opts.TimeUnit)
 	}
 	if c.order != "" && c.order != dayFirst && c.order != monthFirst {
@@ -98,15 +106,14 @@ func unixUnit(n int64) time.Duration {
 	return 0
 }
 
-// prepare tells the clock its column's name and what the column holds.
+// prepare starts a file, with its column's name and what the column holds. The order of
+// day and month carries over from the files before.
 func (c *clock) prepare(name string, k kind) {
-	c.kind = k
-	if k != number {
-		c.unit = 0
-		return
+	*c = clock{numbers: c.numbers, flagUnit: c.flagUnit, order: c.order, unordered: c.unordered, seed: c.seed, kind: k}
+	if k == number {
+		c.unit = cmp.Or(c.flagUnit, unitInName(name))
+		c.unitGiven = c.unit != 0
 	}
-	c.unit = cmp.Or(c.unit, unitInName(name))
-	c.unitGiven = c.unit != 0
 }
 
 func (c *clock) read(text string) (instant, error) {
@@ -192,17 +199,22 @@ func (c *clock) applyOrder(d date) (t, alternative time.Time) {
 	return d.dayFirst, d.monthFirst
 }
 
-// settle corrects the requests by what the whole file has shown, or says what
-// it has left open.
-func (c *clock) settle(requests []Request, shifts []time.Duration) error {
+// checkUnit fails if a file, of which so many requests were read, leaves its unit open.
+func (c *clock) checkUnit(requests int) error {
 	// A few odd numbers among Unix times are damage. More mean that the times
 	// count from somewhere else, and some only happen to look like Unix times.
-	if c.strays > min(len(requests), 1+len(requests)/100) {
+	if c.strays > min(requests, 1+requests/100) {
 		return &ambiguityError{
 			cause: "the unit of times like " + quote(c.stray) + " is unclear",
 			fix:   "give --time-unit s, ms, us or ns (or d for a spreadsheet's serial dates)",
 		}
 	}
+	return nil
+}
+
+// settleOrder corrects the requests by the order of day and month that the whole log has
+// shown, or says that it is open.
+func (c *clock) settleOrder(requests []Request, shifts []time.Duration) error {
 	if c.order == "" && slices.ContainsFunc(shifts, func(s time.Duration) bool { return s != shifts[0] }) {
 		return &ambiguityError{
 			cause: quote(c.unordered) + " may have the day or the month first",
@@ -217,12 +229,18 @@ func (c *clock) settle(requests []Request, shifts []time.Duration) error {
 	return nil
 }
 
-// wallTime returns the moment of a reading, or zero if the file does not tell.
-func (c *clock) wallTime(sinceEpoch time.Duration) time.Time {
+func (c *clock) knowsOrder() bool { return c.order != "" || c.unordered == "" }
+
+// origin says what the times of the latest file count from, given one of them.
+func (c *clock) origin(sinceEpoch time.Duration) string {
 	const decade = 10 * 365 * 24 * time.Hour
-	relative := c.kind == number && (sinceEpoch < decade || c.unit > time.Second)
-	if relative || c.kind == timeOnly || c.zone != "" || c.order == "" && c.unordered != "" {
-		return time.Time{}
+	switch {
+	case c.kind == timeOnly:
+		return originMidnight
+	case c.kind == number && (sinceEpoch < decade || c.unit > time.Second):
+		return originUnknown
+	case c.zone != "":
+		return "a date in the zone " + c.zone
 	}
-	return time.Unix(0, int64(sinceEpoch)).UTC()
+	return originEpoch
 }

@@ -155,7 +155,11 @@ func (s *source) terms(value string) []string {
 func (s *source) one(flag, name string) (column, error) {
 	found := s.named(strings.TrimSpace(name))
 	if len(found) == 0 {
-		return column{}, fmt.Errorf("%s: no column %s in this %s, which has %s", flag, quote(name), s.format, s.listColumns())
+		err := fmt.Errorf("%s: no column %s in this %s, which has %s", flag, quote(name), s.format, s.listColumns())
+		if s.positional {
+			return column{}, fmt.Errorf("%w; to read another value, describe the lines with --log-format", err)
+		}
+		return column{}, err
 	}
 	if len(found) > 1 {
 		first, second := found[0].index+1, found[1].index+1
@@ -194,6 +198,9 @@ func (s *source) named(name string) selection {
 
 // timeColumns resolves --time, or finds the obvious choice without it.
 func (s *source) timeColumns(value string) (selection, error) {
+	if err := s.checkRecognised(value); err != nil {
+		return nil, err
+	}
 	if value = cmp.Or(value, s.gateway.time); value != "" {
 		return s.selectColumns("--time", value)
 	}
@@ -230,7 +237,7 @@ func (s *source) timeColumns(value string) (selection, error) {
 	}
 	switch len(sure) {
 	case 0:
-		return nil, fmt.Errorf("no column of this %s is clearly the time: choose from %s with --time", s.format, s.listColumns())
+		return s.withoutClearTime()
 	case 1:
 		return sure, nil
 	}

@@ -50,7 +50,7 @@ func parseDate(text string) date {
 	if len(text) > maxDateBytes {
 		return date{}
 	}
-	if t := parseAny(text, usualLayout(text)); !t.IsZero() {
+	if t := parseAny(text, usualLayout(text), time.ANSIC); !t.IsZero() {
 		return date{kind: dateAndTime, dayFirst: t, monthFirst: t}
 	}
 	text = strings.ToUpper(strings.Join(strings.Fields(text), " "))

@@ -26,8 +26,9 @@
 //
 // # Formats
 //
-// The content decides the format. Any of them may be gzipped, have any line
-// ends, and be UTF-8 or, with a byte order mark, UTF-16.
+// The content decides the format. Any of them may be compressed with gzip or
+// zstd, have any line ends, and be UTF-8 or, with a byte order mark, UTF-16.
+// [ReadFiles] merges several files, each in its own format.
 //
 //   - Tables separated by commas, tabs, semicolons or bars. A "sep=" line and
 //     up to 50 rows of titles may stand above the header. Totals and footers
@@ -38,6 +39,7 @@
 //     HAProxy's. Each is a template in formats.go, which also says where the JSON
 //     logs of gateways keep what.
 //   - W3C logs, whose "#Fields:" line names the columns.
+//   - Any other text log, which [Options.LogFormat] describes in nginx's notation.
 //
 // A log may stand in up to three wrappers, such as syslog's or a container
 // runtime's; wrapper.go lists them. A client is an address without its port.
@@ -57,6 +59,8 @@
 // A number takes its unit from --time-unit, from the column's name (time_ms),
 // or from being a Unix time between 2001 and 2100 in s, ms, us or ns.
 //
+// Where a log gives the time of a request's end, its latency is subtracted.
+//
 // # Costs and keys
 //
 // A cost is a whole number from 0 to [MaxCost]. Numbers may have a decimal
@@ -68,7 +72,7 @@
 //
 // # Limits
 //
-// The requests are held in memory. A file is refused past [MaxLines] lines,
+// The requests are held in memory. A log is refused past [MaxLines] lines,
 // [MaxLineBytes] in a line, [MaxBytes] once decompressed, or [MaxTextBytes] of
 // distinct keys and values. A table's columns are chosen from its first 200 lines
 // that are not blank, and a log's from its first 2,000. A quoted cell spans at

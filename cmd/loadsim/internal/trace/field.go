@@ -65,7 +65,20 @@ func (v *Values) ID(r Request) int { return int(v.ids[r.row]) }
 // Len is the number of distinct values.
 func (v *Values) Len() int { return v.texts.len() }
 
-// Has reports whether a field is in Options.Want and in the file.
+// pad gives the empty value to the requests of files that lack the field, up to row n.
+func (v *Values) pad(n int) {
+	for len(v.ids) < n {
+		v.texts.enqueue("")
+		v.ids = v.texts.flush(v.ids)
+	}
+}
+
+// padLatencies gives no latency to the requests of files that have none.
+func (t *Trace) padLatencies() {
+	t.latencies = append(t.latencies, make([]time.Duration, len(t.Requests)-len(t.latencies))...)
+}
+
+// Has reports whether a field is in Options.Want and in a file of the log.
 func (t *Trace) Has(f Field) bool { return t.values[f] != nil || f == Latency && t.latencies != nil }
 
 // Values returns a field of every request, or nil unless the trace has it.

@@ -10,6 +10,8 @@ type gateway struct {
 	// latency is in latencyUnit. It may add columns, as in "a+b".
 	latency     string
 	latencyUnit time.Duration
+	// stampsEnd is set if the time is that of the request's end, and not of its start.
+	stampsEnd bool
 	// headers is what stands before a request header's name, if the log may hold any header.
 	headers string
 	// A line is a request only if its column kindColumn starts with kindPrefix.
@@ -30,25 +32,26 @@ var textFormats = []struct {
 	template    string
 	latency     string
 	latencyUnit time.Duration
+	stampsEnd   bool
 }{
-	{"Traefik log", combined + ` count "router" "upstream" duration`, "duration", time.Millisecond},
-	{"ingress-nginx log", combined + ` bytes_received duration [upstream]`, "duration", time.Second},
-	{AccessLog, combined + ` "forwarded_for"`, "", 0},
-	{AccessLog, `who... [time] "request" status? bytes? "referer"? "agent"?`, "", 0},
-	{"Istio log", `[time] "request" status flags details termination "failure" ` + envoy + ` cluster _ _ client`, "duration", time.Millisecond},
-	{"Envoy log", `[time] "request" status flags ` + envoy, "duration", time.Millisecond},
-	{"HAProxy log", haproxy + ` status bytes _ _ termination connections queues captures... "request"`, "duration", time.Millisecond},
-	{"HAProxy TCP log", haproxy + ` bytes termination connections queues`, "duration", time.Millisecond},
-	{"AWS ALB log", `type ` + elb + ` _? _? target_group? "trace_id"? "domain"? "_"? _? request_created?`, "request_time+target_time+response_time", time.Second},
-	{"AWS ELB log", elb, "request_time+target_time+response_time", time.Second},
-	{"AWS NLB log", `type version time balancer listener client:port target duration _ bytes_received bytes`, "duration", time.Millisecond},
+	{"Traefik log", combined + ` count "router" "upstream" duration`, "duration", time.Millisecond, false},
+	{"ingress-nginx log", combined + ` bytes_received duration [upstream]`, "duration", time.Second, true},
+	{AccessLog, combined + ` "forwarded_for"`, "", 0, false},
+	{AccessLog, `who... [time] "request" status? bytes? "referer"? "agent"?`, "", 0, false},
+	{"Istio log", `[time] "request" status flags details termination "failure" ` + envoy + ` cluster _ _ client`, "duration", time.Millisecond, false},
+	{"Envoy log", `[time] "request" status flags ` + envoy, "duration", time.Millisecond, false},
+	{"HAProxy log", haproxy + ` status bytes _ _ termination connections queues captures... "request"`, "duration", time.Millisecond, false},
+	{"HAProxy TCP log", haproxy + ` bytes termination connections queues`, "duration", time.Millisecond, false},
+	{"AWS ALB log", `type ` + elb + ` _? _? target_group? "trace_id"? "domain"? "_"? _? request_created?`, "request_time+target_time+response_time", time.Second, true},
+	{"AWS ELB log", elb, "request_time+target_time+response_time", time.Second, false},
+	{"AWS NLB log", `type version time balancer listener client:port target duration _ bytes_received bytes`, "duration", time.Millisecond, true},
 }
 
 // jsonGateways are known by having their time column and one of their client columns.
 var jsonGateways = []gateway{
 	{ // Caddy
 		time: "ts", client: []string{"request.client_ip", "request.remote_ip", "request.remote_addr"},
-		latency: "duration", latencyUnit: time.Second, headers: "request.headers.",
+		latency: "duration", latencyUnit: time.Second, stampsEnd: true, headers: "request.headers.",
 		kindColumn: "logger", kindPrefix: "http.log.access",
 	},
 	{ // Traefik
@@ -64,9 +67,9 @@ var jsonGateways = []gateway{
 		latency: "latencies.request", latencyUnit: time.Millisecond, headers: "request.headers.",
 	},
 	// These choose their own name for the time.
-	{client: []string{"downstream_remote_address"}, latency: "duration", latencyUnit: time.Millisecond}, // Envoy
-	{client: []string{"remote_addr"}, latency: "request_time", latencyUnit: time.Second},                // nginx
-	{client: []string{"c-ip"}, latency: "time-taken", latencyUnit: time.Second},                         // CloudFront
+	{client: []string{"downstream_remote_address"}, latency: "duration", latencyUnit: time.Millisecond},   // Envoy
+	{client: []string{"remote_addr"}, latency: "request_time", latencyUnit: time.Second, stampsEnd: true}, // nginx
+	{client: []string{"c-ip"}, latency: "time-taken", latencyUnit: time.Second, stampsEnd: true},          // CloudFront
 }
 
 // usualNames are what logs and tables call each field, best first.

@@ -2,6 +2,7 @@ package trace
 
 import (
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -10,7 +11,39 @@ import (
 
 const maxJSONDepth = 8
 
-var errNotJSON = errors.New("not a JSON object")
+// These make JSON Lines of an array, and of objects that stand one after another.
+const (
+	jqArray   = `jq -c '.[]'`
+	jqObjects = `jq -c .`
+)
+
+var (
+	errNotJSON   = errors.New("not a JSON object")
+	jsonDocument = regexp.MustCompile(`^\s*(\[\s*(\{|$)|\{\s*$)`)
+	plainKey     = regexp.MustCompile(`^[\w .@-]{1,60}$`)
+)
+
+// jqCommand returns a command that makes JSON Lines of the document that starts with head.
+func jqCommand(head []line) string {
+	var document strings.Builder
+	for _, l := range head[:min(len(head), sampleLines)] {
+		document.WriteString(l.text)
+	}
+	text := strings.TrimSpace(document.String())
+	if text[0] == '[' {
+		return jqArray
+	}
+	first := gjson.Parse("[" + text).Get("0")
+	if rest := strings.TrimPrefix(text, first.Raw); rest != "" && gjson.Valid(first.Raw) {
+		return jqObjects
+	}
+	for key, value := range first.ForEach {
+		if value.IsArray() && value.Get("0").IsObject() && plainKey.MatchString(key.Str) {
+			return `jq -c '."` + key.Str + `"[]'`
+		}
+	}
+	return jqObjects
+}
 
 func isJSONObject(text string) bool {
 	return strings.HasPrefix(strings.TrimSpace(text), "{") && gjson.Valid(text)

@@ -3,37 +3,33 @@ package trace
 import (
 	"bufio"
 	"bytes"
-	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 const (
-	gzipMagic = "\x1f\x8b"
 	// Files that were concatenated have byte order marks in the middle.
 	byteOrderMark = "\ufeff"
 	readBytes     = 256 << 10
 )
 
+// limits bound all the files of a log together.
 type limits struct {
-	lines int // below the header
+	lines int // below the headers
 	bytes int64
 	text  int // bytes of memory for distinct keys and values
 }
 
 func (l limits) tooManyLines() error {
-	return fmt.Errorf("the file has more than %s lines: replay a part of it", humanize.Comma(int64(l.lines)))
+	return fmt.Errorf("the log has more than %s lines: replay a part of it", humanize.Comma(int64(l.lines)))
 }
 
 func (l limits) tooManyBytes() error {
-	return fmt.Errorf("the file holds more than %s bytes: replay a part of it", humanize.Comma(l.bytes))
+	return fmt.Errorf("the log holds more than %s bytes: replay a part of it", humanize.Comma(l.bytes))
 }
 
 type line struct {
@@ -49,58 +45,28 @@ type lines struct {
 	budget     *io.LimitedReader
 	limits     limits
 	headerLine int
+	earlier    int // the lines of the files that were read before
 	unwrappers []*unwrapper
 	ahead      []line
 	scanned    int
 	err        error
 }
 
-func openLines(r io.Reader, bounds limits) (*lines, error) {
-	buffered := bufio.NewReader(r) // small, so that the scanner's reads go past it
-	magic, err := buffered.Peek(len(gzipMagic))
-	plain := len(magic) > 0 && magic[0] < utf8.RuneSelf // no byte order mark starts so
-	r = buffered
-	if string(magic) == gzipMagic {
-		plain = false
-		r, err = gzip.NewReader(buffered)
+// openLines reads a file of a log. The budget holds one more than the bytes that the log may yet have.
+func openLines(file io.Reader, bounds limits, budget *io.LimitedReader, earlier int) (*lines, error) {
+	text, _, err := openText(file)
+	if err != nil {
+		return nil, err
 	}
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, fmt.Errorf("cannot read the file: %w", err)
-	}
-	budget := &io.LimitedReader{R: r, N: bounds.bytes + 1}
-	if r = budget; !plain {
-		r = transform.NewReader(budget, unicode.BOMOverride(transform.Nop))
-	}
-	scanner := bufio.NewScanner(r)
+	budget.R = text
+	scanner := bufio.NewScanner(budget)
 	scanner.Buffer(make([]byte, readBytes), MaxLineBytes+len("\r\n"))
 	scanner.Split(splitBlocks)
-	return &lines{scanner: scanner, budget: budget, limits: bounds, headerLine: sampleLines}, nil
+	return &lines{scanner: scanner, budget: budget, limits: bounds, headerLine: sampleLines, earlier: earlier}, nil
 }
 
-// countLines counts the line feeds of a plain file without moving its reader, so
-// that one too large is refused before it is parsed. It returns zero for
-// anything else, whose size shows only as it is read.
-func countLines(r io.Reader, bounds limits) (n int, err error) {
-	file, ok := r.(io.ReaderAt)
-	if !ok {
-		return 0, nil
-	}
-	buffer := make([]byte, readBytes)
-	if size, _ := file.ReadAt(buffer[:1], bounds.bytes); size > 0 {
-		return 0, bounds.tooManyBytes()
-	}
-	for offset := int64(0); n <= bounds.lines+sampleLines; offset += readBytes {
-		size, _ := file.ReadAt(buffer, offset) // the parser will meet any failure, and name its line
-		// In UTF-16, which these two bytes mark, other characters hold the byte of a line feed.
-		if offset == 0 && (bytes.HasPrefix(buffer, []byte(gzipMagic)) || buffer[0] >= 0xfe) {
-			break
-		}
-		if n += bytes.Count(buffer[:size], []byte{'\n'}); size < readBytes {
-			break
-		}
-	}
-	return n, nil
-}
+// exceeds reports whether a file of so many lines takes the log past its limit.
+func (l *lines) exceeds(size int) bool { return l.earlier+size > l.limits.lines+l.headerLine }
 
 // peek returns the next n lines, or as many as there are.
 func (l *lines) peek(n int) []line {
@@ -133,12 +99,16 @@ func (l *lines) unwrap(w wrapper) {
 
 func (l *lines) scan() (line, bool) {
 	for l.err == nil && (l.block != "" || l.refill()) {
+		// A program that writes on after copytruncate leaves zeros in place of the old lines.
+		if l.block = strings.TrimLeft(l.block, "\x00"); l.block == "" {
+			continue
+		}
 		l.scanned++
 		next := line{number: l.scanned}
 		next.text, l.block, _ = strings.Cut(l.block, "\n")
 		next.text = strings.TrimPrefix(next.text, byteOrderMark)
 		switch {
-		case l.scanned > l.limits.lines+l.headerLine:
+		case l.exceeds(l.scanned):
 			l.err = l.limits.tooManyLines()
 		case len(next.text) > MaxLineBytes:
 			l.err = tooLong(l.scanned)
@@ -155,7 +125,7 @@ func (l *lines) scan() (line, bool) {
 }
 
 func tooLong(line int) error {
-	return fmt.Errorf("line %d is longer than %d bytes: want one request on each line", line, MaxLineBytes)
+	return fmt.Errorf("line %d is longer than %d bytes: want one request on each line, which %s makes of a JSON array", line, MaxLineBytes, jqArray)
 }
 
 func (l *lines) refill() bool {
@@ -181,7 +151,7 @@ func (l *lines) refill() bool {
 // They end with LF, CRLF or a lone CR.
 func splitBlocks(data []byte, atEOF bool) (advance int, token []byte, err error) {
 	switch beforeLast := data[:max(0, len(data)-1)]; {
-	case atEOF:
+	case atEOF, len(bytes.TrimLeft(data, "\x00")) == 0:
 		advance = len(data)
 	case bytes.IndexByte(data, '\n') >= 0:
 		advance = bytes.LastIndexByte(data, '\n') + 1

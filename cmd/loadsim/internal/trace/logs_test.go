@@ -102,7 +102,7 @@ func TestAnyLogReadsAlikeInAnyWrapper(t *testing.T) {
 				if got := summary(tr); got != sampleTraffic || tr.Skipped != 0 || tr.Warnings != nil {
 					t.Errorf("got %s, skipping %v, with warnings %q", got, tr.Problems, tr.Warnings)
 				}
-				if got := fields(tr); got != want || tr.Start.Truncate(time.Second) != time.Date(2026, 3, 14, 10, 0, 0, 0, time.UTC) {
+				if got := fields(tr); got != want || tr.Start.Sub(time.Date(2026, 3, 14, 10, 0, 0, 0, time.UTC)).Abs() >= time.Second {
 					t.Errorf("got %s at %v, want %s", got, tr.Start, want)
 				}
 			})
@@ -270,8 +270,8 @@ func TestALargeFileIsRefusedBeforeItIsParsed(t *testing.T) {
 	text := strings.Repeat(logLine, 20_000)
 	for _, bounds := range []limits{{lines: 19_999, bytes: MaxBytes}, {lines: MaxLines, bytes: int64(len(text) - 1)}} {
 		file := strings.NewReader(text)
-		_, err := read(file, Options{}, bounds)
-		if !strings.Contains(fmt.Sprint(err), "the file h") || file.Len() < len(text)/2 {
+		_, err := read([]File{{Content: file}}, Options{}, bounds)
+		if !strings.Contains(fmt.Sprint(err), "the log h") || file.Len() < len(text)/2 {
 			t.Errorf("got %v with %d of %d bytes left", err, file.Len(), len(text))
 		}
 	}
@@ -288,7 +288,7 @@ func FuzzLogs(f *testing.F) {
 		f.Add(wrapping(combinedLine))
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		tr, err := read(strings.NewReader(text), Options{Want: everyField}, limits{lines: 1000, bytes: 1 << 16, text: 1 << 20})
+		tr, err := read([]File{{Content: strings.NewReader(text)}}, Options{Want: everyField}, limits{lines: 1000, bytes: 1 << 16, text: 1 << 20})
 		if err != nil {
 			return
 		}

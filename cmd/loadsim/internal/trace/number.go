@@ -62,9 +62,10 @@ func (m mark) read(text string) *big.Rat {
 	return value
 }
 
-// numbers reads the numbers of one file.
+// numbers reads the numbers of one file at a time.
 type numbers struct {
-	mark mark // empty while nothing has settled it
+	given mark // by --decimal
+	mark  mark // empty while nothing has settled it
 }
 
 func newNumbers(decimal string) (*numbers, error) {
@@ -72,14 +73,14 @@ func newNumbers(decimal string) (*numbers, error) {
 	case "":
 		return &numbers{}, nil
 	case "point", ".":
-		return &numbers{mark: point}, nil
+		return &numbers{given: point}, nil
 	case "comma", ",":
-		return &numbers{mark: comma}, nil
+		return &numbers{given: comma}, nil
 	}
 	return nil, fmt.Errorf("--decimal %q: want point or comma", decimal)
 }
 
-// learn settles the mark by, in turn: a number that only one mark can read,
+// learn settles a file's mark by, in turn: a number that only one mark can read,
 // the format's custom, and a cost that is whole under only one.
 func (n *numbers) learn(format Format, times, costs []string) {
 	var custom mark
@@ -88,7 +89,7 @@ func (n *numbers) learn(format Format, times, costs []string) {
 	}
 	valid := func(v *big.Rat) bool { return v != nil }
 	whole := func(v *big.Rat) bool { return v != nil && v.IsInt() }
-	n.mark = cmp.Or(n.mark, onlyMark(times, valid), onlyMark(costs, valid), custom, onlyMark(costs, whole))
+	n.mark = cmp.Or(n.given, onlyMark(times, valid), onlyMark(costs, valid), custom, onlyMark(costs, whole))
 }
 
 // onlyMark returns the mark under which more of the texts pass, if either.

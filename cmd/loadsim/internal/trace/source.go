@@ -2,8 +2,8 @@ package trace
 
 import (
 	"errors"
+	"fmt"
 	"iter"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -21,10 +21,7 @@ const (
 	maxNameBytes = 256
 )
 
-var (
-	errNoRequests = errors.New("the file holds no requests")
-	jsonDocument  = regexp.MustCompile(`^\s*(\[\s*(\{|$)|\{\s*$)`)
-)
+var errNoRequests = errors.New("the file holds no requests")
 
 // row is one record of any format, or the reason why it cannot be split.
 type row struct {
@@ -38,6 +35,8 @@ type source struct {
 	format     Format
 	gateway    gateway // empty if the file is no known gateway's log
 	wrappers   []string
+	positional bool // the columns are those of a template
+	firstLine  line
 	columns    []string
 	folded     []string // the columns, as fold spells them
 	headerLine int
@@ -49,23 +48,31 @@ type source struct {
 	rows iter.Seq[row]
 }
 
-func detect(in *lines, opts Options) (*source, error) {
+// detect finds a file's format, which is the described one if that is not nil.
+func detect(in *lines, opts Options, described *logFormat) (*source, error) {
 	head := in.peek(searchLines)
-	switch {
-	case len(head) == 0:
+	if len(head) == 0 {
 		return nil, errNoRequests
-	case jsonDocument.MatchString(head[0].text):
-		return nil, errors.New("the file is a JSON document, not JSON Lines with an object on each line: convert it with jq -c")
+	}
+	if described == nil && jsonDocument.MatchString(head[0].text) {
+		return nil, fmt.Errorf("the file is a JSON document, not JSON Lines with an object on each line: convert it with %s", jqCommand(head))
 	}
 	for window := range slices.Chunk(head, sampleLines) {
-		if f := recognise(window, opts, maxWrappers); f != nil {
+		if f := recognise(window, opts, described, maxWrappers); f != nil {
 			return f.open(in), nil
 		}
 	}
-	if strings.ContainsRune(head[0].text, 0) {
-		return nil, errors.New("the file is not text: want CSV, TSV, JSON Lines or an access log, plain or gzipped")
+	switch {
+	case strings.ContainsRune(head[0].text, 0):
+		return nil, errors.New("the file is not text: want CSV, TSV, JSON Lines or a log, in UTF-8 or in UTF-16 with a byte order mark, and plain, gzip or zstd")
+	case described != nil:
+		return nil, described.misfit(head[:min(len(head), sampleLines)])
 	}
 	return tableSource(in, opts.Time), nil
+}
+
+func (s *source) isTable() bool {
+	return slices.Contains([]Format{CSV, TSV, Semicolons, Bars}, s.format)
 }
 
 // lineFormat is a format with one record on each line, in any number of wrappers.
@@ -82,15 +89,18 @@ var errNoRow = errors.New("no row")
 
 // recognise returns nil unless the lines are in a line format. A wrapper counts
 // only if there is such a format inside it.
-func recognise(window []line, opts Options, depth int) *lineFormat {
+func recognise(window []line, opts Options, described *logFormat, depth int) *lineFormat {
 	for _, w := range wrappers {
 		if depth == 0 || !common(window, w.mark.MatchString) || namesOuterField(window, opts) {
 			continue
 		}
-		if f := recognise((&unwrapper{wrapper: w}).takeAll(window), opts, depth-1); f != nil {
+		if f := recognise((&unwrapper{wrapper: w}).takeAll(window), opts, described, depth-1); f != nil {
 			f.around = slices.Insert(f.around, 0, w)
 			return f
 		}
+	}
+	if described != nil {
+		return described.recognise(window, depth < maxWrappers)
 	}
 	if count(window, isW3CFields) > 0 {
 		return &lineFormat{describe: describeW3C}
@@ -123,9 +133,9 @@ func recogniseText(window []line) *lineFormat {
 	}
 	i := slices.IndexFunc(fits, func(n int) bool { return 4*n >= 3*most })
 	t, f := templates[i], textFormats[i]
-	g := gateway{time: "time", client: []string{"client", "forwarded_for"}, latency: f.latency, latencyUnit: f.latencyUnit}
+	g := gateway{time: "time", client: []string{"client", "forwarded_for"}, latency: f.latency, latencyUnit: f.latencyUnit, stampsEnd: f.stampsEnd}
 	return &lineFormat{describe: func([]line) (*source, splitter) {
-		src := &source{format: t.format, gateway: g, columns: t.columns}
+		src := &source{format: t.format, gateway: g, columns: t.columns, positional: true}
 		return src, t.splitter(src)
 	}}
 }
@@ -154,7 +164,7 @@ func (f *lineFormat) open(in *lines) *source {
 	}
 	head := in.peek(searchLines)
 	src, split := f.describe(head)
-	src.wrappers = names
+	src.wrappers, src.firstLine = names, head[0]
 	for _, l := range head {
 		cells := make([]string, len(src.columns))
 		if err := split(l.text, cells); err == nil {

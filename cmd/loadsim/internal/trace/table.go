@@ -42,7 +42,7 @@ func tableSource(in *lines, timeName string) *source {
 			best = l
 		}
 	}
-	src := &source{format: best.format, sample: best.rows[best.header+1:]}
+	src := &source{format: best.format, firstLine: head[0], sample: best.rows[best.header+1:]}
 	if best.header >= 0 {
 		header := best.rows[best.header]
 		src.titles, src.columns, src.headerLine = best.rows[:best.header], header.cells, header.line

@@ -1,14 +1,14 @@
 package trace
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
 	"time"
 )
 
-// Bounds on what Read accepts.
+// Bounds on what Read accepts, for all the files of a log together.
 const (
 	MaxLines     = 10_000_000 // below the header
 	MaxLineBytes = 1 << 20
@@ -35,6 +35,8 @@ type Options struct {
 	DateOrder string // --date-order of dates like 04/03/2024: dmy or mdy
 	Decimal   string // --decimal mark of numbers like 1.000: point or comma
 
+	LogFormat   string // --log-format: the lines of a text log, in nginx's notation
+	TimeAt      string // --time-at: whether a time is of the request's start or of its end
 	LatencyUnit string // --latency-unit of numeric latencies
 	Forwarded   string // --forwarded: the first or the last of a list of addresses is the client
 
@@ -56,28 +58,58 @@ const (
 	JSONLines  Format = "JSON Lines"
 	AccessLog  Format = "access log"
 	W3C        Format = "W3C log"
+	Described  Format = "custom log" // by --log-format
 )
 
 // Request is one row of a trace.
 type Request struct {
-	At   time.Duration // since the first request
+	At   time.Duration // of its start, since that of the first request
 	Cost int64
 	Key  int32 // index into Trace.Keys
 
-	row uint32 // its place in the file, among the rows that were read
+	row uint32 // its place in the files, among the rows that were read
 }
 
 // Problem says why a row was skipped. Reason quotes any text from the file.
 type Problem struct {
-	Line   int // from 1
+	File   string // empty unless the log has several
+	Line   int    // from 1
 	Reason string
 }
 
-func (p Problem) String() string { return fmt.Sprintf("line %d: %s", p.Line, p.Reason) }
+func (p Problem) String() string {
+	if p.File != "" {
+		return fmt.Sprintf("%s, line %d: %s", p.File, p.Line, p.Reason)
+	}
+	return fmt.Sprintf("line %d: %s", p.Line, p.Reason)
+}
 
 // Columns names the columns that were read, as the file spells them, with "+"
 // between several. Key and Cost are empty where there is none.
 type Columns struct{ Time, Key, Cost string }
+
+// Reading tells how a file was read.
+type Reading struct {
+	Format   Format
+	Wrappers []string // what stood around each line, the outermost first
+	Columns  Columns
+	TimeUnit time.Duration // of numeric times; zero for others
+	// TimeAtEnd is set if the file gives the time at which each request ended. Its
+	// latency has then been subtracted.
+	TimeAtEnd bool
+	// WholeSeconds is set if no time in the file has a fraction of a second.
+	WholeSeconds bool
+
+	positional bool // the columns are those of a template, and the lines may hold more
+}
+
+// Remedy completes advice to use a flag that names a column, such as "--path COLUMN".
+func (r Reading) Remedy(flag string) string {
+	if r.positional {
+		return flag + " (for a value that has no column, describe the lines with --log-format)"
+	}
+	return flag
+}
 
 // Trace is recorded traffic and an account of how it was read.
 type Trace struct {
@@ -85,10 +117,7 @@ type Trace struct {
 	Keys     []string  // in the file's order
 	Start    time.Time // of the first request, in UTC; zero if the file does not tell
 
-	Format   Format
-	Wrappers []string // what stood around each line, the outermost first
-	Columns  Columns
-	TimeUnit time.Duration // of numeric times; zero for others
+	Reading // of the first file that has requests
 
 	Skipped  int       // rows that could not be read
 	Problems []Problem // the first ten of them
@@ -104,38 +133,37 @@ type ambiguityError struct{ cause, fix string }
 
 func (e *ambiguityError) Error() string { return e.cause + ": " + e.fix }
 
-// Read reads a whole trace. It fails if the input is damaged, ambiguous or too
-// large, or if no row can be read.
-func Read(r io.Reader, opts Options) (*Trace, error) {
-	return read(r, opts, limits{lines: MaxLines, bytes: MaxBytes, text: MaxTextBytes})
+// Read reads a whole trace from one file. It fails if the input is damaged, ambiguous or
+// too large, or if no row can be read.
+func Read(r io.Reader, opts Options) (*Trace, error) { return ReadFiles([]File{{Content: r}}, opts) }
+
+// ReadFiles is Read for several files, in any order, whose requests it merges by time.
+// Each has its own format, header and compression, and some may be empty.
+func ReadFiles(files []File, opts Options) (*Trace, error) {
+	return read(files, opts, limits{lines: MaxLines, bytes: MaxBytes, text: MaxTextBytes})
 }
 
-func read(r io.Reader, opts Options, bounds limits) (*Trace, error) {
-	numbers, err := newNumbers(opts.Decimal)
+func read(files []File, opts Options, bounds limits) (*Trace, error) {
+	b, err := newBuilder(opts, bounds, len(files) > 1)
 	if err != nil {
 		return nil, err
 	}
-	clock, err := newClock(opts, numbers)
+	sizes, total, err := measure(files, bounds)
 	if err != nil {
 		return nil, err
 	}
-	addresses, err := newAddresses(opts.Forwarded)
-	if err != nil {
-		return nil, err
+	b.trace.Requests = make([]Request, 0, total+len(files))
+	for i, f := range files {
+		// Rotation leaves an empty file until the next request comes.
+		if err := b.addFile(f, sizes[i]); err != nil && (len(files) == 1 || !errors.Is(err, errNoRequests)) {
+			return nil, f.explain(err)
+		}
 	}
-	size, err := countLines(r, bounds)
-	if err != nil {
-		return nil, err
+	if len(b.parts) == 0 {
+		return nil, errors.New("the files hold no requests")
 	}
-	in, err := openLines(r, bounds)
-	if err != nil {
-		return nil, err
-	}
-	b := builder{numbers: numbers, clock: clock, addresses: addresses}
-	err = b.build(in, size, opts)
-	// Input that was cut short explains whatever else went wrong.
-	if err := cmp.Or(in.err, err); err != nil {
-		return nil, err
+	if err := b.finish(); err != nil {
+		return nil, files[0].explain(err)
 	}
 	trace := b.trace
 	return &trace, nil

@@ -312,7 +312,7 @@ func TestLimitsApplyToTheDecompressedText(t *testing.T) {
 		{lines: 3, bytes: size, text: 9}:      "take more than 9 B",
 		{lines: 3, bytes: size - 1, text: 99}: fmt.Sprintf("more than %d bytes", size-1),
 	} {
-		if _, err := read(strings.NewReader(gzipped(t, clean)), Options{}, bounds); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := read([]File{{Content: strings.NewReader(gzipped(t, clean))}}, Options{}, bounds); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%+v: got %v, want %s", bounds, err, want)
 		}
 	}
@@ -372,7 +372,7 @@ func FuzzRead(f *testing.F) {
 	f.Add("t;n\n-4e9;1\n4,5e9;2\n", "", "2", "s")
 	f.Add("t\n3/4/24 1:00 PM\n3/13/24 2:00\n", "1", "", "")
 	f.Fuzz(func(t *testing.T, text, key, cost, unit string) {
-		tr, err := read(strings.NewReader(text), Options{Key: key, Cost: cost, TimeUnit: unit}, limits{lines: 1000, bytes: 1 << 16, text: 1 << 16})
+		tr, err := read([]File{{Content: strings.NewReader(text)}}, Options{Key: key, Cost: cost, TimeUnit: unit}, limits{lines: 1000, bytes: 1 << 16, text: 1 << 16})
 		if err != nil {
 			return
 		}

@@ -21,7 +21,7 @@ func w3cNames(text string) []string {
 // describeW3C reads the extended log format of IIS and CloudFront, in which a
 // "#Fields:" line names the columns of the lines below it.
 func describeW3C(head []line) (*source, splitter) {
-	src := &source{format: W3C, gateway: gateway{client: []string{"c-ip"}, latency: "time-taken", latencyUnit: time.Second}}
+	src := &source{format: W3C, gateway: gateway{client: []string{"c-ip"}, latency: "time-taken", latencyUnit: time.Second, stampsEnd: true}}
 	for _, l := range head {
 		if strings.HasPrefix(l.text, "#Software: Microsoft") {
 			src.gateway.latencyUnit = time.Millisecond

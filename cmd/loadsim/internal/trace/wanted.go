@@ -24,14 +24,14 @@ func (b *builder) chooseFields(src *source, opts Options) error {
 			}
 		}
 	}
-	b.trace.values = map[Field]*Values{}
 	for _, f := range opts.Want {
-		if f == Latency || b.trace.Has(f) {
+		if f == Latency || slices.ContainsFunc(b.wanted, func(w wanted) bool { return w.field == f }) {
 			continue
 		}
 		if found, extract := b.find(src, f, opts); len(found) == 1 {
-			b.trace.values[f] = &Values{Column: found[0].name}
-			b.wanted = append(b.wanted, wanted{f, found[0], extract, b.trace.values[f]})
+			values := cmp.Or(b.trace.values[f], &Values{Column: found[0].name})
+			values.pad(len(b.trace.Requests))
+			b.trace.values[f], b.wanted = values, append(b.wanted, wanted{f, found[0], extract, values})
 		}
 	}
 	return b.chooseLatency(src, opts)
@@ -165,13 +165,28 @@ func (w *wanted) add(r row) {
 	w.values.texts.enqueue(w.extract(w.column.text(r)))
 }
 
+// fieldNames lists the wanted fields that the latest file has.
+func (b *builder) fieldNames() (names []string) {
+	for _, w := range b.wanted {
+		names = append(names, string(w.field))
+	}
+	if b.latency.wanted {
+		names = append(names, string(Latency))
+	}
+	return names
+}
+
 // finishFields forgets a header that no request has, since the log may well have left it out.
 func (b *builder) finishFields() {
-	for _, w := range b.wanted {
-		texts := &w.values.texts
-		texts.seal()
-		if _, isHeader := w.field.header(); isHeader && cmp.Or(texts.texts...) == "" {
-			delete(b.trace.values, w.field)
+	t := &b.trace
+	for f, values := range t.values {
+		values.pad(len(t.Requests))
+		values.texts.seal()
+		if _, isHeader := f.header(); isHeader && cmp.Or(values.texts.texts...) == "" {
+			delete(t.values, f)
 		}
+	}
+	if t.latencies != nil {
+		t.padLatencies()
 	}
 }
