@@ -176,8 +176,10 @@ func (b *builder) add(r row) error {
 		return err
 	}
 	lasted, err := b.latency.of(r, b.numbers)
-	if err != nil {
+	if _, ambiguous := errors.AsType[*ambiguityError](err); ambiguous || err != nil && b.latency.wanted {
 		return err
+	} else if err != nil {
+		b.warn("line %d: %v, so such requests are played at their end", r.line, err)
 	}
 	key, err := b.keyOf(r)
 	if err != nil {

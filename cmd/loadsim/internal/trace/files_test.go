@@ -165,6 +165,13 @@ func TestARequestStartsItsLatencyBeforeAStampOfItsEnd(t *testing.T) {
 	check("--time-at start", sampleLog(t, "alb.log"), Options{TimeAt: "start"}, 0)
 }
 
+func TestALatencyThatIsNotWantedCostsNoRequest(t *testing.T) {
+	tr := mustRead(t, "end_time_s,latency_s\n5,2\n4,n/a", Options{})
+	if got := summary(tr); got != "0s all 1, 1s all 1" || !strings.Contains(fmt.Sprint(tr.Warnings), `line 3: latency "n/a"`) {
+		t.Errorf("got %s, with warnings %q", got, tr.Warnings)
+	}
+}
+
 func TestLatenciesMayCarryTheirUnit(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"250.5 ms": 250500 * time.Microsecond, "250,5\u00a0ms": 250500 * time.Microsecond, "12 msecs": 12 * time.Millisecond,
