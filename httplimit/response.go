@@ -20,6 +20,9 @@ type response struct {
 	ctx *gateway.Context
 	w   http.ResponseWriter
 
+	client context.Context // ends when the client hangs up, which ctx may hide
+	grace  *grace          // nil unless the response gives a cost
+
 	continues bool // the request has an Expect header
 	refunds   bool // a rule has a count
 	// outerCoding says that a middleware around this one has announced that it will
@@ -32,13 +35,18 @@ type response struct {
 	ended   bool
 }
 
-// watch returns nil if nothing needs to see the response. It may replace r.Header.
+// watch returns nil if nothing needs to see the response. It may replace r.Header, and
+// the context inside ctx.
 func (l *limiter) watch(ctx *gateway.Context, w http.ResponseWriter, r *http.Request) *response {
 	continues, refunds := r.Header["Expect"] != nil, !l.options.CountAll && ctx.Ticket.NeedsStatus()
 	if !continues && !refunds && !ctx.Ticket.NeedsUsage() {
 		return nil
 	}
-	resp := &response{limiter: l, ctx: ctx, w: w, continues: continues, refunds: refunds}
+	resp := &response{limiter: l, ctx: ctx, w: w, client: ctx.Context, continues: continues, refunds: refunds}
+	if ctx.Ticket.NeedsUsage() {
+		resp.grace = newGrace(resp.client)
+		ctx.Context = resp.grace.handler
+	}
 	for rule := range ctx.Ticket.Metered {
 		resp.meter.Want(rule.SettleFrom)
 	}
@@ -63,18 +71,23 @@ func (resp *response) writer() http.ResponseWriter {
 			return func(status int) { resp.begin(status); next(status) }
 		},
 		Write: func(next httpsnoop.WriteFunc) httpsnoop.WriteFunc {
-			return func(p []byte) (int, error) {
-				resp.begin(impliedStatus(resp.w))
-				_, _ = resp.meter.Write(p) // first, so that usage counts even if the client has gone
-				return next(p)
-			}
+			return func(p []byte) (int, error) { return resp.write(next, p) }
 		},
 		ReadFrom: func(next httpsnoop.ReadFromFunc) httpsnoop.ReadFromFunc {
 			return func(src io.Reader) (int64, error) {
-				if resp.begin(impliedStatus(resp.w)); resp.meter.ReadsBody() {
-					src = io.TeeReader(src, &resp.meter)
+				if resp.begin(impliedStatus(resp.w)); resp.grace == nil {
+					return next(src)
 				}
-				return next(src)
+				return io.Copy(writerFunc(func(p []byte) (int, error) { return resp.write(resp.w.Write, p) }), src)
+			}
+		},
+		FlushError: func(next httpsnoop.FlushErrorFunc) httpsnoop.FlushErrorFunc {
+			return func() error {
+				resp.begin(impliedStatus(resp.w))
+				if err := next(); !resp.grace.hides(err) {
+					return err
+				}
+				return nil
 			}
 		},
 		Flush: func(next httpsnoop.FlushFunc) httpsnoop.FlushFunc {
@@ -85,6 +98,19 @@ func (resp *response) writer() http.ResponseWriter {
 		},
 	})
 }
+
+func (resp *response) write(next httpsnoop.WriteFunc, p []byte) (int, error) {
+	resp.begin(impliedStatus(resp.w))
+	_, _ = resp.meter.Write(p) // first, so that usage counts even if the client has gone
+	if n, err := next(p); !resp.grace.hides(err) {
+		return n, err
+	}
+	return len(p), nil
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 // begin acts on the final status, once, before the client can see it.
 func (resp *response) begin(status int) {
@@ -110,7 +136,7 @@ func (resp *response) begin(status int) {
 
 func (resp *response) count(status int) {
 	resp.counted.Store(true)
-	if resp.ctx.Err() == nil { // hanging up earns no refund, whatever status comes of it
+	if resp.client.Err() == nil { // hanging up earns no refund, whatever status comes of it
 		resp.ctx.Ticket.Finish(status)
 	}
 }
@@ -122,16 +148,18 @@ func (resp *response) end(returned bool) {
 	if resp.refunds && returned && !resp.counted.Load() {
 		resp.countUnwritten()
 	}
-	resp.settle(!returned || resp.ctx.Err() != nil)
+	if resp.grace != nil {
+		resp.settle(resp.grace.end(returned))
+	}
 }
 
-// settle charges the usage that was seen. cut says that the response did not reach its end.
-func (resp *response) settle(cut bool) {
+// settle charges the usage that was seen. One that may not be all never lowers the estimate.
+func (resp *response) settle(ending usage.Ending) {
 	for rule, reservation := range resp.ctx.Ticket.Metered {
-		switch cost := resp.meter.Cost(rule.SettleFrom, resp.w.Header(), cut); {
+		switch cost := resp.meter.Cost(rule.SettleFrom, resp.w.Header(), ending); {
 		case cost.Found && (!cost.Partial || cost.Amount > reservation.Estimate()):
 			reservation.Settle(cost.Amount)
-		case !cost.Found && !cut && resp.status <= http.StatusOK: // zero if a framework wrote past the middleware
+		case !cost.Found && ending == usage.Returned && resp.status <= http.StatusOK: // zero if a framework wrote past the middleware
 			resp.noUsage.Do(func() {
 				resp.logger.Warn("a response had nothing that settle_from names, so its estimate stays charged", "rule", rule.Name)
 			})
@@ -150,7 +178,7 @@ func (resp *response) countUnwritten() {
 		resp.count(status)
 		return
 	}
-	context.AfterFunc(resp.ctx.Context, func() { // by then, the framework has had its turn to write one
+	context.AfterFunc(resp.client, func() { // by then, the framework has had its turn to write one
 		if !resp.counted.Load() {
 			resp.noStatus.Do(func() {
 				resp.logger.Warn("the status of a response was not seen, so it stays charged whatever a rule's count says")

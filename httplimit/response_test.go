@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/weir/weir/httplimit"
 )
@@ -100,7 +101,8 @@ func TestUsageIsChargedWhenAStreamIsCutOff(t *testing.T) {
 		"before any usage":                  {moreOutput, 100},
 		"in the output, under the estimate": {firstEvent(10) + moreOutput, 100},
 		"in the output, over the estimate":  {firstEvent(900) + moreOutput, 905},
-		"after the last usage":              {firstEvent(10) + moreOutput + "data: " + wholeAnswer + "\n\n", 30},
+		"with a count in every event":       {firstEvent(10) + firstEvent(10) + firstEvent(10), 100},
+		"after the closing event":           {firstEvent(10) + moreOutput + "data: " + wholeAnswer + "\n\ndata: [DONE]\n\n", 30},
 	} {
 		bubble(t, name, func(t *testing.T) {
 			s, client := newSite(t, httplimit.Options{}, budget), httptest.NewRecorder()
@@ -117,6 +119,43 @@ func TestUsageIsChargedWhenAStreamIsCutOff(t *testing.T) {
 				equal(t, "charged", s.used(), c.charged)
 			}()
 			s.ServeHTTP(client, request("/").WithContext(ctx))
+		})
+	}
+}
+
+// A goneClient fails every write.
+type goneClient struct{ http.ResponseWriter }
+
+func (goneClient) Write([]byte) (int, error) { return 0, io.ErrClosedPipe }
+func (goneClient) FlushError() error         { return io.ErrClosedPipe }
+
+func TestAHandlerGoesOnForAMomentAfterAHangUp(t *testing.T) {
+	for name, c := range map[string]struct {
+		usageAfter, deadline, took time.Duration
+		charged                    int64
+	}{
+		"the usage comes soon":  {50 * time.Millisecond, time.Hour, 50 * time.Millisecond, 30},
+		"the usage comes late":  {time.Minute, time.Hour, time.Second, 100},
+		"a deadline is no less": {50 * time.Millisecond, time.Millisecond, time.Millisecond, 100},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			s, began := newSite(t, httplimit.Options{}, budget), time.Now()
+			ctx, hangUp := context.WithTimeout(t.Context(), c.deadline)
+			s.backend = func(w http.ResponseWriter, r *http.Request) {
+				w.Header().Set("Content-Type", "text/event-stream")
+				hangUp()
+				if _, err := io.WriteString(w, firstEvent(10)+moreOutput); err != nil || http.NewResponseController(w).Flush() != nil {
+					return
+				}
+				select {
+				case <-time.After(c.usageAfter):
+					_, _ = io.WriteString(w, "data: "+wholeAnswer+"\n\n")
+				case <-r.Context().Done():
+				}
+			}
+			s.ServeHTTP(goneClient{httptest.NewRecorder()}, request("/").WithContext(ctx))
+			equal(t, "charged", s.used(), c.charged)
+			equal(t, "took", time.Since(began), c.took)
 		})
 	}
 }

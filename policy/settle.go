@@ -92,13 +92,32 @@ func (r *Rule) validateSettleFrom() error {
 		return errors.New("no weight is positive, so no response would cost anything")
 	}
 	seen := map[Source]bool{}
-	return validateEach(r.SettleFrom, func(t CostTerm) error {
+	return cmp.Or(validateEach(r.SettleFrom, func(t CostTerm) error {
 		if seen[t.source()] {
 			return fmt.Errorf("%s is in the sum twice; list it once, with a weight", quote(t.From.String()))
 		}
 		seen[t.source()] = true
 		return t.validate()
-	})
+	}), r.validateEstimate())
+}
+
+// validateEstimate refuses a rule under which a client that hangs up before the usage in
+// a body, or asks for none, would pay the default cost of 1.
+func (r *Rule) validateEstimate() error {
+	inBody := func(t CostTerm) bool { return t.From.Kind == FromResponse }
+	if r.Cost != 0 || r.CostFrom.Kind != "" || !slices.ContainsFunc(r.SettleFrom, inBody) {
+		return nil
+	}
+	return errors.New("a response that shows no usage is charged the rule's estimate, and this rule has none; " +
+		"add a cost, such as cost: 4k, or a cost_from, that covers an expensive request")
+}
+
+// validateCount refuses a count that nothing would apply.
+func (r *Rule) validateCount() error {
+	if r.Match.Domain != "" && len(r.Count.Only)+len(r.Count.Except) > 0 {
+		return errors.New("a rule that matches a domain never sees the response, so every request would stay charged; remove count")
+	}
+	return r.Count.validate()
 }
 
 func (t CostTerm) validate() error {

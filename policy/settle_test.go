@@ -15,7 +15,7 @@ func TestSettleFromIsASumOfWeightedTerms(t *testing.T) {
 		"{from: response-header:X-Cost, weight: 1e6}":                                 {{header, 1e6}},
 		"[response:usage.total_tokens, {from: response-header:X-Cost, weight: -0.9}]": {{From: total}, {header, -0.9}},
 	} {
-		file := ruleWith("settle_from: " + text)
+		file := ruleWith("cost: 1", "settle_from: "+text)
 		if got := mustParse(t, file).Rules[0].SettleFrom; !slices.Equal(got, want) {
 			t.Errorf("%s: got %v, want %v", text, got, want)
 		}
@@ -39,6 +39,7 @@ func TestSettleFromNamesWhatIsWrong(t *testing.T) {
 		"{from: response:a, weight: 1e13}":              "a weight must be from",
 		"{from: response:a, weight: -1}":                "no weight is positive",
 		"[response-header:A, response-header:a]":        "in the sum twice",
+		"[response-header:A, response:a]":               "add a cost, such as cost: 4k, or a cost_from",
 		"response:a; match: {domain: edge}":             "never sees the response",
 		"response:a; match: {grpc_method: /shop.Cart/}": "call Settle in the handler",
 	} {
@@ -46,5 +47,12 @@ func TestSettleFromNamesWhatIsWrong(t *testing.T) {
 		if got := fmt.Sprint(err); !strings.Contains(got, want) || !strings.Contains(got, "settle_from") {
 			t.Errorf("%s: got %v, want %q", fields, err, want)
 		}
+	}
+}
+
+func TestCountIsRefusedInARuleForEnvoy(t *testing.T) {
+	_, err := Parse([]byte(ruleWith("match: {domain: edge}", "count: {only: 401}")))
+	if !strings.Contains(fmt.Sprint(err), "remove count") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -28,7 +28,7 @@ func (r *Rule) validateRequestFields() error {
 		within("cost", validateCost(r.Cost)),
 		within("cost_from", r.validateCostFrom()),
 		within("settle_from", r.validateSettleFrom()),
-		within("count", r.Count.validate()),
+		within("count", r.validateCount()),
 	)
 }
 

@@ -136,7 +136,7 @@ func TestAnEmptySuccessIsNotCounted(t *testing.T) {
 }
 
 func TestTheBodySettlesTheCost(t *testing.T) {
-	const budget = `rules: [{name: chat, limits: 1000/month, settle_from: "response:usage.total_tokens"}]`
+	const budget = `rules: [{name: chat, limits: 1000/month, cost: 1, settle_from: "response:usage.total_tokens"}]`
 	for name, route := range routers() {
 		t.Run(name, func(t *testing.T) {
 			expect(t, route(httplimit.Middleware(start(t, budget), httplimit.Options{})), "POST /chat", "", 200, 200, 200, 429)

@@ -35,10 +35,9 @@ type scanner struct {
 	// inEvents also looks inside an object's "message" or "response", which is where
 	// the events of Anthropic's and OpenAI's APIs put what is otherwise the whole body.
 	inEvents bool
-	// sinceCount is how many objects have begun since the last with a wanted field.
-	sinceCount int
+	progress progress
 
-	levels            []level // the outermost, as deep as a wanted field can be
+	levels            []level // the outermost, as deep as a wanted field or a finish reason can be
 	depth             int
 	token             []byte
 	inString, escaped bool
@@ -48,7 +47,8 @@ type scanner struct {
 func (s *scanner) want(name string) {
 	path := strings.Split(name, ".")
 	s.wanted = append(s.wanted, field{name: name, path: path})
-	for len(s.levels) <= len(path) {
+	const reasonDepth = 3 // choices.0.finish_reason
+	for len(s.levels) < max(len(path)+1, reasonDepth) {
 		s.levels = append(s.levels, level{})
 	}
 }
@@ -136,7 +136,7 @@ func (s *scanner) current() *level {
 
 func (s *scanner) enter(array bool) {
 	if s.depth == 0 {
-		s.sinceCount++
+		s.progress.objects++
 	}
 	s.depth++
 	if l := s.current(); l != nil {
@@ -164,7 +164,11 @@ func (s *scanner) endToken() {
 	case l == nil:
 	case !l.hasName:
 		l.name, l.hasName = append(l.name, token...), true
+		if s.depth == 1 {
+			s.progress.noteMember(token)
+		}
 	case len(token) > 0:
+		s.progress.noteValue(s.levels[:s.depth], token)
 		s.note(token)
 	}
 }
@@ -174,8 +178,8 @@ func (s *scanner) note(value []byte) {
 	wrapped := s.inEvents && (string(at[0].name) == "message" || string(at[0].name) == "response")
 	for i := range s.wanted {
 		if f := &s.wanted[i]; f.isAt(at) || wrapped && f.isAt(at[1:]) {
-			if n, ok := parseCount(string(value)); ok {
-				f.value, f.seen, s.sinceCount = max(f.value, n), true, 0
+			if n, ok := parseCount(string(value)); ok && (!f.seen || n > f.value) {
+				f.value, f.seen, s.progress.roseAt = n, true, s.progress.objects
 			}
 		}
 	}

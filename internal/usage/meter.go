@@ -9,6 +9,8 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -81,32 +83,43 @@ type Cost struct {
 	Partial bool
 }
 
-// Cost returns the sum of some terms so far, rounded up. cut says that the response
-// has not reached its end.
-func (m *Meter) Cost(terms []policy.CostTerm, header http.Header, cut bool) Cost {
+// Cost returns the sum of some terms, rounded up.
+func (m *Meter) Cost(terms []policy.CostTerm, header http.Header, ending Ending) Cost {
 	var sum float64
-	var inHeader, inBody, wantsBody, lacking bool
+	var inHeader, inBody, wantsBody bool
 	for _, term := range terms {
-		var value float64
+		weight := cmp.Or(term.Weight, 1)
 		if term.From.Kind == policy.FromResponse {
 			f := m.fields.find(term.From.Name)
-			value, inBody, wantsBody, lacking = f.value, inBody || f.seen, true, lacking || !f.seen
-		} else if n, ok := parseCount(headerOrTrailer(header, term.From.Name)); ok {
-			value, inHeader = n, true
+			sum, inBody, wantsBody = sum+f.value*weight, inBody || f.seen, true
+		} else if cost, ok := headerCost(header, term.From.Name, weight); ok {
+			sum, inHeader = sum+cost, true
 		}
-		sum += value * cmp.Or(term.Weight, 1)
 	}
-	// One event may follow a stream's final count, to close the stream. If more
-	// followed the last count, they carried output that nothing has counted yet.
-	// And an object that is cut off may have been about to give the other terms.
-	stale := cut && (m.fields.sinceCount > 1 || lacking && m.fields.sinceCount == 0 && m.fields.depth > 0)
-	// A header alone is the whole cost only if all of the body was read, and had no term.
-	unread := !inBody && (!inHeader || cut || !m.began)
-	return Cost{Amount: roundUp(sum), Found: inHeader || inBody, Partial: wantsBody && (unread || stale)}
+	found := inHeader || inBody
+	whole := m.began && m.fields.depth == 0 && m.fields.progress.isFinal(ending, m.fields.inEvents)
+	return Cost{Amount: roundUp(sum), Found: found, Partial: wantsBody && !(found && whole)}
 }
 
-func headerOrTrailer(header http.Header, name string) string {
-	return cmp.Or(header.Get(name), header.Get(http.TrailerPrefix+http.CanonicalHeaderKey(name)))
+// thousands matches a value such as 1,500, which may be one number or a list of two.
+var thousands = regexp.MustCompile(`\d,\d{3}\b`)
+
+// headerCost returns the greatest cost among a field's values, in the header and the
+// trailer. One of several may be an echo of what the client sent.
+func headerCost(header http.Header, name string, weight float64) (cost float64, found bool) {
+	name = http.CanonicalHeaderKey(name)
+	cost = math.Inf(-1)
+	for _, line := range slices.Concat(header[name], header[http.TrailerPrefix+name]) {
+		if thousands.MatchString(line) {
+			return 0, false
+		}
+		for value := range strings.SplitSeq(line, ",") { // a proxy may have joined the lines
+			if n, ok := parseCount(value); ok {
+				cost, found = max(cost, n*weight), true
+			}
+		}
+	}
+	return cost, found
 }
 
 func parseCount(text string) (float64, bool) {

@@ -39,6 +39,8 @@ func priced() []policy.CostTerm {
 
 func exactly(amount int64) usage.Cost { return usage.Cost{Amount: amount, Found: true} }
 
+func atLeast(amount int64) usage.Cost { return usage.Cost{Amount: amount, Found: true, Partial: true} }
+
 func begin(terms []policy.CostTerm, header http.Header) *usage.Meter {
 	var m usage.Meter
 	m.Want(terms)
@@ -73,43 +75,43 @@ func TestUsageIsFoundHoweverTheBodyIsSplitOrCompressed(t *testing.T) {
 	for name, c := range map[string]struct {
 		terms      []policy.CostTerm
 		kind, body string
-		cut        bool
+		ending     usage.Ending
 		want       usage.Cost
 	}{
-		"an object":         {total(), asJSON, "\uFEFF{\n \"usage\" : {\"a\": [1, {}], \"\": \"\", \"total_tokens\": 30 }\n}", false, exactly(30)},
-		"a quoted number":   {total(), "", `{"usage":{"total_tokens":"30"}}`, false, exactly(30)},
-		"zero":              {total(), asJSON, `{"usage":{"total_tokens":0}}`, false, exactly(0)},
-		"too much":          {total(), asJSON, `{"usage":{"total_tokens":1e300}}`, false, exactly(policy.MaxCount)},
-		"no count":          {total(), asJSON, `{"usage":{"total_tokens":-5}}{"usage":{"total_tokens":[7]}}{"usage":{"total_tokens":"NaN"}}`, false, nothing},
-		"lookalikes":        {total(), asJSON, `{"a":"\\","b":"\"usage\":{\"total_tokens\":9}","response":{"usage":{"total_tokens":9}},"usage":{"c":{"total_tokens":9}}}`, false, nothing},
-		"a page":            {total(), "text/html", `<p>{"usage":{"total_tokens":9}}`, false, nothing},
-		"half a number":     {total(), asJSON, `{"usage":{"total_tokens":12`, true, nothing},
-		"lines of JSON":     {total(), "application/x-ndjson", "{\"usage\":null}\n{\"usage\":{\"total_tokens\":8}}\n", false, exactly(8)},
-		"an array":          {total(), asJSON, `[{"usage":{"total_tokens":3}},{"usage":{"total_tokens":8}}]`, false, exactly(8)},
-		"an element":        {[]policy.CostTerm{term("a.1.n", 0)}, asJSON, `{"a":[{"n":9},{"n":4},{"n":9}]}`, false, exactly(4)},
-		"fractions":         {[]policy.CostTerm{term("a", 0.1), term("b", 0.07)}, asJSON, `{"a":30,"b":100}`, false, exactly(10)},
-		"rounding up":       {[]policy.CostTerm{term("a", 0.1)}, asJSON, `{"a":31}`, false, exactly(4)},
-		"a discount":        {[]policy.CostTerm{term("a", 0), term("b", -0.9)}, asJSON, `{"a":1000,"b":800}`, false, exactly(280)},
-		"chat chunks":       {total(), asEvents, "data: {\"usage\":null}\n\ndata: {\"usage\":{\"total_tokens\":70}}\n\ndata: [DONE]\n\n", true, exactly(70)},
-		"running totals":    {total(), asEvents, "data:{\"usage\":{\"total_tokens\":5}}\r\rdata:{\"usage\":{\"total_tokens\":9}}", true, exactly(9)},
-		"a response event":  {total(), asEvents, "event: response.completed\ndata: {\"response\":{\"usage\":{\"total_tokens\":48}}}\n\n", false, exactly(48)},
-		"data on two lines": {total(), asEvents, "\uFEFFdata: {\"usage\":\r\n: {\"\r\ndata: {\"total_tokens\":6}}\r\n\r\n", false, exactly(6)},
-		"after a bad event": {total(), asEvents, "data: {\"a\n\ndata: oops\n\ndata: {\"usage\":{\"total_tokens\":6}}\n\n", false, exactly(6)},
-		"a comment":         {total(), asEvents, ": data: {\"usage\":{\"total_tokens\":6}}\n\n", false, nothing},
-		"message events":    {priced(), asEvents, messageStart + textDelta + textDelta + messageDelta + messageStop, false, exactly(100)},
-		"cut at their end":  {priced(), asEvents, messageStart + textDelta + textDelta + messageDelta + messageStop, true, exactly(100)},
-		"cut between terms": {priced(), asJSON, `{"usage":{"input_tokens":25,"outp`, true, usage.Cost{Amount: 25, Found: true, Partial: true}},
-		"cut in the middle": {priced(), asEvents, messageStart + textDelta + textDelta, true, usage.Cost{Amount: 30, Found: true, Partial: true}},
+		"an object":         {total(), asJSON, "\uFEFF{\n \"usage\" : {\"a\": [1, {}], \"\": \"\", \"total_tokens\": 30 }\n}", usage.Returned, exactly(30)},
+		"a quoted number":   {total(), "", `{"usage":{"total_tokens":"30"}}`, usage.Returned, exactly(30)},
+		"zero":              {total(), asJSON, `{"usage":{"total_tokens":0}}`, usage.Returned, exactly(0)},
+		"too much":          {total(), asJSON, `{"usage":{"total_tokens":1e300}}`, usage.Returned, exactly(policy.MaxCount)},
+		"no count":          {total(), asJSON, `{"usage":{"total_tokens":-5}}{"usage":{"total_tokens":[7]}}{"usage":{"total_tokens":"NaN"}}`, usage.Returned, nothing},
+		"lookalikes":        {total(), asJSON, `{"a":"\\","b":"\"usage\":{\"total_tokens\":9}","response":{"usage":{"total_tokens":9}},"usage":{"c":{"total_tokens":9}}}`, usage.Returned, nothing},
+		"a page":            {total(), "text/html", `<p>{"usage":{"total_tokens":9}}`, usage.Returned, nothing},
+		"half a number":     {total(), asJSON, `{"usage":{"total_tokens":12`, usage.Cut, nothing},
+		"lines of JSON":     {total(), "application/x-ndjson", "{\"usage\":null}\n{\"usage\":{\"total_tokens\":8}}\n", usage.Returned, exactly(8)},
+		"an array":          {total(), asJSON, `[{"usage":{"total_tokens":3}},{"usage":{"total_tokens":8}}]`, usage.Returned, exactly(8)},
+		"an element":        {[]policy.CostTerm{term("a.1.n", 0)}, asJSON, `{"a":[{"n":9},{"n":4},{"n":9}]}`, usage.Returned, exactly(4)},
+		"fractions":         {[]policy.CostTerm{term("a", 0.1), term("b", 0.07)}, asJSON, `{"a":30,"b":100}`, usage.Returned, exactly(10)},
+		"rounding up":       {[]policy.CostTerm{term("a", 0.1)}, asJSON, `{"a":31}`, usage.Returned, exactly(4)},
+		"a discount":        {[]policy.CostTerm{term("a", 0), term("b", -0.9)}, asJSON, `{"a":1000,"b":800}`, usage.Returned, exactly(280)},
+		"chat chunks":       {total(), asEvents, "data: {\"usage\":null}\n\ndata: {\"usage\":{\"total_tokens\":70}}\n\ndata: [DONE]\n\n", usage.Cut, exactly(70)},
+		"running totals":    {total(), asEvents, "data:{\"usage\":{\"total_tokens\":5}}\r\rdata:{\"usage\":{\"total_tokens\":9}}", usage.Returned, exactly(9)},
+		"a response event":  {total(), asEvents, "event: response.completed\ndata: {\"response\":{\"usage\":{\"total_tokens\":48}}}\n\n", usage.Returned, exactly(48)},
+		"data on two lines": {total(), asEvents, "\uFEFFdata: {\"usage\":\r\n: {\"\r\ndata: {\"total_tokens\":6}}\r\n\r\n", usage.Returned, exactly(6)},
+		"after a bad event": {total(), asEvents, "data: {\"a\n\ndata: oops\n\ndata: {\"usage\":{\"total_tokens\":6}}\n\n", usage.Returned, exactly(6)},
+		"a comment":         {total(), asEvents, ": data: {\"usage\":{\"total_tokens\":6}}\n\n", usage.Returned, nothing},
+		"message events":    {priced(), asEvents, messageStart + textDelta + textDelta + messageDelta + messageStop, usage.Returned, exactly(100)},
+		"cut at their end":  {priced(), asEvents, messageStart + textDelta + textDelta + messageDelta + messageStop, usage.Cut, exactly(100)},
+		"cut between terms": {priced(), asJSON, `{"usage":{"input_tokens":25,"outp`, usage.Cut, atLeast(25)},
+		"cut in the middle": {priced(), asEvents, messageStart + textDelta + textDelta, usage.Cut, atLeast(30)},
 	} {
 		for _, coding := range []string{"", "gzip", "deflate"} {
-			header, body := http.Header{"Content-Type": {c.kind}, "Content-Encoding": {coding}}, encode(coding, c.body, c.cut)
+			header, body := http.Header{"Content-Type": {c.kind}, "Content-Encoding": {coding}}, encode(coding, c.body, c.ending == usage.Cut)
 			for _, size := range []int{1, 2, 7, len(body)} {
 				m := begin(c.terms, header)
 				for piece := range slices.Chunk(body, size) {
 					_, _ = m.Write(piece)
 				}
 				m.Close()
-				if got := m.Cost(c.terms, header, c.cut); got != c.want {
+				if got := m.Cost(c.terms, header, c.ending); got != c.want {
 					t.Errorf("%s, %q in pieces of %d: got %+v, want %+v", name, coding, size, got, c.want)
 				}
 			}
@@ -143,7 +145,7 @@ func TestTheScannerAgreesWithEncodingJSON(t *testing.T) {
 		want, has := object["total_tokens"].(int)
 		m := begin(total(), nil)
 		_, _ = m.Write(body)
-		if got := m.Cost(total(), nil, false); got.Found != has || got.Amount != int64(want) {
+		if got := m.Cost(total(), nil, usage.Returned); got.Found != has || got.Amount != int64(want) {
 			t.Fatalf("got %+v in %s", got, body)
 		} else if has {
 			found++
@@ -166,7 +168,7 @@ func TestMemoryDoesNotGrowWithTheBody(t *testing.T) {
 		_, _ = m.Write(body)
 		m.Close()
 		runtime.ReadMemStats(&after)
-		if got, bytes := m.Cost(total(), header, false), after.TotalAlloc-before.TotalAlloc; got != exactly(7) || bytes > 128<<10 {
+		if got, bytes := m.Cost(total(), header, usage.Returned), after.TotalAlloc-before.TotalAlloc; got != exactly(7) || bytes > 128<<10 {
 			t.Errorf("%s %s: got %+v, with %d bytes allocated", c[0], c[1], got, bytes)
 		}
 	}
@@ -178,6 +180,70 @@ func TestOnlyReadableCodingsAreOffered(t *testing.T) {
 	} {
 		if got, narrowed := usage.ReadableCodings([]string{offer}); got != want || narrowed != (want != offer) {
 			t.Errorf("%s: got %q, %t", offer, got, narrowed)
+		}
+	}
+}
+
+func TestOnlyAStreamThatEndedProperlyHasAFinalCount(t *testing.T) {
+	const (
+		early    = `data: {"candidates":[{"finishReason":null}],"usage":{"total_tokens":10}}` + "\n\n"
+		last     = `data: {"candidates":[{"finishReason":"STOP"}],"usage":{"total_tokens":2006}}` + "\n\n"
+		bare     = `data: {"usage":{"total_tokens":10}}` + "\n\n"
+		bareLast = `data: {"usage":{"total_tokens":2006},"error":null}` + "\n\n"
+		done     = "data: [DONE]\n\n"
+		start    = `data: {"type":"message_start","message":{"usage":{"total_tokens":10}}}` + "\n\n"
+	)
+	// final has a letter for each of Returned, Abandoned and Cut.
+	for name, c := range map[string]struct{ body, final string }{
+		"one early count":           {early, "ynn"},
+		"the prompt in every chunk": {early + early + early, "nnn"},
+		"a finish reason":           {early + early + last, "yyn"},
+		"a closing event":           {early + last + done, "yyy"},
+		"another API, unfinished":   {bare + bare + bare, "ynn"},
+		"another API, finished":     {bare + bare + bareLast, "yyn"},
+		"a message with no stop":    {start + textDelta + textDelta, "nnn"},
+		"half an event":             {bare + `data: {"usage":{"total_tokens":20`, "nnn"},
+		"an error by name":          {start + "event: error\ndata: overloaded\n\n", "nnn"},
+		"an error by type":          {bare + `data: {"type":"response.failed"}` + "\n\n", "nnn"},
+		"an error, and then an end": {bare + bareLast + `data: {"error":{"code":500}}` + "\n\n" + done, "nnn"},
+		"an error in lines of JSON": {`{"usage":{"total_tokens":10}}` + "\n" + `{"error":"overloaded"}`, "nnn"},
+		"an end that the model wrote": {
+			early + `data: {"text":"\n\ndata: [DONE]\n\n","call":{"type":"message_stop"}}` + "\n\n" + early, "nnn",
+		},
+		"no stream": {`{"choices":[],"usage":{"total_tokens":10}}`, "yyn"},
+	} {
+		header := http.Header{"Content-Type": {asEvents}}
+		if c.body[0] == '{' {
+			header = nil
+		}
+		m := begin(total(), header)
+		for piece := range slices.Chunk([]byte(c.body), 3) {
+			_, _ = m.Write(piece)
+		}
+		for ending, want := range c.final {
+			if got := m.Cost(total(), header, usage.Ending(ending)); !got.Found || got.Partial != (want == 'n') {
+				t.Errorf("%s, with ending %d: got %+v", name, ending, got)
+			}
+		}
+	}
+}
+
+func TestTheDearestOfSeveralHeadersCounts(t *testing.T) {
+	from := policy.Source{Kind: policy.FromResponseHeader, Name: "x-cost"}
+	for _, c := range []struct {
+		header http.Header
+		want   usage.Cost
+	}{
+		{http.Header{"X-Cost": {"1", "9"}}, exactly(9)},
+		{http.Header{"X-Cost": {"9", "1"}}, exactly(9)},
+		{http.Header{"X-Cost": {"free", "1,9, 2"}}, exactly(9)},
+		{http.Header{"X-Cost": {"1"}, http.TrailerPrefix + "X-Cost": {"9"}}, exactly(9)},
+		{http.Header{"X-Cost": {"9"}, "X-Discount": {"8", "2"}}, exactly(7)},
+		{http.Header{"X-Cost": {"1,500"}}, usage.Cost{}},
+	} {
+		terms := []policy.CostTerm{{From: from}, {From: policy.Source{Kind: from.Kind, Name: "X-Discount"}, Weight: -1}}
+		if got := begin(terms, c.header).Cost(terms, c.header, usage.Returned); got != c.want {
+			t.Errorf("%v: got %+v, want %+v", c.header, got, c.want)
 		}
 	}
 }

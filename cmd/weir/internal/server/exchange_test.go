@@ -157,8 +157,8 @@ func TestProxyChargesTheUsageOfACompressedStreamThatIsCutOff(t *testing.T) {
 
 func TestSettingsThatDoNothingAreLogged(t *testing.T) {
 	t.Parallel()
-	log := serve(t, "rules: [{name: login, limits: 3/h, count: {only: 401}}]", "--rls", testenv.FreeAddr(t)).log(t)
-	if !strings.Contains(log, "count has no effect") || !strings.Contains(log, "--rls admits everything") {
+	log := serve(t, roomy, "--rls", testenv.FreeAddr(t)).log(t)
+	if !strings.Contains(log, "--rls admits everything") {
 		t.Errorf("the log:\n%s", log)
 	}
 }

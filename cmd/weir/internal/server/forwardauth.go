@@ -2,6 +2,8 @@ package server
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -11,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/weir/weir/internal/gateway"
+	"github.com/weir/weir/policy"
 )
 
 // forwardAuth turns a proxy's check into the request that it describes. A check that
@@ -120,4 +123,17 @@ func (a *heldAnswer) WriteHeader(status int) { a.status = status }
 func (a *heldAnswer) Write(p []byte) (int, error) {
 	a.body = append(a.body, p...)
 	return len(p), nil
+}
+
+// checkCounts refuses the rules that give a cost back after some statuses. Here it would
+// stay charged, and a rule that counts failed logins would lock users out for good ones.
+func checkCounts(p *policy.Policy) error {
+	var faults []error
+	for _, r := range p.Rules {
+		if len(r.Count.Only)+len(r.Count.Except) > 0 {
+			faults = append(faults, fmt.Errorf("rule %q: count needs the HTTP response, which forward auth never sees; "+
+				"remove count to charge every request, or apply the rule in the middleware or with weir serve --upstream", r.Name))
+		}
+	}
+	return errors.Join(faults...)
 }

@@ -190,6 +190,9 @@ func (c *Config) checkPolicy(p *policy.Policy, options httplimit.Options) (err e
 	if c.Listen != "" {
 		err = options.Check(p)
 	}
+	if err == nil && c.Listen != "" && c.Upstream == "" {
+		err = checkCounts(p)
+	}
 	if err == nil && c.RLS != "" {
 		err = grpclimit.Options{}.Check(envoyRules(p))
 	}
@@ -205,13 +208,5 @@ func (c *Config) warnOfIdleSettings(p *policy.Policy, log *slog.Logger) {
 	forEnvoy := func(r policy.Rule) bool { return r.Match.Domain != "" }
 	if c.RLS != "" && !slices.ContainsFunc(p.Rules, forEnvoy) {
 		log.Warn("no rule matches a domain, so --rls admits everything")
-	}
-	if c.Listen == "" || c.Upstream != "" {
-		return
-	}
-	for _, r := range p.Rules {
-		if !forEnvoy(r) && len(r.Count.Only)+len(r.Count.Except) > 0 {
-			log.Warn("forward auth sees no response, so count has no effect and every admitted request stays charged", "rule", r.Name)
-		}
 	}
 }
