@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -37,7 +38,7 @@ const (
 // HTTP, a rule that cannot be applied included, is OVER_LIMIT.
 func RegisterRateLimitService(server grpc.ServiceRegistrar, n *node.Node, options Options) {
 	gate := gateway.New(n, options.envoyProtocol(), options.Logger)
-	rlsv3.RegisterRateLimitServiceServer(server, &rateLimitService{node: n, gate: gate})
+	rlsv3.RegisterRateLimitServiceServer(server, &rateLimitService{node: n, gate: gate, omitHeaders: options.OmitEnvoyHeaders})
 }
 
 type rateLimitService struct {
@@ -45,6 +46,8 @@ type rateLimitService struct {
 	node  *node.Node
 	gate  *gateway.Gate[Call]
 	index atomic.Pointer[ruleIndex]
+
+	omitHeaders bool
 }
 
 func (s *rateLimitService) ShouldRateLimit(ctx context.Context, request *rlsv3.RateLimitRequest) (*rlsv3.RateLimitResponse, error) {
@@ -58,11 +61,11 @@ func (s *rateLimitService) ShouldRateLimit(ctx context.Context, request *rlsv3.R
 		if denial := s.setTerms(ctx, &p, hits(request, p.descriptor)); denial == nil {
 			parts = append(parts, p)
 		} else if !p.rule.Shadow() {
-			return refuseUndecided(len(descriptors), p.index, denial), nil
+			return s.refuseUndecided(len(descriptors), p.index, denial), nil
 		}
 	}
 	decision, denial := decide(ctx, s.node, parts)
-	response := respond(&decision, denial)
+	response := s.respond(&decision, denial)
 	for i := range descriptors {
 		n := 0
 		for n < len(parts) && parts[n].index == i {
@@ -115,7 +118,7 @@ func (s *rateLimitService) setTerms(ctx context.Context, p *part, hits uint64) *
 }
 
 // respond gives Envoy the headers and the body that the HTTP middleware would send.
-func respond(decision *node.Decision, denial *gateway.Denial) *rlsv3.RateLimitResponse {
+func (s *rateLimitService) respond(decision *node.Decision, denial *gateway.Denial) *rlsv3.RateLimitResponse {
 	response, header := &rlsv3.RateLimitResponse{OverallCode: rlsv3.RateLimitResponse_OK}, http.Header{}
 	if denial != nil {
 		response.OverallCode, response.RawBody = rlsv3.RateLimitResponse_OVER_LIMIT, gateway.Body(denial.Code, denial.Message)
@@ -127,6 +130,9 @@ func respond(decision *node.Decision, denial *gateway.Denial) *rlsv3.RateLimitRe
 			response.RequestHeadersToAdd = []*corev3.HeaderValue{{Key: "x-ratelimit-degraded", Value: decision.Rule}}
 		}
 	}
+	if s.omitHeaders {
+		gateway.DeleteHeaders(header)
+	}
 	for _, name := range slices.Sorted(maps.Keys(header)) {
 		response.ResponseHeadersToAdd = append(response.ResponseHeadersToAdd, &corev3.HeaderValue{Key: strings.ToLower(name), Value: header.Get(name)})
 	}
@@ -134,8 +140,8 @@ func respond(decision *node.Decision, denial *gateway.Denial) *rlsv3.RateLimitRe
 }
 
 // refuseUndecided refuses a request on account of one descriptor, before the node has seen any.
-func refuseUndecided(descriptors, culprit int, denial *gateway.Denial) *rlsv3.RateLimitResponse {
-	response := respond(nil, denial)
+func (s *rateLimitService) refuseUndecided(descriptors, culprit int, denial *gateway.Denial) *rlsv3.RateLimitResponse {
+	response := s.respond(nil, denial)
 	for range descriptors {
 		response.Statuses = append(response.Statuses, statusOf(nil))
 	}
@@ -167,7 +173,9 @@ func statusOf(parts []part) *rlsv3.RateLimitResponse_DescriptorStatus {
 		return s
 	}
 	s.CurrentLimit, s.LimitRemaining = currentLimit(rule, d.Tier.Rate), clamp32(d.Remaining)
-	s.DurationUntilReset = durationpb.New(cmp.Or(d.RetryAfter, d.ResetAfter)) // Envoy makes its Retry-After of this
+	// Envoy makes its reset and its Retry-After of this, and reads only the whole seconds.
+	reset := cmp.Or(d.RetryAfter, d.ResetAfter) + time.Second - 1
+	s.DurationUntilReset = durationpb.New(max(reset.Truncate(time.Second), time.Second))
 	return s
 }
 

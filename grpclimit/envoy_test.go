@@ -100,6 +100,35 @@ func TestEnvoyGetsTheLimitHeadersAndBody(t *testing.T) {
 	})
 }
 
+func TestEnvoysResetIsRoundedUpToWholeSeconds(t *testing.T) {
+	for limit, want := range map[string]time.Duration{"1/100ms": time.Second, "1/s": time.Second, "1/1500ms": 2 * time.Second} {
+		withEnvoy(t, []string{perUser + "limits: " + limit}, func(t *testing.T, e *envoy) {
+			for _, answer := range []string{"admitted", "refused"} {
+				equal(t, limit+" "+answer, e.ask(describe("user=ann")).GetStatuses()[0].GetDurationUntilReset().AsDuration(), want)
+				time.Sleep(time.Millisecond)
+			}
+		})
+	}
+}
+
+func TestTheLimitHeadersCanBeLeftToEnvoy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, _ := start(t, perUser+"limits: 1/day")
+		server := grpc.NewServer()
+		grpclimit.RegisterRateLimitService(server, n, grpclimit.Options{OmitEnvoyHeaders: true})
+		e := &envoy{RateLimitServiceClient: rlsv3.NewRateLimitServiceClient(connect(t, server)), t: t}
+		for _, want := range []string{"", "content-type retry-after x-should-retry"} {
+			response := e.ask(describe("user=ann"))
+			var names []string
+			for _, h := range response.GetResponseHeadersToAdd() {
+				names = append(names, h.GetKey())
+			}
+			equal(t, "headers", strings.Join(names, " "), want)
+			equal(t, "the limit for Envoy's own", response.GetStatuses()[0].GetCurrentLimit().GetRequestsPerUnit(), 1)
+		}
+	})
+}
+
 func TestEntriesSelectARuleAndMakeItsKey(t *testing.T) {
 	for _, c := range []struct{ match, entries, key string }{
 		{"domain: edge, descriptor: [{key: route, value: search}, remote_address]", "route=search remote_address=203.0.113.7", "203.0.113.7"},

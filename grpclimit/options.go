@@ -49,6 +49,10 @@ type Options struct {
 	// LimitFuncs serve limits_from. With no limits, the call's plan applies.
 	LimitFuncs map[string]func(Call) []policy.Limit
 
+	// OmitEnvoyHeaders keeps the X-RateLimit and RateLimit headers out of the rate limit
+	// service's answers. Set it if Envoy writes its own, with enable_x_ratelimit_headers.
+	OmitEnvoyHeaders bool
+
 	// Logger hears of rules that cannot be applied. Nil means slog.Default.
 	Logger *slog.Logger
 }

@@ -267,3 +267,18 @@ func TestAReloadKeepsUseAndChangesRules(t *testing.T) {
 	s.expect([]int{200}, "/a")
 	s.expect([]int{429}, "/b")
 }
+
+func TestClientsAreToldNotToWaitLong(t *testing.T) {
+	for rule, want := range map[string]string{
+		"limits: 1/s": "", "limits: 1/min": "", "limits: 1/s, key: bearer": "",
+		"limits: 1/61s": "false", "limits: 1/day": "false", "limits: 0": "false", "limits: 5/s, cost_from: header:Cost": "false",
+	} {
+		bubble(t, rule, func(t *testing.T) {
+			s := newSite(t, httplimit.Options{}, "name: r, "+rule)
+			s.get("/", "Cost: 6")
+			w := s.get("/", "Cost: 6")
+			equal(t, "refused", w.Code >= 400, true)
+			equal(t, "X-Should-Retry", w.Header().Get("X-Should-Retry"), want)
+		})
+	}
+}

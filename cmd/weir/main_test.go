@@ -174,7 +174,9 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"--jwt-issuer=me":                      "--jwt-secret or --jwt-key",
 		"--jwks-url=issuer.test/keys":          "--jwks-url: ",
 		"--cors-origin=https://app.test/":      "final slash",
-		"--policy=absent.yaml":                 "absent.yaml",
+		"--policy=" + tempFile(t, "count.yaml", "rules: [{name: a, count: {only: 401}, limits: 1/s}]"): "count needs the HTTP response",
+		"--rls-omit-headers":   "needs --rls",
+		"--policy=absent.yaml": "absent.yaml",
 		"--policy=" + tempFile(t, "jwt.yaml", "rules: [{name: a, key: 'jwt:sub', limits: 1/s}]"): "needs a JWT",
 	} {
 		r := run(t, []string{"WEIR_POLICY=" + file, "WEIR_LISTEN=" + addr}, "serve", flags)

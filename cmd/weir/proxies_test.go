@@ -149,6 +149,7 @@ func testBehindProxy(t *testing.T, front string, redis *testenv.Redis, passesHea
 		for i, want := range []int{200, 200, 200, 429} {
 			fetch(t, "POST", front+"/login", fmt.Sprint("X-Forwarded-For: 192.0.2.", i)).expect(t, want, "")
 		}
+		fetch(t, "POST", front+"/login").expect(t, 429, "", "X-Should-Retry: false")
 		for _, forged := range []string{"X-Forwarded-Uri: /", "X-Original-URI: /", "X-Original-URL: /", "X-Forwarded-Method: GET", "X-Original-Method: GET"} {
 			if got := fetch(t, "POST", front+"/login", forged); got.status != 429 && got.status != 400 {
 				t.Errorf("with %s: %d %s", forged, got.status, got.body)

@@ -17,7 +17,7 @@ const (
 	// preflightPlan is the plan, if a rule has it, of preflights that have no key.
 	preflightPlan = "preflight"
 
-	exposedHeaders = "Retry-After, RateLimit, RateLimit-Policy, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset, WWW-Authenticate"
+	exposedHeaders = "Retry-After, X-Should-Retry, RateLimit, RateLimit-Policy, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset, WWW-Authenticate"
 )
 
 // IsPreflight reports whether a request is a CORS preflight as browsers send them. Those
@@ -76,6 +76,29 @@ func corsFor(allowed, origin []string) cors {
 		return cors{true, "*"}
 	}
 	return cors{enabled: len(allowed) > 0}
+}
+
+// SetCORSHeaders lets the scripts of allowed origins read a refusal that is no Denial.
+func SetCORSHeaders(h http.Header, allowed []string, r *http.Request) {
+	corsFor(allowed, r.Header["Origin"]).setHeaders(h)
+}
+
+// ApprovePreflight stands in for an application that could not answer a preflight, and
+// reports whether it did. A browser would hide that failure from the script, which can
+// read only the answer to the request itself. The approval is not cached, and is given
+// only to an origin that is allowed by name.
+func ApprovePreflight(w http.ResponseWriter, allowed []string, r *http.Request) bool {
+	c := corsFor(allowed, r.Header["Origin"])
+	if !IsPreflight(r) || c.origin == "" || c.origin == "*" {
+		return false
+	}
+	h := w.Header()
+	c.setHeaders(h)
+	h["Access-Control-Allow-Methods"] = r.Header["Access-Control-Request-Method"]
+	h["Access-Control-Allow-Headers"] = r.Header["Access-Control-Request-Headers"]
+	h.Set("Access-Control-Max-Age", "0")
+	w.WriteHeader(http.StatusNoContent)
+	return true
 }
 
 // setHeaders leaves the choice of origin to an outer handler that has made one.

@@ -39,6 +39,13 @@ func (d *Denial) RetryAfter() time.Duration {
 	return d.Decision.RetryAfter
 }
 
+// worthWaiting is false if a client had better fail now than retry by itself. The SDKs of
+// OpenAI and Anthropic sleep for any Retry-After in silence, even one of many hours.
+func (d *Denial) worthWaiting() bool {
+	neverFits := d.Status == http.StatusTooManyRequests && d.RetryAfter() == 0
+	return !neverFits && d.RetryAfter() <= time.Minute
+}
+
 func denialOf(d node.Decision, rule *Rule) *Denial {
 	unit := rule.unit()
 	denial := &Denial{Status: http.StatusTooManyRequests, Code: "rate_limit_exceeded", Decision: d}

@@ -12,6 +12,17 @@ import (
 // maxFieldInteger is the largest number that a structured field may hold.
 const maxFieldInteger = 999_999_999_999_999
 
+func limitHeaders() [5]string {
+	return [...]string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "Ratelimit", "Ratelimit-Policy"}
+}
+
+// DeleteHeaders removes what SetHeaders writes.
+func DeleteHeaders(h http.Header) {
+	for _, name := range limitHeaders() {
+		delete(h, name)
+	}
+}
+
 // SetHeaders writes where a key stands, unless it has no limit. RateLimit and
 // RateLimit-Policy follow draft-ietf-httpapi-ratelimit-headers-11.
 //
@@ -31,7 +42,7 @@ func SetHeaders(h http.Header, d *node.Decision) {
 	}
 	quota, window := Quota(d.Tier.Rate)
 
-	names := [...]string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "Ratelimit", "Ratelimit-Policy"}
+	names := limitHeaders()
 	var ends [len(names)]int
 	b := strconv.AppendInt(make([]byte, 0, 256), d.Limit, 10)
 	ends[0] = len(b)
@@ -68,6 +79,9 @@ func (d *Denial) SetHeaders(h http.Header) {
 	}
 	if wait := d.RetryAfter(); wait > 0 {
 		h.Set("Retry-After", strconv.FormatInt(seconds(wait), 10))
+	}
+	if !d.worthWaiting() {
+		h.Set("X-Should-Retry", "false")
 	}
 	if d.Challenge != "" {
 		h.Set("WWW-Authenticate", d.Challenge)

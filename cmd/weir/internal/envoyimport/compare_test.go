@@ -42,17 +42,17 @@ func standings(response *rlsv3.RateLimitResponse) (all []standing) {
 		s := standing{over: status.GetCode() == rlsv3.RateLimitResponse_OVER_LIMIT}
 		if limit := status.GetCurrentLimit(); limit != nil {
 			s.limit, s.remaining = fmt.Sprint(limit.GetRequestsPerUnit(), "/", limit.GetUnit()), int64(status.GetLimitRemaining())
-			s.reset = int64(math.Ceil(status.GetDurationUntilReset().AsDuration().Seconds()))
+			s.reset = status.GetDurationUntilReset().GetSeconds() // all that Envoy reads
 		}
 		all = append(all, s)
 	}
 	return all
 }
 
-// agree lets a key that has used nothing report no time to its reset.
+// agree lets a key that has used nothing report the shortest reset.
 func agree(got, want standing) bool {
-	if got.reset == 0 && strings.HasPrefix(want.limit, fmt.Sprint(want.remaining, "/")) {
-		want.reset = 0
+	if got.reset == 1 && strings.HasPrefix(want.limit, fmt.Sprint(want.remaining, "/")) {
+		want.reset = 1
 	}
 	return got == want
 }

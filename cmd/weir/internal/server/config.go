@@ -16,6 +16,7 @@ type Config struct {
 	Listen          string   `group:"Requests" placeholder:"ADDR" help:"Where to serve HTTP."`
 	Upstream        string   `group:"Requests" placeholder:"URL" help:"The service to proxy to. With none, requests are forward-auth checks."`
 	RLS             string   `group:"Requests" name:"rls" placeholder:"ADDR" help:"Where to serve Envoy's rate limit service."`
+	RLSOmitHeaders  bool     `group:"Requests" name:"rls-omit-headers" help:"Leave the limit headers to Envoy's enable_x_ratelimit_headers."`
 	TrustedProxy    []string `group:"Requests" placeholder:"CIDR" help:"Proxies whose forwarding headers are believed."`
 	ForwardedHeader string   `group:"Requests" default:"X-Forwarded-For" help:"The header in which they give the client's address."`
 	DenialStatus    int      `group:"Requests" placeholder:"CODE" help:"Refuse forward-auth checks with this status: 403 for nginx."`
@@ -54,6 +55,8 @@ func (c *Config) check() error {
 	switch {
 	case c.Listen == "" && c.RLS == "":
 		return errors.New("nothing to serve: give --listen, --rls or both")
+	case c.RLSOmitHeaders && c.RLS == "":
+		return errors.New("--rls-omit-headers needs --rls")
 	case c.Upstream != "" && c.Listen == "":
 		return errors.New("--upstream needs --listen")
 	case c.Listen == "" && (c.JWKSURL != "" || len(c.CORSOrigin) > 0):

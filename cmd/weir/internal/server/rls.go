@@ -22,7 +22,7 @@ const (
 )
 
 func (s *server) openRLS(listener *net.TCPListener) (service, error) {
-	options := grpclimit.Options{Logger: s.log}
+	options := grpclimit.Options{OmitEnvoyHeaders: s.config.RLSOmitHeaders, Logger: s.log}
 	srv := grpc.NewServer(
 		grpc.ConnectionTimeout(s.config.ReadTimeout),
 		grpc.MaxRecvMsgSize(maxRLSMessageBytes),
