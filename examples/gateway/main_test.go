@@ -2,16 +2,24 @@ package main
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/weir/weir/internal/testenv"
 )
 
 func TestTheGatewayAppliesItsPolicy(t *testing.T) {
 	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/echo" {
+			control := http.NewResponseController(w)
+			_ = control.EnableFullDuplex()
+			_ = control.Flush()
+			_, _ = io.Copy(w, r.Body)
+		}
 		if r.URL.Query().Has("wrong") {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
@@ -53,8 +61,25 @@ func TestTheGatewayAppliesItsPolicy(t *testing.T) {
 			t.Errorf("%s %s with key %q: got %v, want %v", c.method, c.path, c.key, got, c.want)
 		}
 	}
+	testFullDuplex(t, "http://"+s.listen+"/echo")
 	stop()
 	if err := <-ended; err != nil {
 		t.Error(err)
+	}
+}
+
+// testFullDuplex sends a body only when the response has begun.
+func testFullDuplex(t *testing.T, echo string) {
+	body, upload := io.Pipe()
+	defer time.AfterFunc(30*time.Second, func() { _ = upload.Close() }).Stop()
+	response, err := http.Post(echo, "text/plain", body)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	_, _ = io.WriteString(upload, "late")
+	_ = upload.Close()
+	if got, err := io.ReadAll(response.Body); string(got) != "late" || err != nil {
+		t.Errorf("the app echoed %q, %v", got, err)
 	}
 }

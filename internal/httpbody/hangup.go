@@ -31,7 +31,8 @@ type HangUpWatch struct {
 
 // Start returns the context to wait with. It is not to be used after Stop.
 func (h *HangUpWatch) Start(r *http.Request) context.Context {
-	if !hasHTTP1Body(r) || r.ContentLength > readAheadBytes {
+	// The last read fills in r.Trailer, which the handler might be looking at by then.
+	if !hasHTTP1Body(r) || r.ContentLength > readAheadBytes || r.Trailer != nil {
 		return r.Context()
 	}
 	h.Context, h.request = r.Context(), r
@@ -63,29 +64,44 @@ func (h *HangUpWatch) Stop() (hungUp bool) {
 type readAhead struct {
 	io.ReadCloser
 	stop    atomic.Bool
-	stopped chan struct{} // closed when fill has let go of the fields below
+	stopped chan struct{} // closed when fill has returned
 
+	mu    sync.Mutex
 	start bytes.Buffer
-	err   error
+	err   error // to be read once stopped is closed
 }
 
 func (b *readAhead) fill() {
 	defer close(b.stopped)
 	piece := make([]byte, 4<<10)
-	for b.err == nil && b.start.Len() <= readAheadBytes && !b.stop.Load() {
+	for total := 0; b.err == nil && total <= readAheadBytes && !b.stop.Load(); {
 		var n int
 		n, b.err = b.ReadCloser.Read(piece)
+		total += n
+		b.mu.Lock()
 		b.start.Write(piece[:n])
+		b.mu.Unlock()
 	}
 }
 
+// Read gives what has come without waiting for fill, since the client may send no more
+// until it has an answer to that.
 func (b *readAhead) Read(p []byte) (int, error) {
+	if n := b.readStart(p); n > 0 {
+		return n, nil
+	}
 	<-b.stopped
-	switch {
-	case b.start.Len() > 0:
-		return b.start.Read(p)
-	case b.err != nil:
+	if n := b.readStart(p); n > 0 || len(p) == 0 {
+		return n, nil
+	}
+	if b.err != nil {
 		return 0, b.err
 	}
 	return b.ReadCloser.Read(p)
+}
+
+func (b *readAhead) readStart(p []byte) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return copy(p, b.start.Next(len(p)))
 }

@@ -75,6 +75,7 @@ func paceBodies(next http.Handler, timeout time.Duration) http.Handler {
 		}()
 		paced := r.WithContext(context.WithValue(r.Context(), bodyKey{}, body))
 		paced.Body = body
+		body.source, body.announced, paced.Trailer = r, r.Trailer.Clone(), nil
 		next.ServeHTTP(w, paced)
 	})
 }
@@ -93,6 +94,11 @@ type pacedBody struct {
 	conn    *http.ResponseController
 	timeout time.Duration
 	stream  bool // of HTTP/2, where a deadline strikes even if nobody is reading
+
+	// source is net/http's own request, whose Trailer it fills in during the last Read.
+	// Until then, only the copy in announced is safe to look at.
+	source    *http.Request
+	announced http.Header
 
 	// lastOnConn says that the response began before the body's end, and announced that
 	// the connection will close. Only the handler touches it.

@@ -73,3 +73,23 @@ func (c *clientConn) Close() error {
 	}()
 	return c.CloseWrite()
 }
+
+// resetIfCut resets the connection of an HTTP/1.0 client, as nginx is by default, if the
+// response is cut off. That protocol has no chunks, so a plain close would pass for the end.
+func resetIfCut(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ProtoAtLeast(1, 1) {
+			next.ServeHTTP(w, r)
+			return
+		}
+		tcp, whole := connOf(r).tcp, false
+		_ = tcp.SetLinger(0) // from now on, so that it holds if the process ends too
+		defer func() {
+			if !whole {
+				_ = tcp.Close()
+			}
+		}()
+		next.ServeHTTP(w, r)
+		whole = tcp.SetLinger(-1) == nil
+	})
+}

@@ -53,3 +53,42 @@ func TestTheRestOfAnUnreadBodyIsNoRequest(t *testing.T) {
 		t.Errorf("the upstream got %d requests, want 2. The log:\n%s", n, log)
 	}
 }
+
+func TestBusyStreamsAreNotCutOff(t *testing.T) {
+	t.Parallel()
+	piece := strings.Repeat("x", 16<<10)
+	s := proxyTo(t, func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		for range 4 {
+			_, _ = io.WriteString(flushing{w}, piece)
+		}
+	}, "rules: [{name: api, limits: 1M/s}]")
+	for range 8 {
+		t.Run("a client", func(t *testing.T) {
+			t.Parallel()
+			c := s.dial(t)
+			for range *exchanges / 2 {
+				if got := c.send(head("POST /", "Content-Length: 5000") + piece[:5000]).answer(); len(got.body) != 4*len(piece) {
+					t.Fatalf("got %d with %d bytes", got.status, len(got.body))
+				}
+			}
+		})
+	}
+}
+
+func TestAnUpstreamsRefusalSurvivesItsHangUp(t *testing.T) {
+	t.Parallel()
+	s := proxyTo(t, func(w http.ResponseWriter, _ *http.Request) {
+		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			fmt.Fprint(conn, "HTTP/1.1 403 Forbidden\r\nContent-Length: 7\r\n\r\nno room")
+			_ = conn.Close()
+		}
+	}, roomy)
+	upload := head("POST /", "Content-Length: 4000000") + strings.Repeat("x", 4_000_000)
+	for range 30 {
+		c := s.dial(t)
+		_, err := io.WriteString(c, upload)
+		check(t, err)
+		c.expect(http.StatusForbidden, "no room")
+	}
+}

@@ -21,6 +21,7 @@ import (
 type forwardAuth struct {
 	next    http.Handler
 	trusted proxies
+	origins corsOrigins
 	log     *slog.Logger
 	warning sync.Once
 }
@@ -31,13 +32,13 @@ func (f *forwardAuth) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	uri, oneURI := agreedURI(r.Header, host)
 	switch {
 	case !oneURI || !oneMethod || !oneHost:
-		refusal{http.StatusBadRequest, "bad_request", "The forwarding headers disagree about the request."}.send(w)
+		f.origins.refuse(w, r, refusal{http.StatusBadRequest, "bad_request", "The forwarding headers disagree about the request."})
 	case uri == "" && method == "" && host == "":
 		f.next.ServeHTTP(w, r)
 	case !f.trusted.sent(r):
 		// To ignore the headers would match no path, and so quietly limit nothing.
 		f.warning.Do(func() { f.log.Warn("refusing checks from a proxy that is not a --trusted-proxy", "peer", r.RemoteAddr) })
-		refusal{http.StatusBadRequest, "untrusted_proxy", "Forwarding headers came from an address that is not a --trusted-proxy."}.send(w)
+		f.origins.refuse(w, r, refusal{http.StatusBadRequest, "untrusted_proxy", "Forwarding headers came from an address that is not a --trusted-proxy."})
 	default:
 		f.serveAs(w, r, cmp.Or(method, r.Method), cmp.Or(host, r.Host), cmp.Or(uri, r.RequestURI))
 	}
@@ -46,7 +47,7 @@ func (f *forwardAuth) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (f *forwardAuth) serveAs(w http.ResponseWriter, r *http.Request, method, host, uri string) {
 	target, err := url.ParseRequestURI(uri)
 	if err != nil || target.Opaque != "" {
-		refusal{http.StatusBadRequest, "bad_request", "The forwarded URI is malformed."}.send(w)
+		f.origins.refuse(w, r, refusal{http.StatusBadRequest, "bad_request", "The forwarded URI is malformed."})
 		return
 	}
 	original := *r

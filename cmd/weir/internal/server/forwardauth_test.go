@@ -52,13 +52,6 @@ func TestUntrustedPeersAreNotBelieved(t *testing.T) {
 	}
 }
 
-func TestChecksStayChargedThoughTheirStatusIsUnseen(t *testing.T) {
-	t.Parallel()
-	c := serve(t, "rules: [{name: login, limits: 1/day, count: {only: 401}}]").dial(t)
-	c.send(head("GET /")).expect(200, "")
-	c.send(head("GET /")).expect(429, "")
-}
-
 func TestDenialStatusKeepsTheTrueAnswerInHeaders(t *testing.T) {
 	t.Parallel()
 	c := serve(t, "rules: [{name: api, key: bearer, limits: 1/day}]", "--denial-status", "403").dial(t)

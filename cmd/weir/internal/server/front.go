@@ -35,10 +35,10 @@ func (c *Config) limitOptions(ctx context.Context, log *slog.Logger) (options ht
 }
 
 func (s *server) openHTTP(listener *net.TCPListener) (service, error) {
-	options := s.options
+	options, origins := s.options, corsOrigins(s.options.CORSOrigins)
 	if s.config.Upstream == "" {
 		limit := httplimit.Middleware(s.node, options)
-		checks := &forwardAuth{next: limit(http.HandlerFunc(admit)), trusted: options.TrustedProxies, log: s.log}
+		checks := &forwardAuth{next: limit(http.HandlerFunc(admit)), trusted: options.TrustedProxies, origins: origins, log: s.log}
 		return s.httpService(listener, denyAs(checks, s.config.DenialStatus)), nil
 	}
 	upstream, err := s.config.upstreamURL()
@@ -47,8 +47,8 @@ func (s *server) openHTTP(listener *net.TCPListener) (service, error) {
 	}
 	options.Deny = denyInProtocol
 	limit := httplimit.Middleware(s.node, options)
-	proxy := newProxy(upstream, s.config.UpstreamTimeout, options.TrustedProxies, s.log)
-	return s.httpService(listener, refuseSpaces(limitBodies(limit(proxy), s.config.MaxBodyBytes))), nil
+	proxy := newProxy(upstream, s.config.UpstreamTimeout, options.TrustedProxies, origins, s.log)
+	return s.httpService(listener, refuseSpaces(limitBodies(limit(resetIfCut(proxy)), s.config.MaxBodyBytes, origins), origins)), nil
 }
 
 // admit answers a forward-auth check that passed.
@@ -67,8 +67,16 @@ type refusal struct {
 	code, message string
 }
 
-func (r refusal) send(w http.ResponseWriter) {
-	httplimit.Denial{Status: r.status, Code: r.code, Message: r.message}.ServeHTTP(w, nil)
+func (r refusal) denial() httplimit.Denial {
+	return httplimit.Denial{Status: r.status, Code: r.code, Message: r.message}
+}
+
+// corsOrigins are the origins whose scripts may read a refusal.
+type corsOrigins []string
+
+func (o corsOrigins) refuse(w http.ResponseWriter, r *http.Request, refused refusal) {
+	gateway.SetCORSHeaders(w.Header(), o, r)
+	refused.denial().ServeHTTP(w, r)
 }
 
 // proxies are the networks whose forwarding headers are believed.

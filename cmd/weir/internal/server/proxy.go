@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/weir/weir/httplimit"
+	"github.com/weir/weir/internal/gateway"
 	"github.com/weir/weir/internal/httpbody"
 )
 
@@ -26,6 +26,9 @@ const (
 	upstreamIdleTimeout = 50 * time.Second
 	upstreamIdleConns   = 1024
 	copyBufferBytes     = 32 << 10
+	// flushDelay is the longest that a part of a response with a length stays in a buffer.
+	// A response without one is flushed at once.
+	flushDelay = 10 * time.Millisecond
 )
 
 // A proxy passes requests to one upstream. Streams and upgrades go through as they come.
@@ -34,17 +37,19 @@ type proxy struct {
 	grpc     *http.Transport // speaks only HTTP/2, also without TLS
 	upstream *url.URL
 	trusted  proxies
+	origins  corsOrigins
 	log      *slog.Logger
 	warning  rate.Sometimes
 }
 
-func newProxy(upstream *url.URL, timeout time.Duration, trusted proxies, log *slog.Logger) *proxy {
-	p := &proxy{upstream: upstream, trusted: trusted, log: log, warning: rate.Sometimes{Interval: 10 * time.Second}}
+func newProxy(upstream *url.URL, timeout time.Duration, trusted proxies, origins corsOrigins, log *slog.Logger) *proxy {
+	p := &proxy{upstream: upstream, trusted: trusted, origins: origins, log: log, warning: rate.Sometimes{Interval: 10 * time.Second}}
 	p.shared = httputil.ReverseProxy{
-		Rewrite:    p.rewrite,
-		ErrorLog:   slog.NewLogLogger(log.Handler(), slog.LevelDebug),
-		BufferPool: &buffers{sync.Pool{New: func() any { return new([copyBufferBytes]byte) }}},
-		Transport:  newTransport(timeout),
+		Rewrite:       p.rewrite,
+		FlushInterval: flushDelay,
+		ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+		BufferPool:    &buffers{sync.Pool{New: func() any { return new([copyBufferBytes]byte) }}},
+		Transport:     newTransport(timeout),
 	}
 	p.grpc = newTransport(timeout)
 	p.grpc.Protocols = new(http.Protocols)
@@ -55,7 +60,7 @@ func newProxy(upstream *url.URL, timeout time.Duration, trusted proxies, log *sl
 
 func newTransport(timeout time.Duration) *http.Transport {
 	return &http.Transport{
-		DialContext:           (&net.Dialer{Timeout: upstreamDialTimeout}).DialContext,
+		DialContext:           dialUpstream,
 		TLSHandshakeTimeout:   upstreamDialTimeout,
 		ResponseHeaderTimeout: timeout,
 		ExpectContinueTimeout: time.Second,
@@ -98,11 +103,20 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		for _, f := range limits {
 			w.Header()[f.name] = f.values
 		}
-		bodyOf(r).closeIfUnread(w.Header())
-		refused := p.blame(r, err)
-		denyInProtocol(w, r, httplimit.Denial{Status: refused.status, Code: refused.code, Message: refused.message})
+		p.fail(w, r, err)
 	}
 	exchange.ServeHTTP(w, r)
+}
+
+// fail answers a request that got no response from the upstream.
+func (p *proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
+	refused := p.blame(r, err)
+	if gateway.ApprovePreflight(w, p.origins, r) {
+		return
+	}
+	bodyOf(r).closeIfUnread(w.Header())
+	gateway.SetCORSHeaders(w.Header(), p.origins, r)
+	denyInProtocol(w, r, refused.denial())
 }
 
 func (p *proxy) rewrite(r *httputil.ProxyRequest) {
@@ -113,6 +127,7 @@ func (p *proxy) rewrite(r *httputil.ProxyRequest) {
 		r.Out.Header.Del("Connection")
 	}
 	p.setTarget(r)
+	passTrailer(r.Out)
 	if !p.trusted.sent(r.In) {
 		r.Out.Header.Del("X-Real-Ip")
 		r.SetXForwarded()
@@ -195,10 +210,10 @@ func tooLarge() refusal {
 
 // refuseSpaces refuses a target with a space, which only HTTP/2 can bring. In HTTP/1 a
 // space ends the target, so the upstream would read another one than the rules did.
-func refuseSpaces(next http.Handler) http.Handler {
+func refuseSpaces(next http.Handler, origins corsOrigins) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.Contains(r.RequestURI, " ") {
-			refusal{http.StatusBadRequest, "bad_request", "A space in a path or a query must be written %20."}.send(w)
+			origins.refuse(w, r, refusal{http.StatusBadRequest, "bad_request", "A space in a path or a query must be written %20."})
 			return
 		}
 		next.ServeHTTP(w, r)
@@ -206,7 +221,7 @@ func refuseSpaces(next http.Handler) http.Handler {
 }
 
 // limitBodies refuses a body over limit bytes: at once, if its length is declared.
-func limitBodies(next http.Handler, limit int64) http.Handler {
+func limitBodies(next http.Handler, limit int64, origins corsOrigins) http.Handler {
 	if limit == 0 {
 		return next
 	}
@@ -214,7 +229,7 @@ func limitBodies(next http.Handler, limit int64) http.Handler {
 		switch {
 		case r.ContentLength > limit:
 			w.Header().Set("Connection", "close")
-			httpbody.Refuse(w, r, func() { tooLarge().send(w) })
+			httpbody.Refuse(w, r, func() { origins.refuse(w, r, tooLarge()) })
 		case r.ContentLength < 0:
 			counted := *r
 			counted.Body = http.MaxBytesReader(nil, r.Body, limit) // given w, it would write headers from the transport's goroutine

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/internal/testenv"
 	"time"
 )
 
@@ -74,5 +76,43 @@ func TestAQuotaResetsOnItsBillingDay(t *testing.T) {
 	check(t, err)
 	if reset := time.Unix(seconds, 0).UTC().Round(time.Hour); reset.Day() != 17 || reset.Hour() != 0 {
 		t.Errorf("the quota resets at %v", reset)
+	}
+}
+
+func TestScriptsCanReadTheServersOwnRefusals(t *testing.T) {
+	t.Parallel()
+	const origin = "Origin: https://app.test"
+	flags := []string{"--cors-origin", "https://app.test", "--max-body-bytes", "1", "--upstream-timeout", "50ms"}
+	silent := proxyTo(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, roomy, flags...)
+	down := serve(t, roomy, append(flags, "--upstream", "http://"+testenv.FreeAddr(t))...)
+	for _, c := range []struct {
+		server  running
+		request string
+		status  int
+	}{
+		{silent, head("POST /", origin, "Content-Length: 2") + "{}", 413},
+		{proxyTo(t, mirror, roomy, flags[:4:4]...), head("POST /", origin, "Transfer-Encoding: chunked") + chunk("{}") + chunk(""), 413},
+		{down, head("GET /", origin), 502},
+		{silent, head("GET /", origin), 504},
+		{down, head("OPTIONS /", origin, "Access-Control-Request-Method: PUT"), 204},
+		{serve(t, roomy, flags...), head("GET /", origin, "X-Forwarded-Uri: /"), 400},
+	} {
+		h := c.server.dial(t).send(c.request).expect(c.status, "").header
+		if h.Get("Access-Control-Allow-Origin") != "https://app.test" || h.Get("Vary") != "Origin" || h["Access-Control-Expose-Headers"] == nil {
+			t.Errorf("a %d has the headers %v", c.status, h)
+		}
+	}
+}
+
+func TestOnlyANamedOriginsPreflightIsApprovedForAFailedUpstream(t *testing.T) {
+	t.Parallel()
+	c := serve(t, roomy, "--cors-origin", "https://app.test,*", "--upstream", "http://"+testenv.FreeAddr(t)).dial(t)
+	ask := func(origin string) client {
+		return c.send(head("OPTIONS /", "Origin: "+origin, "Access-Control-Request-Method: PUT", "Access-Control-Request-Headers: x-api-key"))
+	}
+	ask("https://other.test").expect(502, "")
+	h := ask("https://app.test").expect(204, "").header
+	if h.Get("Access-Control-Allow-Methods") != "PUT" || h.Get("Access-Control-Allow-Headers") != "x-api-key" || h.Get("Access-Control-Max-Age") != "0" {
+		t.Errorf("the approval has the headers %v", h)
 	}
 }
