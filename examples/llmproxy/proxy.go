@@ -38,7 +38,7 @@ func newProxy(n *node.Node, upstream *url.URL) http.Handler {
 
 type estimateKey struct{}
 
-// estimate prices a request at its prompt and its longest answer.
+// estimate prices a request at its prompt and its longest answers.
 func estimate(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
@@ -46,17 +46,31 @@ func estimate(next http.Handler) http.Handler {
 			http.Error(w, "the request is over 4 MiB", http.StatusRequestEntityTooLarge)
 			return
 		}
-		var chat struct {
-			MaxCompletionTokens uint32 `json:"max_completion_tokens"`
-			MaxTokens           uint32 `json:"max_tokens"`
-		}
-		if err != nil || json.Unmarshal(body, &chat) != nil {
-			http.Error(w, "the request must be a JSON object, with max_tokens a whole number if it is set", http.StatusBadRequest)
+		answers, valid := longestAnswers(body)
+		if err != nil || !valid {
+			http.Error(w, "the request must be a JSON object, with max_tokens and n whole numbers if they are set", http.StatusBadRequest)
 			return
 		}
-		tokens := int64(len(body)/bytesPerToken) + int64(cmp.Or(chat.MaxCompletionTokens, chat.MaxTokens, usualAnswer))
+		tokens := int64(len(body)/bytesPerToken) + answers
 		r = r.WithContext(context.WithValue(r.Context(), estimateKey{}, tokens))
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		next.ServeHTTP(w, r)
 	})
+}
+
+// longestAnswers returns the most tokens that a chat request's n answers can have.
+func longestAnswers(body []byte) (tokens int64, valid bool) {
+	// A struct would also take "N" for "n", which the model's server does not.
+	var fields map[string]json.RawMessage
+	valid = json.Unmarshal(body, &fields) == nil
+	number := func(name string) int64 {
+		var n int32
+		if text, found := fields[name]; found && (json.Unmarshal(text, &n) != nil || n < 0) {
+			valid = false
+		}
+		return int64(n)
+	}
+	each := cmp.Or(max(number("max_completion_tokens"), number("max_tokens")), usualAnswer)
+	tokens = each * max(number("n"), 1)
+	return tokens, valid
 }

@@ -27,12 +27,14 @@ func TestCallsAreChargedWhatTheyUsed(t *testing.T) {
 		"no usage reported":  {chat, "text/event-stream", "data: [DONE]\n\n", 200, 508},
 		"the model fails":    {chat, "text/plain", "down", 500, 0},
 		"past the budget":    {`{"max_tokens":300000}`, "", "", 429, 0},
+		"several answers":    {`{"max_tokens":500,"n":8,"N":1}`, "text/event-stream", "data: [DONE]\n\n", 200, 4007},
+		"too many answers":   {`{"max_tokens":2147483647,"n":2147483647}`, "", "", 429, 0},
 		"a negative bound":   {`{"max_tokens":-1}`, "", "", 400, 0},
 		"too large":          {strings.Repeat(" ", maxBody+1), "", "", 413, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			model := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				if body, _ := io.ReadAll(r.Body); string(body) != chat {
+				if body, _ := io.ReadAll(r.Body); string(body) != c.request {
 					t.Errorf("the model got %.40q", body)
 				}
 				w.Header().Set("Content-Type", c.kind)
