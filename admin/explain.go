@@ -10,6 +10,7 @@ import (
 
 	"github.com/weir/weir/internal/control"
 	"github.com/weir/weir/internal/gateway/adminapi"
+	"github.com/weir/weir/internal/override"
 	"github.com/weir/weir/node"
 	"github.com/weir/weir/policy"
 )
@@ -48,10 +49,10 @@ func (a api) inquire(r *http.Request, always bool) (*inquiry, *refusal) {
 	if c.Refresh(ctx) != nil {
 		q.caveat(staleCopy)
 	}
-	q.Rule, q.ID, q.Binds, q.Tiers = t.spec.Name, control.SubjectOf(t.spec, t.key).ID.String(), -1, []adminapi.Tier{}
+	q.Rule, q.ID, q.Binds, q.Tiers = t.spec.Name, override.SubjectOf(t.spec, t.key).ID.String(), -1, []adminapi.Tier{}
 	q.OnBreach = string(cmp.Or(t.spec.OnBreach, policy.Reject))
 	if shared := t.spec.SharedLimit; shared != nil {
-		q.SharedLimit = control.LimitsText([]policy.Limit{*shared})[0]
+		q.SharedLimit = override.LimitsText([]policy.Limit{*shared})[0]
 	}
 	if e, on := c.ShadowOf(q.Rule); on {
 		q.Shadow, q.OnBreach = a.describe(e), string(policy.Shadow)
@@ -74,7 +75,7 @@ func (a api) inquire(r *http.Request, always bool) (*inquiry, *refusal) {
 	return q, nil
 }
 
-func isEmpty(c control.Choice) bool { return c.Plan == "" && c.Limits == nil }
+func isEmpty(c override.Choice) bool { return c.Plan == "" && c.Limits == nil }
 
 func (t *target) requestsChoose() bool {
 	return t.spec.PlanFrom.Kind != "" || t.spec.LimitsFrom.Kind != ""
@@ -102,12 +103,12 @@ func (q *inquiry) recall(ctx context.Context, c *control.Control) control.Rememb
 }
 
 // choose returns the key's limits, overrides at run time aside, and notes their source.
-func (q *inquiry) choose(given control.Choice, seen control.Remembered) control.Choice {
-	usual, last := control.Choice{Plan: q.spec.Plan}, seen.Last
+func (q *inquiry) choose(given override.Choice, seen control.Remembered) override.Choice {
+	usual, last := override.Choice{Plan: q.spec.Plan}, seen.Last
 	switch {
 	case q.filePlan != "":
 		q.Source = adminapi.FromFileOverride
-		return control.Choice{Plan: q.filePlan}
+		return override.Choice{Plan: q.filePlan}
 	case !isEmpty(given):
 		q.Source = adminapi.FromQuestion
 		return given
@@ -135,14 +136,14 @@ func (q *inquiry) choose(given control.Choice, seen control.Remembered) control.
 	return last.Choice
 }
 
-func (q *inquiry) use(choice control.Choice) {
+func (q *inquiry) use(choice override.Choice) {
 	limits := q.spec.Limits
 	if q.limiter, q.Plan = q.rule.Plan(choice.Plan), choice.Plan; choice.Plan != "" {
 		limits = q.spec.Plans[choice.Plan]
 	} else if choice.Limits != nil {
 		q.limiter, limits = q.rule.WithLimits(choice.Limits...), choice.Limits
 	}
-	q.Limits = control.LimitsText(limits)
+	q.Limits = override.LimitsText(limits)
 	q.Blocked = slices.ContainsFunc(limits, func(l policy.Limit) bool { return l.Rate.Count == 0 && l.Rate.Per != 0 })
 }
 

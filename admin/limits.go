@@ -11,13 +11,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weir/weir/internal/control"
+	"github.com/weir/weir/internal/override"
 	"github.com/weir/weir/policy"
 )
 
 // choice reads the fields plan and limit, either of which may be absent.
-func (t *target) choice(form url.Values) (control.Choice, *refusal) {
-	choice := control.Choice{Plan: form.Get("plan")}
+func (t *target) choice(form url.Values) (override.Choice, *refusal) {
+	choice := override.Choice{Plan: form.Get("plan")}
 	if _, exists := t.spec.Plans[choice.Plan]; choice.Plan != "" && !exists {
 		return choice, &refusal{http.StatusNotFound, "unknown_plan",
 			fmt.Sprintf("the rule %s has no such plan; it has %v", t.spec.Name, slices.Sorted(maps.Keys(t.spec.Plans)))}
@@ -76,7 +76,7 @@ func (t *target) droppedTiers(limits []policy.Limit) (caveats []string) {
 	if len(dropped) == 0 {
 		return nil
 	}
-	return []string{"These limits replace all of the key's own, so it is no longer held to " + strings.Join(control.LimitsText(dropped), ", ") + "."}
+	return []string{"These limits replace all of the key's own, so it is no longer held to " + strings.Join(override.LimitsText(dropped), ", ") + "."}
 }
 
 // parsePeriod reads a length of time as a rate has it, such as "90s", "7d" or "month".

@@ -5,10 +5,10 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/weir/weir/internal/control"
 	"github.com/weir/weir/internal/gateway"
 	"github.com/weir/weir/internal/gateway/adminapi"
 	"github.com/weir/weir/internal/keymap"
+	"github.com/weir/weir/internal/override"
 	"github.com/weir/weir/node"
 	"github.com/weir/weir/policy"
 )
@@ -28,13 +28,13 @@ func (a api) setOverride(r *http.Request) (any, *refusal) {
 	if refused != nil {
 		return nil, refused
 	}
-	kind, err := control.KindOf(e.Choice, block)
+	kind, err := override.KindOf(e.Choice, block)
 	switch {
-	case e.Kind == control.Shadow && err == nil:
+	case e.Kind == override.Shadow && err == nil:
 		return nil, badRequest("shadow is for the whole rule, and takes no plan, limit or block")
-	case e.Kind != control.Shadow && err != nil:
+	case e.Kind != override.Shadow && err != nil:
 		return nil, badRequest("%v", err)
-	case e.Kind != control.Shadow:
+	case e.Kind != override.Shadow:
 		e.Kind = kind
 	}
 	var lasts time.Duration
@@ -54,7 +54,7 @@ func (a api) setOverride(r *http.Request) (any, *refusal) {
 	if e, err = a.node.Control().Set(r.Context(), e, lasts); err != nil {
 		return nil, refusalOf(err)
 	}
-	return a.overrides([]control.Entry{e}, 1, caveats), nil
+	return a.overrides([]override.Entry{e}, 1, caveats), nil
 }
 
 func (a api) removeOverride(r *http.Request) (any, *refusal) {
@@ -87,7 +87,7 @@ func (a api) listOverrides(r *http.Request) (any, *refusal) {
 }
 
 // subject reads what an override is for: a key, the id of one, or with shadow the whole rule.
-func (a api) subject(r *http.Request) (t target, e control.Entry, refused *refusal) {
+func (a api) subject(r *http.Request) (t target, e override.Entry, refused *refusal) {
 	if r.ParseForm() != nil || !r.PostForm.Has("rule") {
 		return t, e, badForm("rule, and key, id or shadow")
 	}
@@ -107,13 +107,13 @@ func (a api) subject(r *http.Request) (t target, e control.Entry, refused *refus
 	switch key, id := form.Get("key") != "", form.Has("id"); {
 	case key && !id && !shadow:
 		t.setKey(form["key"])
-		e.Subject = control.SubjectOf(t.spec, t.key)
+		e.Subject = override.SubjectOf(t.spec, t.key)
 	case id && !key && !shadow:
 		if err := e.ID.UnmarshalText([]byte(form.Get("id"))); err != nil {
 			return t, e, badRequest("%v", err)
 		}
 	case shadow && !key && !id:
-		e.Kind = control.Shadow
+		e.Kind = override.Shadow
 	default:
 		return t, e, badRequest("give exactly one of a key, an id, and shadow for the whole rule")
 	}
@@ -121,7 +121,7 @@ func (a api) subject(r *http.Request) (t target, e control.Entry, refused *refus
 }
 
 // checkNetwork finds a network that would not cover what its author thinks.
-func (t *target) checkNetwork(e control.Entry) (caveats []string, _ *refusal) {
+func (t *target) checkNetwork(e override.Entry) (caveats []string, _ *refusal) {
 	network, ok := keymap.ParseNetwork(t.key)
 	switch {
 	case !ok || network.IsSingleIP():
@@ -145,7 +145,7 @@ func refusalOf(err error) *refusal {
 	return badRequest("%v", err)
 }
 
-func (a api) overrides(entries []control.Entry, limit int, caveats []string) adminapi.Overrides {
+func (a api) overrides(entries []override.Entry, limit int, caveats []string) adminapi.Overrides {
 	answer := adminapi.Overrides{Overrides: []adminapi.Override{}, Total: len(entries), Caveats: caveats}
 	for _, e := range entries[:min(limit, len(entries))] {
 		answer.Overrides = append(answer.Overrides, *a.describe(e))
@@ -153,12 +153,12 @@ func (a api) overrides(entries []control.Entry, limit int, caveats []string) adm
 	return answer
 }
 
-func (a api) describe(e control.Entry) *adminapi.Override {
+func (a api) describe(e override.Entry) *adminapi.Override {
 	o := &adminapi.Override{
-		Rule: e.Rule, Kind: e.Kind, Key: e.Text(), Plan: e.Plan, Limits: control.LimitsText(e.Limits),
+		Rule: e.Rule, Kind: e.Kind, Key: e.Text(), Plan: e.Plan, Limits: override.LimitsText(e.Limits),
 		Note: e.Note, Since: e.Since.UTC(), Until: e.Until.UTC(),
 	}
-	if e.Kind != control.Shadow {
+	if e.Kind != override.Shadow {
 		o.ID = e.ID.String()
 	}
 	if err := a.node.Control().Fault(e); err != nil {

@@ -3,18 +3,20 @@ package allocation
 // evictionSample is how many records compete to be dropped from a full Ledger.
 const evictionSample = 16
 
-// A Ledger is the fleet's store in memory, for the simulator and for a node
-// without Redis. The zero value is empty and unbounded.
+// A Ledger is the fleet's accounts in memory: in a node that has no Redis or stands
+// in for it, and in the simulator. The zero value is empty and unbounded.
 type Ledger struct {
 	// MaxRecords, if positive, bounds the records. A new key then displaces one
 	// that is under half used, or else is taken to have nothing left.
 	MaxRecords int
 
-	records map[KeyID]*stored
-	order   []KeyID // the records' keys, for sweeping
-	hand    int
-	roster  roster
-	tx      transaction
+	records  map[KeyID]*stored
+	order    []KeyID // the records' keys, for sweeping
+	hand     int
+	roster   roster
+	slots    slotBook
+	journals journals
+	tx       transaction
 }
 
 type stored struct {
@@ -24,19 +26,31 @@ type stored struct {
 
 // Apply runs a batch atomically at the instant now.
 func (l *Ledger) Apply(b *Batch, now Micros) Reply {
-	reply := Reply{Results: make([]Result, len(b.Syncs))}
+	reply := Reply{
+		Now: now, Results: make([]Result, len(b.Syncs)), Grants: make([]SlotGrant, len(b.Slots)), Pages: make([]Page, len(b.Journals)),
+	}
 	if b.Heartbeat != nil {
 		reply.Membership = l.roster.beat(b.Node, b.Seq, b.Heartbeat, now)
 	}
 	for i := range b.Syncs {
 		reply.Results[i] = l.sync(b, &b.Syncs[i], now)
 	}
+	l.slots.sweep(now)
+	for i := range b.Slots {
+		reply.Grants[i] = l.slots.apply(slotHolder{node: b.Node, seq: b.Seq, written: now}, &b.Slots[i])
+	}
+	for i := range b.Journals {
+		reply.Pages[i] = l.journals.sync(&b.Journals[i], now)
+	}
 	l.sweep(now, 2*len(b.Syncs)+evictionSample)
 	return reply
 }
 
-// Len returns the number of records, some of which may have expired.
+// Len returns the number of keys with a record of tokens, some of which may have expired.
 func (l *Ledger) Len() int { return len(l.records) }
+
+// SlotsLen is Len for slots.
+func (l *Ledger) SlotsLen() int { return len(l.slots.records) }
 
 func (l *Ledger) sync(b *Batch, s *Sync, now Micros) Result {
 	tx, slot := &l.tx, l.records[s.Key]

@@ -23,7 +23,6 @@ type Heartbeat struct {
 
 // A Membership answers a Heartbeat.
 type Membership struct {
-	Now Micros
 	// Nodes is the size of the fleet. It is zero if the node left, or if the
 	// heartbeat was repeated or overtaken; no field below is then set.
 	Nodes int
@@ -51,18 +50,18 @@ func (r *roster) beat(node NodeID, seq int64, h *Heartbeat, now Micros) Membersh
 	r.reap(now)
 	old, known := r.members[node]
 	if known && old.seq >= seq {
-		return Membership{Now: now}
+		return Membership{}
 	}
 	r.reserved -= old.reserved
 	delete(r.members, node)
 	if h.Leave {
-		return Membership{Now: now}
+		return Membership{}
 	}
 	nodes := len(r.members) + 1
 	granted := min(WholeFleet/Parts(nodes), WholeFleet-r.reserved)
 	m := member{seq: seq, reserved: max(granted, min(h.Using, old.reserved)), expires: now + HeartbeatLife}
 	r.members[node], r.reserved, r.earliest = m, r.reserved+m.reserved, min(r.earliest, m.expires)
-	return Membership{Now: now, Nodes: nodes, Parts: granted}
+	return Membership{Nodes: nodes, Parts: granted}
 }
 
 func (r *roster) reap(now Micros) {

@@ -9,6 +9,12 @@ import (
 // Cluster slot, so that one script call can serve many keys.
 const Tags = 128
 
+// ControlTag is one more group, for the journals that concern the whole fleet.
+const ControlTag = Tags
+
+// Shards gives, for each tag and for ControlTag, the number of the Redis primary that serves it.
+type Shards [Tags + 1]int
+
 // A KeyID stands for a rule and a client key wherever they leave the process.
 type KeyID [16]byte
 
@@ -26,21 +32,34 @@ func (k KeyID) Tag() int { return int(k[0]) % Tags }
 // A NodeID names one start of one process. It is positive and below 2^52.
 type NodeID int64
 
-// A Batch is what a node sends to one Redis shard in one round trip.
+// A Batch is all that a node has to say to one ledger in one round trip.
 type Batch struct {
 	Node NodeID
 	// Seq rises with each batch of a node. The ledger ignores a sync that is no
 	// newer than the node's last lease or report for the key. Plain asks leave no
 	// such trace, so a repeated one is charged again, which is the safe side.
-	Seq       int64
-	Heartbeat *Heartbeat // may be nil
-	Syncs     []Sync     // for distinct keys
+	Seq int64
+	// Now is the node's estimate of the ledger's clock. It decides nothing, but a
+	// wrong one can cost a round trip.
+	Now       Micros
+	Heartbeat *Heartbeat   // may be nil
+	Syncs     []Sync       // for distinct keys
+	Slots     []SlotReport // likewise
+	Journals  []JournalSync
+}
+
+// Empty reports whether the batch has nothing to say.
+func (b *Batch) Empty() bool {
+	return b.Heartbeat == nil && len(b.Syncs)+len(b.Slots)+len(b.Journals) == 0
 }
 
 // A Reply answers a Batch.
 type Reply struct {
-	Membership Membership // if the batch had a heartbeat
-	Results    []Result   // one for each sync
+	Now        Micros
+	Membership Membership  // if the batch had a heartbeat
+	Results    []Result    // one for each of Syncs
+	Grants     []SlotGrant // one for each of Slots
+	Pages      []Page      // one for each of Journals
 }
 
 // A Sync is all that a node has to say about one key.
@@ -99,6 +118,9 @@ type LeaseRequest struct {
 	// Age is the time since the node last asked for a lease.
 	Age Micros
 }
+
+// OnArrival dates a charge at the moment when the ledger receives it.
+const OnArrival Micros = 1 << 52
 
 // A Charge is tokens spent at an instant, or given back if negative.
 type Charge struct {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
 
@@ -65,7 +64,7 @@ func newTicker(idle, active int) (*ticker, error) {
 	leased := setup{count: 1000, per: time.Second, strict: true}
 	e, driver, err := engine.New(engine.Config{
 		Policy: &policy.Policy{Rules: []policy.Rule{roomy().rule("idle"), leased.rule("active")}},
-		Node:   1, MaxKeys: idle + active, Hooks: localbucket.Hooks{Wake: func() {}},
+		Node:   1, MaxKeys: idle + active, Wake: func() {},
 	})
 	if err != nil {
 		return nil, err
@@ -90,12 +89,11 @@ func (t *ticker) turn() {
 func (t *ticker) offer(rule string, keys []string) {
 	limiter := t.engine.Limiter(rule)
 	var waiting []*engine.Request
-	var out localbucket.Outcome
 	for _, key := range keys {
-		if _, decided := limiter.Try(key, 1, t.now, &out); decided {
+		if limiter.Try(key, 1, t.now, new(engine.Result)) {
 			continue
 		}
-		request := &engine.Request{Checks: []engine.Check{{Limiter: limiter, Key: key, Cost: 1}}, Purpose: localbucket.Spend, Wake: func() {}}
+		request := &engine.Request{Checks: []engine.Check{{Limiter: limiter, Key: key, Cost: 1}}, Wake: func() {}}
 		if !t.engine.Advance(request, t.now) {
 			waiting = append(waiting, request)
 		}

@@ -114,11 +114,4 @@ func (t *Turn) record(allowed, denied int64, cost tokens) {
 	}
 }
 
-// flushTally hands on the counts of a key that has been denied.
-func (t *Turn) flushTally() {
-	if tally := t.a.tally; tally.Denied > 0 && t.table.hooks.Offender != nil {
-		t.table.hooks.Offender(t.b.plan.space.name, t.b.key, tally)
-		t.a.tally.Allowed = 0
-	}
-	t.a.tally.Denied, t.a.tally.offered, t.a.tally.guaranteed = 0, 0, 0
-}
+func (t *Turn) flushTally() { t.a.tally = Tally{} }

@@ -70,13 +70,13 @@ func (t *Turn) unlockAndPost() {
 	}
 	b.mu.Unlock()
 	if full || inbox.WouldMiss(due) {
-		t.table.hooks.Wake()
+		t.table.wake()
 	}
 }
 
 // Attend calls sync, within a turn, for each key whose sync is due; sync must
 // Enqueue or Stall it. It returns when to call again, at latest by horizon,
-// unless Hooks.Wake comes first. Calls must not overlap.
+// unless the table's wake comes first. Calls must not overlap.
 func (t *Table) Attend(now, horizon allocation.Micros, sync func(*Turn)) allocation.Micros {
 	at := &t.attendant
 	turn := &at.turn

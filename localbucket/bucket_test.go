@@ -21,7 +21,7 @@ func TestAQuietBucketFitsItsSizeClass(t *testing.T) {
 // leased returns a plan whose key "k" has a lease of the given size, for ever.
 func leased(t *testing.T, size tokens) *Plan {
 	t.Helper()
-	table := NewTable(1, &Fleet{Nodes: 1, Share: 1}, Hooks{Wake: func() {}})
+	table := NewTable(1, &Fleet{Nodes: 1, Share: 1}, func() {})
 	limits := []policy.Limit{{Rate: policy.Rate{Count: policy.MaxCount, Per: 24 * time.Hour}}}
 	plan, err := table.NewSpace("r").NewPlan(limits, Settings{SyncInterval: allocation.Second})
 	if err != nil {
@@ -49,7 +49,8 @@ func TestTheGateNeitherLosesNorInventsTokens(t *testing.T) {
 				for range each {
 					var out Outcome
 					now := micros(clock.Add(1) / 8)
-					bucket, ok := plan.Pass("k", cost, now, &out)
+					bucket := plan.Find("k")
+					ok := bucket.Repeat(plan, cost, now, &out)
 					if ok {
 						passed.Add(1)
 					}

@@ -67,11 +67,12 @@ func (c *Claim) Unanswered() bool { return c.stage == unanswered }
 
 func (c *Claim) concluded() bool { return c.stage == concluded || c.stage == spentShare }
 
-func (c *Claim) spends() bool { return c.Purpose == Spend || c.Purpose == Hold }
+// Spends reports whether the claim is for tokens, and not a read or a reset.
+func (c *Claim) Spends() bool { return c.Purpose == Spend || c.Purpose == Hold }
 
 // Weigh sets the outcome that the claim would have now, and spends nothing.
 func (t *Turn) Weigh(c *Claim) {
-	if c.Waiting() || c.concluded() || !c.spends() {
+	if c.Waiting() || c.concluded() || !c.Spends() {
 		return
 	}
 	if c.stage == pinned {
@@ -92,7 +93,7 @@ func (t *Turn) Ask(c *Claim) {
 }
 
 func (t *Turn) offerOnce(c *Claim) {
-	if c.offered || !c.spends() || t.a == nil {
+	if c.offered || !c.Spends() || t.a == nil {
 		return
 	}
 	t.offer(1, c.Cost)
@@ -103,7 +104,7 @@ func (t *Turn) offerOnce(c *Claim) {
 
 // Commit carries out the outcome that Weigh or FallBack set in this turn.
 func (t *Turn) Commit(c *Claim) {
-	if c.concluded() || !c.spends() {
+	if c.concluded() || !c.Spends() {
 		return
 	}
 	held := c.stage == pinned

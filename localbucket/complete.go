@@ -55,7 +55,7 @@ func (f *flight) asks(r *allocation.Result) iter.Seq2[*Claim, bool] {
 	return func(yield func(*Claim, bool) bool) {
 		i := 0
 		for _, c := range f.claims {
-			if !c.spends() {
+			if !c.Spends() {
 				continue
 			}
 			if !yield(c, r.Granted[i]) {
@@ -161,7 +161,7 @@ func (t *Turn) answerAsks(f *flight, r *allocation.Result) {
 }
 
 func (t *Turn) admitAsk(c *Claim, later tokens) {
-	c.Outcome = Outcome{Verdict: Admitted, Source: FromAsk}
+	c.Outcome = Outcome{Verdict: Admitted, Source: FromAsk, Charged: true}
 	t.describeAdmission(&c.Outcome, later)
 	if queue := t.b.plan.queue; queue >= 0 {
 		c.Outcome.Delay = t.queueDelay(*t.b.view.State(queue), t.heldElsewhere()-later-c.Cost)
@@ -172,7 +172,7 @@ func (t *Turn) admitAsk(c *Claim, later tokens) {
 // answerQueries concludes the sync's reads and resets.
 func answerQueries(f *flight, v view.Current) {
 	for _, c := range f.claims {
-		if !c.spends() && c.stage == sent {
+		if !c.Spends() && c.stage == sent {
 			c.Usage, c.Outcome, c.stage = usageOf(v), Outcome{Verdict: Free, Source: FromAsk}, concluded
 			c.Wake()
 		}
@@ -210,7 +210,7 @@ func (t *Turn) answerFull(f *flight) {
 // and that its answer is enough for.
 func (t *Turn) serveQueue() {
 	t.a.claims = slices.DeleteFunc(t.a.claims, func(c *Claim) bool {
-		if !c.spends() || !c.Plan.sameLimits(t.b.plan) {
+		if !c.Spends() || !c.Plan.sameLimits(t.b.plan) {
 			return false
 		}
 		switch t.weigh(c.Plan, c.Cost, &c.Outcome); {

@@ -14,7 +14,7 @@
 //
 //  1. Buckets. A request that needs several takes them in order of rule and key.
 //  2. The table's lock, to add or remove a bucket. Under it, other buckets are only tried.
-//  3. The agenda's inbox, and whatever [Hooks] and [Claim.Wake] take.
+//  3. The agenda's inbox, and whatever the table's wake and [Claim.Wake] take.
 //
 // Programs that only limit requests need package node, not this one.
 package localbucket

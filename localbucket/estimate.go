@@ -6,7 +6,6 @@ import (
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/closure"
 	"github.com/weir/weir/localbucket/internal/lump"
-	"github.com/weir/weir/localbucket/internal/outbox"
 	"github.com/weir/weir/localbucket/internal/view"
 	"github.com/weir/weir/policy"
 )
@@ -147,7 +146,7 @@ func (t *Turn) lumpsDue() tokens {
 // reportCount has the whole count go with the next sync, for a key that leaves this mode.
 func (t *Turn) reportCount() {
 	if b := t.b; b.count != 0 {
-		t.activate().outbox.Add(allocation.Charge{Tokens: tokens(b.count), At: outbox.OnArrival})
+		t.activate().outbox.Add(allocation.Charge{Tokens: tokens(b.count), At: allocation.OnArrival})
 		b.count = 0
 	}
 }
@@ -160,7 +159,7 @@ func (t *Turn) shedCount(next *Plan) {
 	if count := tokens(b.count); max(count, -count) > next.maxCost {
 		for i := range b.plan.tiers {
 			if tier := &b.plan.tiers[i]; !tier.IsBucket() && !tier.Carries {
-				t.activate().outbox.Add(allocation.Charge{Tier: tier.ID(), Tokens: count, At: outbox.OnArrival})
+				t.activate().outbox.Add(allocation.Charge{Tier: tier.ID(), Tokens: count, At: allocation.OnArrival})
 			}
 		}
 		b.count = 0

@@ -2,7 +2,6 @@ package localbucket
 
 import (
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/localbucket/internal/outbox"
 	"github.com/weir/weir/localbucket/internal/share"
 	"github.com/weir/weir/localbucket/internal/syncstate"
 	"github.com/weir/weir/policy"
@@ -17,7 +16,7 @@ const cushionRequests = 4
 // the ledger is known to be down it is due at once, and so stalls.
 func (t *Turn) FallBack(c *Claim, action policy.OutageAction, down bool) {
 	a, first := t.activate(), t.b.share == nil
-	if t.withdraw(c); c.spends() { // a read under another plan must not refill the share at its rate
+	if t.withdraw(c); c.Spends() { // a read under another plan must not refill the share at its rate
 		t.follow(c.Plan)
 	}
 	if a.tentative = c.Tentative; !c.Tentative {
@@ -27,7 +26,7 @@ func (t *Turn) FallBack(c *Claim, action policy.OutageAction, down bool) {
 	if a.on(syncstate.Schedule); down || (!a.demand.Busy() && a.demand.Rising()) {
 		a.hurry()
 	}
-	if action == policy.Closed || !c.spends() {
+	if action == policy.Closed || !c.Spends() {
 		c.Outcome = Outcome{Verdict: Unavailable, Source: FromFallback, RetryAfter: allocation.Second}
 		return
 	}
@@ -103,7 +102,7 @@ func (t *Turn) describeShare(out *Outcome) {
 func (t *Turn) reportShare() {
 	if s := t.b.share; s != nil && s.Unreported() {
 		s.Advance(t.view())
-		s.Report(t.view(), outbox.OnArrival, t.activate().outbox.Add)
+		s.Report(t.view(), allocation.OnArrival, t.activate().outbox.Add)
 	}
 }
 

@@ -51,26 +51,6 @@ type gate struct {
 	armed bool // under the bucket's lock
 }
 
-// Pass decides a request for a busy key, without a lock. It reports false if the
-// request needs a turn, and then returns the key's bucket if there is one.
-func (p *Plan) Pass(key string, cost allocation.Tokens, now allocation.Micros, out *Outcome) (*Bucket, bool) {
-	b := p.Find(key)
-	return b, b.Repeat(p, cost, now, out)
-}
-
-// Hottest returns the bucket of a busy key. It returns nil for any other key, or a nil plan.
-//
-// Deprecated: Pass finds the bucket and tries it.
-func (p *Plan) Hottest(key string) *Bucket {
-	if p == nil {
-		return nil
-	}
-	if b := p.Find(key); b != nil && b.activity.Load() != nil {
-		return b
-	}
-	return nil
-}
-
 // Repeat decides a request if the key's gate is armed for its plan and cost. A nil
 // bucket has no gate.
 func (b *Bucket) Repeat(p *Plan, cost allocation.Tokens, now allocation.Micros, out *Outcome) bool {

@@ -7,17 +7,24 @@ type Verdict uint8
 
 // The verdicts.
 const (
-	Undecided    Verdict = iota
-	Admitted             // and charged
-	Free                 // admitted with nothing to charge
-	Denied               // over the limit
-	Blocked              // by a limit of zero
-	TooLarge             // for the limit, ever
-	NegativeCost         // and so refused
-	Conflicting          // checks of one key under different limits
-	Unavailable          // no ledger, and the rule fails closed
-	Overloaded           // no room for another key
-	Cancelled            // by the caller
+	Undecided     Verdict = iota
+	Admitted              // and charged
+	Free                  // admitted with nothing to charge
+	Denied                // over the limit
+	Blocked               // by a limit of zero
+	TooLarge              // for the limit, ever
+	NegativeCost          // and so refused
+	InvalidLimits         // or two checks of one key under different limits
+	Unavailable           // no ledger, and the rule fails closed
+	Overloaded            // no room for another key
+	Cancelled             // by the caller
+
+	// A bucket knows nothing of what leads to these.
+	Banned
+	NoSlot       // under a cap on requests in flight
+	NeedsRelease // under such a cap, from a caller that would never free the slot
+	QueueFull
+	OtherRule // has denied the request
 )
 
 // Allows reports whether the request may go ahead.
@@ -40,15 +47,16 @@ const (
 // An Outcome is a verdict and the state of the tier that binds: the one with
 // the least left or, in a denial, the one that takes longest to have enough.
 type Outcome struct {
-	Verdict    Verdict
-	Source     Source
-	Tier       uint8
+	Verdict Verdict
+	Source  Source
+	Tier    uint8
+	// Charged says that the ledger itself charged the request, so that At is exact.
+	Charged    bool
 	Remaining  allocation.Tokens
 	RetryAfter allocation.Micros
 	ResetAfter allocation.Micros
 	Delay      allocation.Micros
-	// At is when the tokens were spent, on the ledger's clock: exact for an
-	// ask, and otherwise an estimate that errs early.
+	// At is when the tokens were spent, on the ledger's clock. An estimate errs early.
 	At allocation.Micros
 }
 

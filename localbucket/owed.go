@@ -3,7 +3,6 @@ package localbucket
 import (
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/localbucket/internal/allowance"
-	"github.com/weir/weir/localbucket/internal/outbox"
 	"github.com/weir/weir/localbucket/internal/syncstate"
 )
 
@@ -54,7 +53,7 @@ func (t *Turn) spendAllowance(cost tokens) {
 }
 
 // reportAllowance has what is owed go with the next sync.
-func (t *Turn) reportAllowance() allowance.Report { return t.chargeOwed(outbox.OnArrival) }
+func (t *Turn) reportAllowance() allowance.Report { return t.chargeOwed(allocation.OnArrival) }
 
 func (t *Turn) chargeOwed(at micros) allowance.Report {
 	report := t.b.allowance.Report(t.allowanceTerms(), t.now)

@@ -39,7 +39,7 @@ func (t *Turn) Prepare(s *allocation.Sync, seq int64) {
 	for _, c := range claims {
 		if c.Purpose == Reset {
 			s.Reset, s.ResetPeriod = true, c.Period
-		} else if c.spends() {
+		} else if c.Spends() {
 			s.Asks = append(s.Asks, allocation.Ask{Cost: c.Cost, Hold: c.Purpose == Hold})
 		}
 	}
@@ -75,7 +75,7 @@ func (t *Turn) board() (claims []*Claim, readOnly bool) {
 	same := first.Plan.sameLimits(b.plan)
 	if !same && unreported && !first.yielded && (first.Purpose == Look || b.plan.method == alone) {
 		first.yielded = true
-		return a.takeClaims(func(c *Claim) bool { return c.spends() && c.Plan.sameLimits(b.plan) }), false
+		return a.takeClaims(func(c *Claim) bool { return c.Spends() && c.Plan.sameLimits(b.plan) }), false
 	}
 	if readOnly = first.Purpose == Look && (!same || (!unreported && b.flags&authoritative == 0)); !readOnly {
 		t.follow(first.Plan)

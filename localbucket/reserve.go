@@ -49,10 +49,10 @@ func (t *Turn) Borrow(c *Claim) {
 	}
 }
 
-// Forgo denies a claim that Weigh left undecided, if its key floods a limit that is too small
+// PreferBorrowing denies a claim that Weigh left undecided, if its key floods a limit that is too small
 // to lease, and this node alone is lending it more than that limit. Otherwise every node
 // would ask for each of its tokens, and only one get it.
-func (t *Turn) Forgo(c *Claim) {
+func (t *Turn) PreferBorrowing(c *Claim) {
 	a := t.a
 	if a == nil || t.now >= a.servedUntil || c.stage != loose || c.Outcome.Verdict != Undecided {
 		return

@@ -2,7 +2,6 @@ package localbucket
 
 import (
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/localbucket/internal/outbox"
 	"github.com/weir/weir/policy"
 )
 
@@ -12,12 +11,12 @@ import (
 // An instant in the far future makes it a charge of its own, under p. Otherwise it
 // belongs to a past request, and the key stays under the plan of its latest.
 func (t *Turn) Settle(p *Plan, correction allocation.Tokens, at allocation.Micros) {
-	own := at >= outbox.OnArrival
+	own := at >= allocation.OnArrival
 	if own {
 		t.follow(p)
 	}
 	if correction > 0 {
-		at = outbox.OnArrival
+		at = allocation.OnArrival
 	}
 	t.dropObsoleteShare()
 	recorded := t.b.share != nil && t.settleShare(correction, at)

@@ -14,20 +14,11 @@ import (
 	"github.com/weir/weir/localbucket/internal/view"
 )
 
-// Hooks tell a table's owner what happens in it. They must not block.
-type Hooks struct {
-	// Wake asks for Attend to be called before the instant it last returned.
-	Wake func()
-	// Offender, if set, is given the counts of each key that was denied, about
-	// once a sync and within a turn.
-	Offender func(rule, key string, tally Tally)
-}
-
 // A Table holds the buckets of all of a node's rules, up to a bound.
 type Table struct {
 	fleet    atomic.Pointer[Fleet]
 	closures *closure.Set
-	hooks    Hooks
+	wake     func()
 	alone    bool
 	maxKeys  int
 
@@ -50,9 +41,10 @@ type Stats struct {
 	Expired, Evicted int64
 }
 
-// NewTable returns an empty table for up to maxKeys keys.
-func NewTable(maxKeys int, fleet *Fleet, hooks Hooks) *Table {
-	t := &Table{maxKeys: maxKeys, hooks: hooks, alone: fleet.Alone, closures: closure.NewSet(fleet.Seed), random: rand.NewPCG(fleet.Seed, 0)}
+// NewTable returns an empty table for up to maxKeys keys. wake asks for Attend to be called
+// before the instant that it last returned, and must not block.
+func NewTable(maxKeys int, fleet *Fleet, wake func()) *Table {
+	t := &Table{maxKeys: maxKeys, wake: wake, alone: fleet.Alone, closures: closure.NewSet(fleet.Seed), random: rand.NewPCG(fleet.Seed, 0)}
 	t.activities.New = func() any { return new(activity) }
 	t.fleet.Store(fleet)
 	return t

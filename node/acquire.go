@@ -1,6 +1,10 @@
 package node
 
-import "context"
+import (
+	"context"
+
+	"github.com/weir/weir/internal/engine"
+)
 
 // Acquire decides a request whose end the caller will see, and must then call Release.
 // Under an in_flight limit the request takes a slot and is charged 1, or neither.
@@ -19,15 +23,13 @@ func (r *Rule) Acquire(ctx context.Context, key string) *Reservation {
 
 // AcquireWait is Acquire for any cost. Like WaitN, it also queues under on_breach: reject.
 func (r *Rule) AcquireWait(ctx context.Context, key string, cost int64) *Reservation {
-	w := waiter{node: r.state.node, checks: []Check{r.Check(key, cost)}, always: true, releases: true}
-	return w.run(ctx)[0]
+	return r.state.node.reserve(ctx, []Check{r.Check(key, cost)}, engine.AlwaysQueue, true)[0]
 }
 
 // AcquireAll is Acquire for any costs under any rules. The request gets every
 // check's tokens and slot, or none.
 func (n *Node) AcquireAll(ctx context.Context, checks ...Check) Reservations {
-	w := waiter{node: n, checks: checks, releases: true}
-	return w.run(ctx)
+	return n.reserve(ctx, checks, engine.QueueByRule, true)
 }
 
 // Release frees the request's slot, if it has one. Its cost stays charged, and may
@@ -36,8 +38,7 @@ func (n *Node) AcquireAll(ctx context.Context, checks ...Check) Reservations {
 func (r *Reservation) Release() {
 	if r.slot != nil {
 		n := r.check.rule.state.node
-		n.slots.table.Release(r.slot, n.now())
-		n.queues.nudge(r.check)
+		n.engine.Release(r.slot, n.now())
 	}
 }
 

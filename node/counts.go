@@ -74,7 +74,9 @@ func (d *Decision) outcome() outcome {
 
 // record does all that follows a final decision, which began at an instant of the node's clock.
 func (r *Rule) record(ctx context.Context, d *Decision, source localbucket.Source, key string, cost int64, began time.Duration) {
-	r.countTowardBan(d, key)
+	if d.Reason == ReasonTooManyInFlight {
+		r.state.slotDenials.Add(1)
+	}
 	o := d.outcome()
 	if n := r.state.counts.add(source, o); d.Borrowed || r.state.notable(o, n) {
 		r.announce(ctx, d, source, key, cost, began, n)

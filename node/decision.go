@@ -87,7 +87,8 @@ const (
 	// ReasonNeedsAcquire met an in_flight limit in a call that cannot see the
 	// request end, such as Allow.
 	ReasonNeedsAcquire
-	// ReasonBanned met a ban, or earned one. RetryAfter is when the ban ends.
+	// ReasonBanned met a ban, or earned one. RetryAfter is when the ban ends, or
+	// when the key's limits have room again if that is later.
 	ReasonBanned
 )
 
@@ -107,82 +108,31 @@ func (r Reason) String() string {
 // MarshalText makes a Reason its String in JSON.
 func (r Reason) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 
-// explain fills in the decision that an outcome stands for.
-func (r *Rule) explain(d *Decision, plan *localbucket.Plan, out *localbucket.Outcome) {
-	terms, tier := r.limiter.Terms(), out.Tier
-	d.Allowed, d.Fallback, d.Approximate = true, out.Source == localbucket.FromFallback, terms.Approximate
-	d.Limit, d.Remaining, d.Rule = int64(plan.Capacity(tier)), int64(out.Remaining), r.state.name
-	d.RetryAfter, d.ResetAfter, d.Delay = out.RetryAfter.Duration(), out.ResetAfter.Duration(), out.Delay.Duration()
-	if int(tier) < len(plan.Limits) {
-		if d.Tier = &plan.Limits[tier]; out.Verdict == localbucket.Admitted && !terms.Soft {
-			return // the usual case
-		}
+// explain fills in the decision that a result stands for.
+func (r *Rule) explain(d *Decision, result *engine.Result) {
+	terms := r.limiter.Terms()
+	d.Allowed, d.OverLimit, d.Shadow = result.Allowed, result.OverLimit, terms.Shadow
+	d.Fallback, d.Approximate, d.Rule = result.Source == localbucket.FromFallback, terms.Approximate, r.state.name
+	d.Remaining, d.RetryAfter = int64(result.Remaining), result.RetryAfter.Duration()
+	d.ResetAfter, d.Delay = result.ResetAfter.Duration(), result.Delay.Duration()
+	if result.Verdict == localbucket.Admitted && result.Limit == engine.OwnLimit { // the usual case
+		d.Tier, d.Limit = &result.Plan.Limits[result.Tier], int64(result.Plan.Capacity(result.Tier))
+		return
 	}
-	switch out.Verdict {
-	case localbucket.Admitted:
-	case localbucket.Denied:
-		d.Allowed, d.OverLimit, d.Reason = false, true, ReasonOverLimit
-	default:
-		r.explainUnusual(d, plan, out.Verdict)
-	}
-	switch out.Tier {
-	case engine.InFlightTier:
-		d.explainSlot(plan.InFlight)
-	case engine.SharedTier:
-		d.Tier, d.Limit, d.Borrowed = &plan.Shared.Limits[0], int64(plan.Shared.Capacity(0)), engine.Borrowed(plan, out)
-	}
-	if terms.Soft {
-		d.soften(terms.OnBreach)
+	d.Tier, d.Limit = result.Binding()
+	d.Reason, d.Borrowed = reasonFor(result.Verdict), result.Borrowed()
+	if s := r.state; d.Reason == ReasonInvalidLimits && r.limiter.Err() != nil && !s.warnedInvalid.Swap(true) {
+		s.node.log.Warn("weir: denying requests whose own limits are invalid; this is logged once", "rule", s.name, "error", r.limiter.Err())
 	}
 }
 
-func (r *Rule) explainUnusual(d *Decision, plan *localbucket.Plan, verdict localbucket.Verdict) {
-	d.Allowed = verdict.Allows()
-	switch verdict {
-	case localbucket.Free:
-		d.Reason = ReasonExempt
-	case localbucket.Blocked:
-		if d.OverLimit, d.Reason = true, ReasonBlocked; r.limiter.Bans(plan) {
-			d.Reason, d.RetryAfter = ReasonBanned, max(d.RetryAfter, time.Millisecond)
-		} else if r.limiter.Err() != nil && plan.Limits[0] == (policy.Limit{}) { // and not an override's block
-			d.OverLimit, d.Reason, d.Tier = false, ReasonInvalidLimits, nil
-			if s := r.state; !s.warnedInvalid.Swap(true) {
-				s.node.log.Warn("weir: denying requests whose own limits are invalid; this is logged once", "rule", s.name, "error", r.limiter.Err())
-			}
-		}
-	case localbucket.TooLarge:
-		d.OverLimit, d.Reason = true, ReasonCostTooLarge
-	case localbucket.NegativeCost:
-		d.Reason = ReasonNegativeCost
-	case localbucket.Conflicting:
-		d.Reason = ReasonInvalidLimits
-	case localbucket.Unavailable:
-		d.Reason = ReasonUnavailable
-	case localbucket.Overloaded:
-		d.Reason = ReasonOverloaded
-	case localbucket.Cancelled:
-		d.Reason = ReasonCanceled
-	default:
-		d.Reason = ReasonOtherRule
-	}
-}
-
-// explainSlot corrects a decision that rests on a limit on requests in flight.
-func (d *Decision) explainSlot(limit *policy.Limit) {
-	switch d.Tier, d.Limit = limit, limit.InFlight; d.Reason {
-	case ReasonOverLimit:
-		d.Reason = ReasonTooManyInFlight
-	case ReasonBlocked:
-		d.Reason, d.OverLimit = ReasonNeedsAcquire, false
-	}
-}
-
-// soften lets through what the rule would have denied.
-func (d *Decision) soften(action policy.BreachAction) {
-	if action == policy.Shadow {
-		d.Shadow, d.Delay = true, 0
-	}
-	if !d.Allowed && (d.Shadow || (d.Reason != ReasonCanceled && d.Reason != ReasonNegativeCost)) {
-		d.Allowed, d.OverLimit = true, d.Reason != ReasonCanceled
-	}
+func reasonFor(v localbucket.Verdict) Reason {
+	return [...]Reason{
+		localbucket.Undecided: ReasonOtherRule, localbucket.Admitted: ReasonWithinLimit, localbucket.Free: ReasonExempt,
+		localbucket.Denied: ReasonOverLimit, localbucket.Blocked: ReasonBlocked, localbucket.TooLarge: ReasonCostTooLarge,
+		localbucket.NegativeCost: ReasonNegativeCost, localbucket.InvalidLimits: ReasonInvalidLimits,
+		localbucket.Unavailable: ReasonUnavailable, localbucket.Overloaded: ReasonOverloaded, localbucket.Cancelled: ReasonCanceled,
+		localbucket.Banned: ReasonBanned, localbucket.NoSlot: ReasonTooManyInFlight, localbucket.NeedsRelease: ReasonNeedsAcquire,
+		localbucket.QueueFull: ReasonQueueFull, localbucket.OtherRule: ReasonOtherRule,
+	}[v]
 }

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	shardsEvery      = time.Second
+	shardsTimeout    = time.Second
 	slowWarningEvery = 10 * time.Second
 	// Close gives up after closeSilence without an answer, or closeLimit in all.
 	closeSilence = 500 * time.Millisecond
@@ -35,7 +35,6 @@ type driver struct {
 
 	mu     sync.Mutex // for what follows
 	engine *engine.Driver
-	ledger allocation.Ledger
 	store  storeState
 }
 
@@ -49,10 +48,9 @@ type storeState struct {
 	rollbacks  int64
 }
 
-func (d *driver) init(maxKeys int) {
+func (d *driver) init() {
 	d.ctx, d.stop = context.WithCancel(context.Background())
 	d.wake, d.answered, d.drained = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
-	d.ledger.MaxRecords = maxKeys
 }
 
 func (d *driver) wakeUp() { signal(d.wake) }
@@ -65,9 +63,9 @@ func signal(c chan<- struct{}) {
 }
 
 // drive calls the engine's driver, and has a step follow.
-func (n *Node) drive(call func(now allocation.Micros)) {
+func (n *Node) drive(call func(*engine.Driver)) {
 	n.driver.mu.Lock()
-	call(n.now())
+	call(n.driver.engine)
 	n.driver.mu.Unlock()
 	n.driver.wakeUp()
 }
@@ -75,10 +73,6 @@ func (n *Node) drive(call func(now allocation.Micros)) {
 func (n *Node) start() {
 	next := n.step()
 	n.driver.running.Go(func() { n.run(next) })
-	if n.syncer != nil {
-		n.driver.running.Go(n.followShards)
-		n.driver.running.Go(n.reportSlots)
-	}
 }
 
 func (n *Node) run(next allocation.Micros) {
@@ -107,11 +101,7 @@ func (n *Node) step() allocation.Micros {
 	}
 	d.mu.Unlock()
 	for _, batch := range work.Batches {
-		if n.syncer == nil {
-			n.drive(func(now allocation.Micros) { n.applyInProcess(batch, now) })
-		} else {
-			d.running.Go(func() { n.exchange(batch) })
-		}
+		d.running.Go(func() { n.exchange(batch) })
 	}
 	for _, peer := range work.Peers {
 		n.mesh.Send(peer, work.Gossip)
@@ -120,32 +110,29 @@ func (n *Node) step() allocation.Micros {
 	return work.Next
 }
 
-func (n *Node) applyInProcess(batch *engine.Batch, now allocation.Micros) {
-	reply := n.driver.ledger.Apply(&batch.Batch, now+allocation.Micros(n.epoch.UnixMicro()))
-	n.driver.engine.Complete(batch, &reply, now)
-	signal(n.driver.answered)
-}
-
 func (n *Node) exchange(batch *engine.Batch) {
 	ctx, cancel := context.WithDeadline(n.driver.ctx, n.epoch.Add(batch.Deadline.Duration()))
 	defer cancel()
 	began := time.Now()
 	reply, err := n.syncer.Exchange(ctx, &batch.Batch)
-	n.metrics.observeSync(len(batch.Syncs), time.Since(began), err)
+	n.metrics.observeSync(len(batch.Syncs)+len(batch.Slots), time.Since(began), err)
 
 	var before, after storeState
-	n.drive(func(now allocation.Micros) {
+	n.drive(func(d *engine.Driver) {
 		if err != nil {
-			n.driver.engine.Fail(batch, now)
+			d.Fail(batch, n.now())
 		} else {
-			n.driver.engine.Complete(batch, &reply, now)
+			d.Complete(batch, &reply, n.now())
 		}
 		before = n.driver.store
-		n.driver.store.update(n.driver.engine.Health(), err)
+		n.driver.store.update(d.Health(), err)
 		after = n.driver.store
 	})
 	if n.driver.ctx.Err() == nil {
 		n.logChange(before, after)
+	}
+	if batch.Heartbeat != nil {
+		n.followShards()
 	}
 	if err != nil {
 		return
@@ -198,47 +185,34 @@ func (n *Node) logSpeed(slow bool) {
 
 // followShards keeps the engine's map of a Cluster current.
 func (n *Node) followShards() {
-	ticker := time.NewTicker(shardsEvery)
-	defer ticker.Stop()
-	for {
-		ctx, cancel := context.WithTimeout(n.driver.ctx, shardsEvery)
-		routes, err := n.syncer.Shards(ctx)
-		cancel()
-		if err == nil { // else syncs fail too, and say why
-			n.drive(func(now allocation.Micros) { n.driver.engine.SetShards(routes, now) })
-			n.slots.table.SetShards(routes)
-		}
-		select {
-		case <-n.driver.ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	ctx, cancel := context.WithTimeout(n.driver.ctx, shardsTimeout)
+	defer cancel()
+	if shards, err := n.syncer.Shards(ctx); err == nil { // else batches fail too, and say why
+		n.drive(func(d *engine.Driver) { d.SetShards(shards, n.now()) })
 	}
 }
 
 func (n *Node) onPeerEvent(event gossip.Event) {
-	n.drive(func(now allocation.Micros) {
+	n.drive(func(d *engine.Driver) {
 		switch event.Kind {
 		case gossip.Joined:
-			n.driver.engine.PeerJoined(event.Peer, now)
+			d.PeerJoined(event.Peer, n.now())
 		case gossip.Left:
-			n.driver.engine.PeerLeft(event.Peer, now)
+			d.PeerLeft(event.Peer, n.now())
 		case gossip.Died:
-			n.driver.engine.PeerDied(event.Peer, now)
+			d.PeerDied(event.Peer, n.now())
 		}
 	})
 }
 
 func (n *Node) onPeerMessage(from string, payload []byte) (err error) {
-	n.drive(func(now allocation.Micros) { err = n.driver.engine.Receive(from, payload, now) })
+	n.drive(func(d *engine.Driver) { err = d.Receive(from, payload, n.now()) })
 	return err
 }
 
 func (n *Node) close() error {
-	n.drive(func(allocation.Micros) { n.driver.engine.Close() })
-	awaitSlots := n.closeSlots()
+	n.drive(func(d *engine.Driver) { d.Close(n.now()) })
 	err := n.drain()
-	awaitSlots()
 	n.driver.stop()
 	n.closeNotices()
 	n.driver.running.Wait()

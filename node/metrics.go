@@ -173,7 +173,7 @@ func (s scrape) rules(shadows []string) {
 	s.node.rulesMu.Lock()
 	rules := slices.Collect(maps.Values(s.node.rules))
 	s.node.rulesMu.Unlock()
-	inFlight := s.node.slots.table.Running()
+	inFlight := s.node.engine.InFlight()
 	for _, r := range rules {
 		s.put("shadow_switch", oneIf(slices.Contains(shadows, r.state.name)), r.state.name)
 		s.put("borrowed_total", float64(r.state.borrowed.Load()), r.state.name)
@@ -212,7 +212,7 @@ func (s scrape) engine() Status {
 	s.put("evictions_total", float64(stats.Expired), "idle")
 	s.put("evictions_total", float64(stats.Evicted), "forced")
 	s.put("waiters", float64(stats.Waiters), "redis")
-	s.put("waiters", float64(s.node.queues.waiting.Load()), "queue")
+	s.put("waiters", float64(stats.Queued), "queue")
 	s.put("policy_info", 1, status.PolicyHash)
 	s.put("policy_reload_failed", oneIf(status.PolicyError != ""))
 	return status

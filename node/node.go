@@ -19,7 +19,6 @@ import (
 	"github.com/weir/weir/internal/control"
 	"github.com/weir/weir/internal/control/activity"
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/syncer"
 )
@@ -46,8 +45,6 @@ type Node struct {
 
 	metrics *metrics
 	control *control.Control
-	queues  queues
-	slots   slots
 
 	driver driver
 	closed func() error
@@ -74,26 +71,20 @@ func New(config Config) (*Node, error) {
 		reload:     reloadState{check: config.CheckPolicy},
 	}
 	n.metrics, n.notices.client = newMetrics(n), config.Redis
-	n.driver.init(cmp.Or(config.MaxKeys, engine.DefaultMaxKeys))
+	n.driver.init()
+	n.control = control.New(control.Config{Drive: n.drive, Now: n.now, Alone: config.Redis == nil, Log: n.log})
 	if err := n.connect(&config); err != nil {
 		n.driver.stop()
 		return nil, err
 	}
-	n.control = n.newControl(&config)
 	n.adopt(config.Policy)
+	n.control.Start(n.engine)
 	n.closed = sync.OnceValue(n.close)
 	n.start()
-	context.AfterFunc(n.driver.ctx, n.control.Close)
-	if config.Redis != nil {
-		n.driver.running.Go(func() { n.control.Run(n.driver.ctx) })
-	}
 	return n, nil
 }
 
 func (n *Node) connect(config *Config) (err error) {
-	if err := n.slots.init(config, n.id, n.prefix); err != nil {
-		return err
-	}
 	n.engine, n.driver.engine, err = engine.New(engine.Config{
 		Policy:        config.Policy,
 		Node:          n.id,
@@ -103,8 +94,9 @@ func (n *Node) connect(config *Config) (err error) {
 		ExpectedNodes: config.ExpectedNodes,
 		Clock:         allocation.Micros(n.epoch.UnixMicro()),
 		InProcess:     config.Redis == nil,
-		Slots:         n.slots.table,
-		Hooks:         localbucket.Hooks{Wake: n.driver.wakeUp},
+		Wake:          n.driver.wakeUp,
+		OnOverride:    n.control.OnOverride,
+		OnBan:         n.control.OnBan,
 	})
 	if err != nil || config.Redis == nil {
 		return err
@@ -116,7 +108,7 @@ func (n *Node) connect(config *Config) (err error) {
 		Name: n.name(), Fleet: n.prefix, Logger: n.log, OnEvent: n.onPeerEvent, OnMessage: n.onPeerMessage,
 	})
 	if err == nil {
-		n.drive(func(allocation.Micros) { n.driver.engine.SetAddress(n.mesh.Addr()) })
+		n.drive(func(d *engine.Driver) { d.SetAddress(n.mesh.Addr()) })
 	}
 	return err
 }

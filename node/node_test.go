@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/gossip"
+	"github.com/weir/weir/internal/control"
 	"github.com/weir/weir/node"
 	"github.com/weir/weir/policy"
 )
@@ -131,11 +132,11 @@ func TestTopFindsOffendersAmongManyAndHidesSecrets(t *testing.T) {
 		admitted(t, r, "2001:db8::/64", 102)
 		time.Sleep(2 * time.Second)
 
-		top := n.Top(2)
-		shown, _, _ := strings.Cut(top[0].Key, "…")
+		top := n.Control().Local(control.TopQuery{Limit: 2}, false)
+		shown, _, _ := strings.Cut(string(top[0].Key), "…")
 		equal(t, "what shows of the secret", shown, "sk-live?")
 		equal(t, "its counts", [2]int64{top[0].Allowed, top[0].Denied}, [2]int64{2, 500})
-		equal(t, "the second", top[1], node.Offender{Rule: "r", Key: "2001:db8::/64", Allowed: 2, Denied: 100})
-		equal(t, "the sketch's size", len(n.Top(10_000)), 256)
+		equal(t, "the second", fmt.Sprintf("%s %d %d", top[1].Key, top[1].Allowed, top[1].Denied), "2001:db8::/64 2 100")
+		equal(t, "the sketch's size", len(n.Control().Local(control.TopQuery{Limit: 10_000}, false)), 256)
 	})
 }

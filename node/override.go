@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/control"
+	"github.com/weir/weir/internal/override"
 	"github.com/weir/weir/policy"
 )
 
@@ -35,9 +36,9 @@ type Override struct {
 // If Redis does not confirm it, the error is an ErrUnavailable, and the override may still take effect.
 func (r *Rule) SetOverride(ctx context.Context, key string, o Override) error {
 	e := r.entryFor(key)
-	e.Choice, e.Note = control.Choice{Plan: o.Plan, Limits: o.Limits}, o.Note
+	e.Choice, e.Note = override.Choice{Plan: o.Plan, Limits: o.Limits}, o.Note
 	var err error
-	if e.Kind, err = control.KindOf(e.Choice, o.Block); err == nil {
+	if e.Kind, err = override.KindOf(e.Choice, o.Block); err == nil {
 		_, err = r.state.node.control.Set(ctx, e, o.For)
 	}
 	return err
@@ -49,55 +50,26 @@ func (r *Rule) RemoveOverride(ctx context.Context, key string) error {
 	return err
 }
 
-func (r *Rule) entryFor(key string) control.Entry {
+func (r *Rule) entryFor(key string) override.Entry {
 	spec, _ := r.state.node.Policy().Rule(r.state.name)
-	return control.Entry{Rule: r.state.name, Subject: control.SubjectOf(&spec, key)}
+	return override.Entry{Rule: r.state.name, Subject: override.SubjectOf(&spec, key)}
 }
 
 // SetShadow has the whole fleet treat the rule as if it said on_breach: shadow. The time,
 // the note and the errors are as for an override.
 func (r *Rule) SetShadow(ctx context.Context, lasts time.Duration, note string) error {
-	_, err := r.state.node.control.Set(ctx, control.Entry{Rule: r.state.name, Kind: control.Shadow, Note: note}, lasts)
+	_, err := r.state.node.control.Set(ctx, override.Entry{Rule: r.state.name, Kind: override.Shadow, Note: note}, lasts)
 	return err
 }
 
 // RemoveShadow undoes SetShadow.
 func (r *Rule) RemoveShadow(ctx context.Context) error {
-	_, err := r.state.node.control.Remove(ctx, control.Entry{Rule: r.state.name, Kind: control.Shadow})
+	_, err := r.state.node.control.Remove(ctx, override.Entry{Rule: r.state.name, Kind: override.Shadow})
 	return err
 }
 
 // InShadow reports whether the rule only observes, by the policy or by SetShadow.
-func (r *Rule) InShadow() bool { return r.limiter.Terms().OnBreach == policy.Shadow }
+func (r *Rule) InShadow() bool { return r.limiter.Terms().Shadow }
 
 // Control is how package admin reaches the node. Its result is internal, and no part of the API.
 func (n *Node) Control() *control.Control { return n.control }
-
-func (n *Node) newControl(config *Config) *control.Control {
-	return control.New(control.Config{
-		Engine: n.engine, Epoch: n.epoch, Redis: config.Redis, Prefix: n.prefix, Log: n.log,
-		Fleet: func() (nodes int, reachable bool) {
-			n.driver.mu.Lock()
-			defer n.driver.mu.Unlock()
-			stats := n.driver.engine.Stats(n.now())
-			return stats.Nodes, stats.ShardsDown < stats.Shards
-		},
-	})
-}
-
-// countTowardBan counts a final decision, and makes it the first of a ban if it has earned one.
-func (r *Rule) countTowardBan(d *Decision, key string) {
-	if d.Allowed || !d.OverLimit || d.Reason == ReasonBlocked || d.Reason == ReasonBanned {
-		return
-	}
-	if r.limiter.Terms().Ban.For == 0 || r.limiter.Overridden(key) {
-		return
-	}
-	if shared := r.limiter.PlanFor(key).Shared; shared != nil && d.Tier == &shared.Limits[0] {
-		return // other keys have used it up
-	}
-	if banned := r.state.node.control.Denied(r.state.name, key); banned > 0 {
-		d.Reason, d.Remaining, d.RetryAfter = ReasonBanned, 0, max(d.RetryAfter, banned)
-		d.ResetAfter = max(d.ResetAfter, d.RetryAfter)
-	}
-}

@@ -1,16 +1,12 @@
 package node
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/inflight"
-	"github.com/weir/weir/localbucket"
 )
 
 // A Reservation is a decision on an estimated cost. The estimate stays charged
@@ -19,13 +15,10 @@ import (
 type Reservation struct {
 	Decision Decision
 
-	check    Check
-	source   localbucket.Source
-	at       allocation.Micros
-	borrowed bool
-	pending  atomic.Bool
-	slot     *inflight.Claim // nil if it took none
-	overflow *engine.Limiter // has the estimate, if shadow let it through uncharged
+	check   Check
+	result  engine.Result
+	pending atomic.Bool
+	slot    *inflight.Claim // nil if it took none
 }
 
 // Reserve is AllowN for a cost that is only known afterwards.
@@ -39,8 +32,7 @@ func (r *Rule) Reserve(ctx context.Context, key string, estimate int64) *Reserva
 // request that was not charged. It does not wait for Redis.
 func (r *Reservation) Settle(actual int64) {
 	if r.pending.Swap(false) {
-		rule := &r.check.rule
-		cmp.Or(r.overflow, rule.limiter).Correct(r.check.key, r.borrowed, allocation.Tokens(max(actual, 0)-r.check.cost), r.at, rule.state.node.now())
+		r.result.Settle(r.check.key, allocation.Tokens(max(actual, 0)-r.check.cost), r.check.rule.state.node.now())
 	}
 }
 
@@ -72,68 +64,7 @@ func (n *Node) AllowAll(ctx context.Context, checks ...Check) Decision {
 
 // ReserveAll is AllowAll with each check's own decision, and a way to settle it.
 func (n *Node) ReserveAll(ctx context.Context, checks ...Check) Reservations {
-	began := time.Since(n.epoch)
-	all := n.attempt(ctx, checks, localbucket.Spend, false)
-	all.chargeAnyway()
-	all.record(ctx, began)
-	return all
-}
-
-// attempt decides the checks together, and tells nobody. They may take slots if the
-// caller releases them.
-func (n *Node) attempt(ctx context.Context, checks []Check, purpose localbucket.Purpose, releases bool) Reservations {
-	all, backing := make(Reservations, len(checks)), make([]Reservation, len(checks))
-	for i := range all {
-		all[i], backing[i].check = &backing[i], checks[i]
-	}
-	if len(checks) == 1 {
-		var out localbucket.Outcome
-		c := &checks[0]
-		if plan, decided := c.rule.limiter.Try(c.key, allocation.Tokens(c.cost), n.now(), &out); decided {
-			all[0].take(plan, &out)
-			return all
-		}
-	}
-	request := engine.Request{Checks: make([]engine.Check, len(checks)), Purpose: purpose, Releases: releases}
-	for i, c := range checks {
-		request.Checks[i] = engine.Check{Limiter: c.rule.limiter, Key: c.key, Cost: allocation.Tokens(c.cost)}
-	}
-	n.await(ctx, &request)
-	for i, r := range all {
-		c := &request.Checks[i]
-		r.take(c.Claim.Plan, &c.Claim.Outcome)
-		r.slot = c.Slot.Claim
-		r.check.rule.state.countWait(c)
-	}
-	denied := slices.ContainsFunc(all, func(r *Reservation) bool { return !r.Decision.Allowed })
-	for _, r := range all {
-		if denied && r.Decision.Allowed {
-			r.pending.Store(false)
-			r.Decision.Allowed, r.Decision.OverLimit, r.Decision.Borrowed, r.Decision.Reason = false, false, false, ReasonOtherRule
-		}
-	}
-	return all
-}
-
-func (r *Reservation) take(plan *localbucket.Plan, out *localbucket.Outcome) {
-	r.check.rule.explain(&r.Decision, plan, out)
-	r.source, r.at, r.borrowed = out.Source, out.At, r.Decision.Borrowed
-	r.pending.Store(out.Verdict == localbucket.Admitted || (out.Verdict == localbucket.Free && r.check.cost == 0))
-}
-
-func (all Reservations) record(ctx context.Context, began time.Duration) {
-	for _, r := range all {
-		if r.Decision.Reason != ReasonOtherRule {
-			r.check.rule.record(ctx, &r.Decision, r.source, r.check.key, r.check.cost, began)
-		}
-		if r.overflow = r.check.rule.countOverflow(&r.Decision, r.check.key, r.check.cost); r.overflow != nil {
-			r.at = allocation.Micros(time.Now().UnixMicro())
-			r.pending.Store(true)
-		}
-		if r.Decision.Reason == ReasonTooManyInFlight {
-			r.check.rule.state.slotDenials.Add(1)
-		}
-	}
+	return n.reserve(ctx, checks, engine.NeverQueue, false)
 }
 
 // Decision returns the decision that binds the request: the denial that lasts

@@ -9,7 +9,6 @@ import (
 	"github.com/weir/weir/internal/control/activity"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/keymap"
-	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
 
@@ -72,83 +71,27 @@ func (r *Rule) canonical(key string) string {
 
 // decide writes the decision in place, since a copy costs a fifth of making one.
 func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) {
-	var out localbucket.Outcome
-	s := r.state
 	if r.limiter.Terms().IgnoreCase { // as canonical does, without the cost of a call
 		key = keymap.FoldCase(key)
 	}
+	var result engine.Result
+	s := r.state
 	// These are the steps of Limiter.Try. Reading the clock drains the processor's
 	// pipeline, so it comes after the lookup, which can then overlap with earlier work.
 	plan, bucket := r.limiter.Find(key)
 	began := time.Since(s.node.epoch)
-	tokens, now := allocation.Tokens(cost), allocation.ToMicros(began)
-	if !bucket.Repeat(plan, tokens, now, &out) && !r.limiter.Decide(plan, bucket, key, tokens, now, &out) {
-		plan = r.ask(ctx, key, cost, &out)
+	if !r.limiter.Decide(plan, bucket, key, allocation.Tokens(cost), allocation.ToMicros(began), &result) {
+		result = r.call(ctx, key, cost, engine.Request{}).Result
 	}
-	r.explain(d, plan, &out)
-	o := allowed
-	if out.Verdict != localbucket.Admitted {
-		if r.limiter.Terms().Consequences {
-			r.chargeAnyway(d, key, cost)
-			r.countOverflow(d, key, cost)
-			r.countTowardBan(d, key)
-		}
-		o = d.outcome()
+	r.explain(d, &result)
+	o := d.outcome()
+	if n := s.counts.add(result.Source, o); d.Borrowed || s.notable(o, n) { // as record does
+		r.announce(ctx, d, result.Source, key, cost, began, n)
 	}
-	if n := s.counts.add(out.Source, o); d.Borrowed || s.notable(o, n) {
-		r.announce(ctx, d, out.Source, key, cost, began, n)
-	}
-}
-
-// A call is a request of one check, in one allocation.
-type call struct {
-	request engine.Request
-	check   [1]engine.Check
-}
-
-func (r *Rule) call(ctx context.Context, key string, cost int64, purpose localbucket.Purpose) *engine.Check {
-	c := &call{check: [1]engine.Check{{Limiter: r.limiter, Key: key, Cost: allocation.Tokens(cost)}}}
-	c.request = engine.Request{Checks: c.check[:], Purpose: purpose}
-	r.state.node.await(ctx, &c.request)
-	if purpose <= localbucket.Hold {
-		r.state.countWait(&c.check[0])
-	}
-	return &c.check[0]
 }
 
 func (s *ruleState) countWait(c *engine.Check) {
 	if c.Waited {
 		s.waited.Add(1)
-	}
-}
-
-func (r *Rule) ask(ctx context.Context, key string, cost int64, out *localbucket.Outcome) *localbucket.Plan {
-	claim := &r.call(ctx, key, cost, localbucket.Spend).Claim
-	*out = claim.Outcome
-	return claim.Plan
-}
-
-// await takes a request to its end.
-func (n *Node) await(ctx context.Context, request *engine.Request) {
-	woken := make(chan struct{}, 1)
-	request.Wake = func() { signal(woken) }
-	if n.engine.Advance(request, n.now()) {
-		return
-	}
-	timer := time.NewTimer((request.Deadline - n.now()).Duration())
-	defer timer.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			n.engine.Cancel(request, n.now())
-			return
-		case <-woken:
-		case <-timer.C:
-		case <-n.driver.ctx.Done():
-		}
-		if n.engine.Advance(request, n.now()) {
-			return
-		}
-		timer.Reset((request.Deadline - n.now()).Duration())
 	}
 }

@@ -79,7 +79,7 @@ func (n *Node) Status() Status {
 
 func (n *Node) status() (Status, engine.Stats) {
 	n.driver.mu.Lock()
-	stats, store := n.driver.engine.Stats(n.now()), n.driver.store
+	stats, store, reachable := n.driver.engine.Stats(n.now()), n.driver.store, n.driver.engine.Reachable()
 	n.driver.mu.Unlock()
 	s := Status{
 		Name: n.name(), Mode: n.mode(&store), Nodes: stats.Nodes, Peers: []string{}, Fraction: float64(stats.Fraction),
@@ -96,8 +96,8 @@ func (n *Node) status() (Status, engine.Stats) {
 		s.StoreError = string(store.cause) + ": " + store.err.Error()
 	}
 	set := n.control.Stats()
-	if s.Overrides, s.Bans, s.Shadows = set.Overrides, set.Bans, set.Shadows; set.Err != nil {
-		s.OverrideError = set.Err.Error()
+	if s.Overrides, s.Bans, s.Shadows = set.Overrides, set.Bans, set.Shadows; !reachable {
+		s.OverrideError = ErrUnavailable.Error()
 	}
 	n.rulesMu.Lock()
 	defer n.rulesMu.Unlock()

@@ -76,19 +76,18 @@ func (r *Rule) SharedUsage(ctx context.Context) (*Usage, error) {
 func (r *Rule) under(limiter *engine.Limiter) *Rule { return &Rule{limiter, r.state} }
 
 func (r *Rule) read(ctx context.Context, key string) ([]Usage, error) {
-	check, err := r.query(ctx, key, engine.Request{Purpose: localbucket.Look})
+	check, err := r.query(ctx, key, engine.Request{Purpose: engine.Read})
 	if err != nil {
 		return nil, err
 	}
-	claim := &check.Claim
-	usage := make([]Usage, 0, len(claim.Plan.Limits)+1)
-	for i, limit := range claim.Plan.Limits {
-		usage = append(usage, Usage{Tier: limit, Limit: int64(claim.Plan.Capacity(uint8(i))), Approximate: r.limiter.Terms().Approximate})
+	usage := make([]Usage, 0, len(check.Plan.Limits)+1)
+	for i, limit := range check.Plan.Limits {
+		usage = append(usage, Usage{Tier: limit, Limit: int64(check.Plan.Capacity(uint8(i))), Approximate: r.limiter.Terms().Approximate})
 	}
-	for i, u := range claim.Usage {
+	for i, u := range check.Usage {
 		usage[i].Used, usage[i].Remaining, usage[i].ResetAfter = int64(u.Used), int64(u.Remaining), u.ResetAfter.Duration()
 	}
-	if limit, held := claim.Plan.InFlight, check.Slot.Held; limit != nil {
+	if limit, held := check.Plan.InFlight, check.Slots; limit != nil {
 		usage = append(usage, Usage{Tier: *limit, Limit: limit.InFlight, Used: held, Remaining: max(limit.InFlight-held, 0)})
 	}
 	return usage, nil
@@ -110,12 +109,12 @@ func (r *Rule) ResetTier(ctx context.Context, key string, period time.Duration) 
 
 func (r *Rule) reset(ctx context.Context, key string, period time.Duration) error {
 	key = r.canonical(key)
-	request := engine.Request{Purpose: localbucket.Reset, Period: allocation.ToMicros(period)}
+	request := engine.Request{Purpose: engine.Reset, Period: allocation.ToMicros(period)}
 	check, err := r.query(ctx, key, request)
 	if err != nil {
 		return err
 	}
-	if !check.Claim.Plan.Counts() {
+	if !check.Plan.Counts() {
 		return errors.New("the key is blocked or unlimited, or has only an in_flight limit; reset it under a plan that counts")
 	}
 	if limiter := r.limiter.Overflow(key); limiter != nil {
@@ -129,10 +128,8 @@ func (r *Rule) query(ctx context.Context, key string, request engine.Request) (*
 	if err := r.limiter.Err(); err != nil {
 		return nil, err
 	}
-	request.Checks = []engine.Check{{Limiter: r.limiter, Key: key}}
-	r.state.node.await(ctx, &request)
-	switch check := &request.Checks[0]; check.Claim.Outcome.Verdict {
-	case localbucket.Free, localbucket.Blocked:
+	switch check := r.call(ctx, key, 0, request); check.Verdict {
+	case localbucket.Free, localbucket.Blocked, localbucket.Banned:
 		return check, nil
 	case localbucket.Cancelled:
 		return nil, context.Cause(ctx)
@@ -144,17 +141,4 @@ func (r *Rule) query(ctx context.Context, key string, request engine.Request) (*
 		}
 		return nil, ErrUnavailable
 	}
-}
-
-// countOverflow records the cost of a request that shadow let through uncharged. It
-// returns the limiter by which to correct that, or nil.
-func (r *Rule) countOverflow(d *Decision, key string, cost int64) *engine.Limiter {
-	if !d.Shadow || !d.OverLimit || cost <= 0 {
-		return nil
-	}
-	overflow := r.limiter.Overflow(key)
-	if overflow != nil {
-		r.under(overflow).Charge(key, cost)
-	}
-	return overflow
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/policy"
 )
 
@@ -145,15 +146,16 @@ func TestAClientThatKeepsToRetryAfterIsAdmitted(t *testing.T) {
 				w.runUntil(t.Context(), 0)
 				for retrying := false; w.now < 300*allocation.Second; {
 					p, wait := w.nodes[w.random.IntN(spread)], 2*allocation.Millisecond
-					p.limiters[0].Try("k", 1, p.clock(), &w.outcome)
-					allowed := w.outcome.Verdict.Allows()
+					var out engine.Result
+					p.limiters[0].Try("k", 1, p.clock(), &out)
+					allowed := out.Verdict.Allows()
 					if retrying {
 						if retries++; !allowed {
 							denied++
 						}
 					}
 					if retrying = !allowed; retrying {
-						wait = w.outcome.RetryAfter
+						wait = out.RetryAfter
 					}
 					w.runUntil(t.Context(), w.now+wait)
 				}

@@ -51,6 +51,11 @@ type Config struct {
 	// NodeRTTs, if set, replaces RTT with round trips that the nodes take in turn,
 	// from node 1. Between two nodes the longer of theirs counts.
 	NodeRTTs []time.Duration
+	// Shards is how many Redis primaries share the keys. Zero means 1.
+	Shards int
+	// Queue has requests wait as in a gateway: in the queue of a rule with on_breach: delay,
+	// and for a leaky bucket. The exact limiter has no queue, and denies them.
+	Queue bool
 	// NoGossip leaves each node with an even share in an outage.
 	NoGossip bool
 	// Uptime, if set, is how long the last node has run when the load starts, so zero is
@@ -105,6 +110,7 @@ func (c *Config) checkRule() error {
 func (c *Config) checkFleet() error {
 	return cmp.Or(
 		within("number of nodes", c.Nodes, 1, maxNodes),
+		within("number of shards", c.Shards, 0, allocation.Tags),
 		within("sync interval", c.SyncInterval, time.Millisecond, maxSetting),
 		within("max wait", c.MaxWait, time.Microsecond, maxSetting),
 		within("round trip", c.RTT, 2*time.Microsecond, maxSetting),
@@ -152,6 +158,21 @@ func (c *Config) rtt(a, b int) time.Duration {
 		return max(c.NodeRTTs[(a-1)%n], c.NodeRTTs[(b-1)%n])
 	}
 	return c.RTT
+}
+
+// shards divides the tags evenly.
+func (c *Config) shards() (shards allocation.Shards) {
+	for tag := range shards {
+		shards[tag] = tag * max(c.Shards, 1) / len(shards)
+	}
+	return shards
+}
+
+func (c *Config) queueing() engine.Queueing {
+	if c.Queue {
+		return engine.QueueByRule
+	}
+	return engine.NeverQueue
 }
 
 func (c *Config) tolerance() float64 { return float64(c.Rule.EffectiveTolerance()) }

@@ -130,7 +130,7 @@ func (s *scenario) scriptQueries(w *world) {
 	if e == nil {
 		return
 	}
-	script := func(purpose localbucket.Purpose, every, until time.Duration) {
+	script := func(purpose engine.Purpose, every, until time.Duration) {
 		for at := time.Duration(0); every > 0; {
 			if at += e.span(0, 2*every); at >= until {
 				return
@@ -144,12 +144,17 @@ func (s *scenario) scriptQueries(w *world) {
 			})
 		}
 	}
-	script(localbucket.Look, e.readEvery, s.Traffic.Duration)
-	script(localbucket.Reset, e.resetEvery, s.healed)
+	script(engine.Read, e.readEvery, s.Traffic.Duration)
+	script(engine.Reset, e.resetEvery, s.healed)
+}
+
+// answered returns the verdicts of a read or a reset that has had its answer.
+func answered() []localbucket.Verdict {
+	return []localbucket.Verdict{localbucket.Free, localbucket.Blocked, localbucket.Banned}
 }
 
 // query reads or resets a key, as Usage and Reset do.
-func (p *process) query(purpose localbucket.Purpose, check *Check, unanswered func()) {
+func (p *process) query(purpose engine.Purpose, check *Check, unanswered func()) {
 	r := &engine.Request{Checks: []engine.Check{p.checkOf(check)}, Purpose: purpose}
 	var (
 		advance func()
@@ -163,7 +168,7 @@ func (p *process) query(purpose localbucket.Purpose, check *Check, unanswered fu
 			p.world.at(p.when(r.Deadline), func() { p.do(advance) })
 			return
 		}
-		if p.stepSoon(); r.Checks[0].Claim.Outcome.Verdict != localbucket.Free {
+		if p.stepSoon(); !slices.Contains(answered(), r.Checks[0].Verdict) {
 			unanswered()
 		}
 	}
@@ -172,14 +177,14 @@ func (p *process) query(purpose localbucket.Purpose, check *Check, unanswered fu
 }
 
 // settleLater may have an admitted check settled at another cost, and returns any refund.
-func (s *scenario) settleLater(p *process, c *engine.Check, out *localbucket.Outcome) (refund int64) {
+func (s *scenario) settleLater(p *process, c *engine.Check) (refund int64) {
 	e := s.errands
 	if e == nil || e.settleAfter == 0 || p.world.now.Duration()+e.settleAfter > s.healed || !e.oneIn(4) {
 		return 0
 	}
-	cost, limiter, key, at := int64(c.Cost), c.Limiter, c.Key, out.At
+	cost, key, result := int64(c.Cost), c.Key, c.Result
 	correction := e.Int64N(e.mostSettled*cost+1) - cost
-	p.after(allocation.ToMicros(e.span(0, e.settleAfter)), func() { limiter.Settle(key, allocation.Tokens(correction), at, p.clock()) })
+	p.after(allocation.ToMicros(e.span(0, e.settleAfter)), func() { result.Settle(key, allocation.Tokens(correction), p.clock()) })
 	return max(-correction, 0)
 }
 

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/internal/inflight"
 )
 
 // What the script stores, in bytes. A test of live runs compares them with a real Redis.
@@ -46,7 +45,7 @@ type gauge struct {
 	ops     [sustainedSeconds]int64 // in it and those before, by second modulo their number
 	opsSum  int64
 
-	records, slotRecords int // after the latest batch of each kind
+	records, slotRecords int // after the latest batch
 
 	largest      int             // record, without its holders
 	holders      map[holder]bool // since holdersSince
@@ -58,12 +57,12 @@ type holder struct {
 	node allocation.NodeID
 }
 
-// count takes in a batch that left the ledger with so many records.
-func (g *gauge) count(b *allocation.Batch, reply *allocation.Reply, records int, now micros) {
+// count takes in a batch that left the ledger with so many records of tokens and of slots.
+func (g *gauge) count(b *allocation.Batch, reply *allocation.Reply, records, slotRecords int, now micros) {
 	if now < 0 {
 		return
 	}
-	ops := int64(len(b.Syncs))
+	ops := int64(len(b.Syncs) + len(b.Slots))
 	if b.Heartbeat != nil {
 		ops++
 	}
@@ -73,14 +72,8 @@ func (g *gauge) count(b *allocation.Batch, reply *allocation.Reply, records int,
 		}
 	}
 	g.weigh(b, reply, now)
-	g.records = records
+	g.records, g.slotRecords = records, slotRecords
 	g.add(ops, now)
-}
-
-// countSlots is count for a batch of slots.
-func (g *gauge) countSlots(b *inflight.Batch, records int, now micros) {
-	g.slotRecords = records
-	g.add(int64(len(b.Reports)), now)
 }
 
 // countBroadcast takes in a message that Redis sends to every subscriber, its sender too.

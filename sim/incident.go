@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/internal/inflight"
 )
 
 // script schedules a fault's start and end.
@@ -12,13 +11,9 @@ func (w *world) script(f *Fault) {
 	from, to := allocation.ToMicros(f.From), allocation.ToMicros(f.To)
 	switch w.faulty = true; f.Kind {
 	case RedisWipe:
-		w.at(from, func() { w.redis.ledger, w.redis.slots = new(allocation.Ledger), inflight.Ledger{} })
+		w.at(from, func() { w.redis.ledger = new(allocation.Ledger) })
 	case RedisRollback:
 		w.at(to, w.redis.snapshotAt(from))
-		w.at(from, func() {
-			slots := w.redis.slots.Clone()
-			w.at(to, func() { w.redis.slots = slots })
-		})
 	case Restart:
 		w.at(from, func() { w.restart(f.Nodes) })
 	case Join:

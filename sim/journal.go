@@ -9,7 +9,6 @@ import (
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/sim/exact"
 )
 
@@ -31,9 +30,9 @@ func (s *scenario) keepJournal(w *world) journal {
 	for i := range s.keys {
 		keys[allocation.NewKeyID(s.Rule.Name, strconv.Itoa(i+1))] = strconv.Itoa(i + 1)
 	}
-	w.admitted = func(p *process, c *engine.Check, out *localbucket.Outcome, d Decision) {
-		if c.Key != secondKey {
-			j[c.Key] = append(j[c.Key], event{at: d.At, cost: int64(c.Cost), refund: s.settleLater(p, c, out), fallback: d.Fallback})
+	w.decided = func(p *process, c *engine.Check, d Decision) {
+		if c.Key != secondKey && d.Allowed {
+			j[c.Key] = append(j[c.Key], event{at: d.At, cost: int64(c.Cost), refund: s.settleLater(p, c), fallback: d.Fallback})
 		}
 	}
 	observe := w.redis.observe

@@ -3,7 +3,6 @@ package sim
 import (
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/internal/inflight"
 )
 
 // A late message is up to 2^latenessDoublings ms late, as likely in one doubling as in another.
@@ -105,13 +104,11 @@ func (p *process) hear(message []byte) {
 // redis is the ledger, its clock, and a count of its work since the load began.
 type redis struct {
 	ledger    *allocation.Ledger
-	slots     inflight.Ledger
 	epoch     micros // its clock at the start of the load
 	snapshots []snapshot
 	// Tests may replace a batch before it is applied, and watch its reply.
-	intercept      func(*allocation.Batch) *allocation.Batch
-	observe        func(*allocation.Batch, *allocation.Reply)
-	interceptSlots func(*inflight.Batch) *inflight.Batch
+	intercept func(*allocation.Batch) *allocation.Batch
+	observe   func(*allocation.Batch, *allocation.Reply)
 
 	ops, heartbeats, batches, notices int64
 }
@@ -140,7 +137,7 @@ func (r *redis) apply(b *allocation.Batch, now micros) *allocation.Reply {
 	}
 	if now >= 0 {
 		r.batches++
-		r.ops += int64(len(b.Syncs))
+		r.ops += int64(len(b.Syncs) + len(b.Slots))
 		if b.Heartbeat != nil {
 			r.heartbeats++
 		}

@@ -6,8 +6,6 @@ import (
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/internal/inflight"
-	"github.com/weir/weir/localbucket"
 )
 
 const partsPerMillion = 1_000_000
@@ -19,7 +17,6 @@ type process struct {
 	name     string
 	engine   *engine.Engine
 	driver   *engine.Driver
-	slots    *inflight.Table
 	limiters []*engine.Limiter // one for each rule
 	links    map[*process]*link
 
@@ -46,12 +43,11 @@ func (w *world) boot(node int) *process {
 		world: w, node: node, name: fmt.Sprintf("%08x-%d", w.random.Uint32(), w.boots),
 		born: w.now, drift: w.between(-w.maxDrift, w.maxDrift), stepAt: allocation.Never, alarmAt: allocation.Never,
 	}
-	p.slots = inflight.NewTable(inflight.Config{Node: allocation.NodeID(w.boots), Wake: p.stepSoon})
 	var err error
 	p.engine, p.driver, err = engine.New(engine.Config{
-		Policy: w.policy, Node: allocation.NodeID(w.boots), ExpectedNodes: w.config.Nodes, Slots: p.slots,
+		Policy: w.policy, Node: allocation.NodeID(w.boots), ExpectedNodes: w.config.Nodes,
 		SyncInterval: allocation.ToMicros(w.config.SyncInterval), MaxWait: allocation.ToMicros(w.config.MaxWait),
-		Clock: w.redis.epoch + w.now + w.between(-w.maxSkew, w.maxSkew), Hooks: localbucket.Hooks{Wake: p.stepSoon},
+		Clock: w.redis.epoch + w.now + w.between(-w.maxSkew, w.maxSkew), Wake: p.stepSoon,
 	})
 	if err != nil {
 		w.fail(err)
@@ -61,6 +57,7 @@ func (w *world) boot(node int) *process {
 	for i := range w.policy.Rules {
 		p.limiters = append(p.limiters, p.engine.Limiter(w.policy.Rules[i].Name))
 	}
+	p.driver.SetShards(w.config.shards(), 0)
 	w.nodes[node-1], w.running = p, append(w.running, p)
 	w.mesh.add(p)
 	p.stepSoon()
@@ -141,8 +138,7 @@ func (p *process) step() {
 	for _, message := range work.Notices {
 		p.broadcast(message)
 	}
-	p.stepSlots()
-	if p.leaving && len(p.waiting) == 0 && p.driver.Drained() && p.slots.Drained() {
+	if p.leaving && len(p.waiting) == 0 && p.driver.Drained() {
 		p.exit()
 	}
 }
@@ -177,8 +173,7 @@ func (p *process) awake() micros {
 func (p *process) leave() {
 	p.setPaused(false)
 	p.leaving = true
-	p.driver.Close()
-	p.slots.Close(p.clock())
+	p.driver.Close(p.clock())
 	p.stepSoon()
 }
 

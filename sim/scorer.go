@@ -60,6 +60,9 @@ type Decision struct {
 	Started time.Duration
 	// Delay is how long a leaky bucket holds the request after its wait.
 	Delay time.Duration
+	// Queued says that Wait includes time in a queue. Banned and RetryAfter are of a denial.
+	Queued, Banned bool
+	RetryAfter     time.Duration
 	// Refused is for RecordCall. It marks a check that denied the call, or that
 	// would have if its rule did not shadow or degrade.
 	Refused bool
@@ -142,7 +145,9 @@ func (s *Scorer) RecordCall(t Ticket, decisions []Decision) {
 		whole = d
 		s.recordCheck(&o.charges[i], &decisions[i], o)
 	}
-	s.longestWait = max(s.longestWait, whole.Wait)
+	if !whole.Queued {
+		s.longestWait = max(s.longestWait, whole.Wait)
+	}
 	o.slot.record(o.cost, o.node, &whole)
 	if released := o.at + whole.Wait + whole.Delay; whole.Allowed && released < s.config.Traffic.Duration {
 		s.timeline.slotAt(released).Released += o.cost

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"time"
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
@@ -60,46 +61,44 @@ func (p *process) checkOf(c *Check) engine.Check {
 
 // try decides a lone check from what the node has, if it can.
 func (p *process) try(check *Check, ticket Ticket) (decided bool) {
-	w, c := p.world, p.checkOf(check)
-	if _, decided = c.Limiter.Try(c.Key, c.Cost, p.clock(), &w.outcome); decided {
-		d := w.decision(&w.outcome, w.outcome.Verdict.Allows() || c.Limiter.Terms().Soft)
-		p.settle(&c, &w.outcome, check.Correction, d.Allowed)
-		if d.Allowed && w.admitted != nil {
-			w.admitted(p, new(c), &w.outcome, d) // a copy, so that c stays on the stack
-		}
-		w.scorer.RecordCall(ticket, []Decision{d})
+	w := p.world
+	w.check = p.checkOf(check)
+	c := &w.check
+	if decided = !c.Limiter.Holds(c.Key, w.config.queueing()) && c.Limiter.Try(c.Key, c.Cost, p.clock(), &c.Result); decided {
+		w.scorer.RecordCall(ticket, []Decision{p.follow(c, w.decision(c, c.Allowed), check.Correction, 0)})
 	}
 	return decided
 }
 
 // decision tells what became of one check, in a request that was allowed or not.
-func (w *world) decision(out *localbucket.Outcome, allowed bool) Decision {
+func (w *world) decision(c *engine.Check, allowed bool) Decision {
 	return Decision{
-		Allowed: allowed, Refused: !out.Verdict.Allows() && out.Verdict != localbucket.Undecided,
-		Fallback: out.Source == localbucket.FromFallback, At: w.now.Duration(), Started: w.now.Duration(), Delay: out.Delay.Duration(),
+		Allowed: allowed, Refused: !c.Verdict.Allows() && c.Verdict != localbucket.OtherRule && c.Verdict != localbucket.Undecided,
+		Fallback: c.Source == localbucket.FromFallback, Borrowed: c.Borrowed(), Banned: c.Verdict == localbucket.Banned,
+		At: w.now.Duration(), Started: w.now.Duration(), Delay: c.Delay.Duration(), RetryAfter: c.RetryAfter.Duration(),
 	}
 }
 
-// settle does what a node and a gateway do after a decision: it corrects the cost of a
-// check, and applies charge: always.
-func (p *process) settle(c *engine.Check, out *localbucket.Outcome, correction int64, allowed bool) {
-	const onArrival micros = 1 << 52 // Redis dates a charge from the future when it hears of it
-	if !allowed {
-		correction = 0
+// follow does what a gateway does with a request that goes ahead: it corrects the cost,
+// and releases any slot once the request has lasted its time.
+func (p *process) follow(c *engine.Check, d Decision, correction int64, lasts time.Duration) Decision {
+	w := p.world
+	if d.Allowed {
+		c.Settle(c.Key, allocation.Tokens(correction), p.clock())
 	}
-	switch {
-	case allowed && out.Verdict == localbucket.Admitted:
-		if correction != 0 {
-			c.Limiter.Correct(c.Key, engine.Borrowed(c.Claim.Plan, out), allocation.Tokens(correction), out.At, p.clock())
-		}
-	case c.Limiter.Terms().ChargeAlways:
-		c.Limiter.Settle(c.Key, c.Cost+allocation.Tokens(correction), onArrival, p.clock())
+	if slot, span := c.Slot, allocation.ToMicros(d.Delay+lasts); slot != nil {
+		w.slotsUntil = max(w.slotsUntil, w.now+span)
+		p.after(span, func() { p.engine.Release(slot, p.clock()) })
 	}
+	if w.decided != nil {
+		w.decided(p, c, d)
+	}
+	return d
 }
 
 func (p *process) pursue(checks []Check, ticket Ticket) {
 	q := &waiter{ticket: ticket, began: p.awake(), deadline: allocation.Never, index: len(p.waiting)}
-	q.Checks, q.Releases = make([]engine.Check, len(checks)), true
+	q.Checks, q.Releases, q.Queueing = make([]engine.Check, len(checks)), true, p.world.config.queueing()
 	for i := range checks {
 		q.Checks[i] = p.checkOf(&checks[i])
 	}
@@ -133,22 +132,12 @@ func (p *process) conclude(q *waiter) {
 	w.decisions = w.decisions[:0]
 	for i := range q.Checks {
 		c := &q.Checks[i]
-		out := &c.Claim.Outcome
-		d := w.decision(out, q.Allowed)
-		d.Borrowed = engine.Borrowed(c.Claim.Plan, out)
-		d.Waited, d.Wait, d.Refused = q.Waited, wait.Duration(), d.Refused && (q.Allowed || !c.Soft)
-		// A hold is spent here and now.
-		if out.Source == localbucket.FromAsk && c.Claim.Purpose == localbucket.Spend {
-			d.At = min(out.At-w.redis.epoch, w.now).Duration()
+		d := w.decision(c, q.Allowed)
+		d.Waited, d.Wait, d.Queued = slices.ContainsFunc(q.Checks, func(c engine.Check) bool { return c.Waited }), wait.Duration(), q.Queued
+		if c.Charged { // and not set aside, to be spent here and now
+			d.At = min(c.At-w.redis.epoch, w.now).Duration()
 		}
-		p.settle(c, out, q.ticket.offer.charges[i].correction, q.Allowed)
-		if q.Allowed {
-			p.hold(c.Slot.Claim, d.Delay+q.ticket.offer.lasts)
-		}
-		if q.Allowed && w.admitted != nil {
-			w.admitted(p, c, out, d)
-		}
-		w.decisions = append(w.decisions, d)
+		w.decisions = append(w.decisions, p.follow(c, d, q.ticket.offer.charges[i].correction, q.ticket.offer.lasts))
 	}
 	w.scorer.RecordCall(q.ticket, w.decisions)
 }

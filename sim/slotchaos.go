@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/internal/inflight"
 	"github.com/weir/weir/policy"
 )
 
@@ -59,8 +58,8 @@ func (s *scenario) checkSlots(ctx context.Context, t *Trial, w *world) {
 	}
 	w.runUntil(ctx, max(w.now, w.slotsUntil)+slotsFreeAfter)
 	for key := 1; key <= s.keys; key++ {
-		look := inflight.Batch{Seq: 1, Reports: []inflight.Report{{Key: allocation.NewKeyID(s.Rule.Name, fmt.Sprint(key))}}}
-		if held := w.redis.slots.Apply(&look, w.redis.epoch+w.now)[0].Others; held > 0 {
+		look := allocation.Batch{Seq: 1, Slots: []allocation.SlotReport{{Key: allocation.NewKeyID(s.Rule.Name, fmt.Sprint(key))}}}
+		if held := w.redis.ledger.Apply(&look, w.redis.epoch+w.now).Grants[0].Others; held > 0 {
 			t.violate("key %d still holds %d slots a second after the last request ended", key, held)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/internal/inflight"
+	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/policy"
 )
 
@@ -140,13 +140,13 @@ func TestACapInAnOutage(t *testing.T) {
 	}
 }
 
-func rewriteReports(change func(*inflight.Report)) func(*world) {
+func rewriteReports(change func(*allocation.SlotReport)) func(*world) {
 	return func(w *world) {
-		w.redis.interceptSlots = func(b *inflight.Batch) *inflight.Batch {
+		w.redis.intercept = func(b *allocation.Batch) *allocation.Batch {
 			wrong := *b
-			wrong.Reports = slices.Clone(b.Reports)
-			for i := range wrong.Reports {
-				change(&wrong.Reports[i])
+			wrong.Slots = slices.Clone(b.Slots)
+			for i := range wrong.Slots {
+				change(&wrong.Slots[i])
 			}
 			return &wrong
 		}
@@ -157,12 +157,12 @@ func TestChaosCatchesABrokenCap(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
 		name, want string
-		breach     func(*inflight.Report)
+		breach     func(*allocation.SlotReport)
 	}{
-		{"one slot too many", "has an excess", func(r *inflight.Report) { r.Limit++ }},
-		{"renewals that renew nothing", "has an excess", func(r *inflight.Report) { r.Keep = 0 }},
-		{"a slot that is never released", "still holds", func(r *inflight.Report) { r.Keep = max(r.Keep, 1) }},
-		{"half the cap", "healed, the fleet admitted", func(r *inflight.Report) { r.Limit = (r.Limit + 1) / 2 }},
+		{"one slot too many", "has an excess", func(r *allocation.SlotReport) { r.Limit++ }},
+		{"renewals that renew nothing", "has an excess", func(r *allocation.SlotReport) { r.Keep = 0 }},
+		{"a slot that is never released", "still holds", func(r *allocation.SlotReport) { r.Keep = max(r.Keep, 1) }},
+		{"half the cap", "healed, the fleet admitted", func(r *allocation.SlotReport) { r.Limit = (r.Limit + 1) / 2 }},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			for seed := range uint64(quickSeeds) {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
 
@@ -64,11 +63,11 @@ type world struct {
 	faulty  bool // any fault is scripted
 	active  []*Fault
 
-	// admitted, if set, is told of each check of each request that is admitted.
-	admitted func(*process, *engine.Check, *localbucket.Outcome, Decision)
+	// decided, if set, is told of each check of each request.
+	decided func(*process, *engine.Check, Decision)
 
 	// These are scratch space for the request that is being decided.
-	outcome   localbucket.Outcome
+	check     engine.Check
 	decisions []Decision
 }
 
@@ -82,7 +81,9 @@ func newWorld(c Config) *world {
 	if !c.NoGossip && (len(c.Faults) > 0 || c.Nodes <= idleMeshNodes) {
 		w.mesh = &mesh{world: w, byName: make(map[string]*process)}
 	}
-	w.redis.observe = func(b *allocation.Batch, r *allocation.Reply) { w.gauge.count(b, r, w.redis.ledger.Len(), w.now) }
+	w.redis.observe = func(b *allocation.Batch, r *allocation.Reply) {
+		w.gauge.count(b, r, w.redis.ledger.Len(), w.redis.ledger.SlotsLen(), w.now)
+	}
 	w.now = -w.lead()
 	w.asleepUntil = w.now
 	for i := range c.Faults {

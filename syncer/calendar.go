@@ -43,7 +43,7 @@ func (c *calendars) edges(t *allocation.Tier) [4]allocation.Micros {
 // calendarSpan returns the time that the edges of all a call's calendars cover.
 func (x *exchange) calendarSpan(c *call) (from, to allocation.Micros) {
 	to = allocation.Never
-	for _, i := range c.syncs {
+	for i := range c.indexes(syncPart) {
 		tiers := x.batch.Syncs[i].Tiers
 		for j := range tiers {
 			if followsCalendar(&tiers[j]) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/weir/weir/internal/runner"
+	"github.com/weir/weir/syncer/internal/runner"
 )
 
 // A Cause says in a few fixed words why Redis failed. It holds nothing from the

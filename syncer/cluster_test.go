@@ -10,7 +10,7 @@ import (
 	"github.com/weir/weir/internal/testenv"
 )
 
-func mustShards(t *testing.T, s *Syncer) [allocation.Tags]int {
+func mustShards(t *testing.T, s *Syncer) allocation.Shards {
 	t.Helper()
 	shards, err := s.Shards(t.Context())
 	check(t, err)
@@ -30,7 +30,11 @@ func TestClusterSpreadsKeysEvenly(t *testing.T) {
 	t.Parallel()
 	cluster := startPatientCluster(t)
 	s := newSyncer(t, cluster.Client())
-	for tag, shard := range mustShards(t, s) {
+	shards := mustShards(t, s)
+	if want := cluster.Shard(cluster.Slot("{control}")); shards[allocation.ControlTag] != want {
+		t.Errorf("the journals are on shard %d, want %d", shards[allocation.ControlTag], want)
+	}
+	for tag, shard := range shards[:allocation.Tags] {
 		if slot := cluster.Slot(s.nameOf(keyIn(tag, 0))); slot != 128*tag+64 || shard != cluster.Shard(slot) {
 			t.Errorf("tag %d is in slot %d, on shard %d", tag, slot, shard)
 		}
@@ -87,7 +91,7 @@ func TestSlotMigrationLosesAndRepeatsNothingUnderTheDocumentedACL(t *testing.T) 
 		b.Seq++
 	}
 	syncAll()
-	migration := cluster.Migrate(cluster.Slot(s.names.Roster()), 2)
+	migration := cluster.Migrate(cluster.Slot(s.names.roster()), 2)
 	syncAll()
 	wantUsed(t, mustExchange(t, s, asking(keyIn(0, 6), keyIn(0, 7))), 1)
 	for migration.MoveKeys(2) > 0 {

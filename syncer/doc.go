@@ -30,7 +30,9 @@
 //
 //	PREFIX:v1:{TAG}:HASH   a string: the record of one rule and key
 //	PREFIX:v1:{TAG}:fleet  a sorted set: the live nodes, in the first tag
-//	PREFIX:v1:{TAG}:HASH:slots  a key's requests in flight; see internal/inflight/redisledger
+//	PREFIX:v1:{TAG}:HASH:slots  a string: the key's requests in flight
+//	PREFIX:v1:{TAG}:NAME          a sorted set: a journal; TAG may also be "control"
+//	PREFIX:v1:{TAG}:NAME:version  a string: its epoch and head, as in its header
 //
 // A record is a header, its accounts and its holders. Fields are little-endian
 // integers of 7 bytes unless marked, and instants are Unix microseconds. A value
@@ -46,4 +48,17 @@
 //	m  node, seq (8), reserved parts (4), expires, gossip address
 //	p  node, gossip address; only for a node that has one
 //	t  nodes (4), reserved parts (4), latest expiry
+//
+// A key's slots expire [allocation.SlotLife] after their last report. They are 29
+// little-endian bytes for each node: node, seq, held (4), demand (4), and the instant
+// of its report.
+//
+// A journal's two keys expire together, after its last entry. Its members too have the
+// score 0, and big-endian fields after a letter, here of 8 bytes unless marked. Each
+// change gets a higher seq, and head is the highest.
+//
+//	c  seq, id (16), at, until, body
+//	h  epoch, head, entries (4), latest until
+//	i  id (16), seq, at, until
+//	x  until, id (16)
 package syncer

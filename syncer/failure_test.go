@@ -8,8 +8,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/internal/runner"
 	"github.com/weir/weir/internal/testenv"
+	"github.com/weir/weir/syncer/internal/runner"
 )
 
 func TestFlushedScriptIsSentAgainAndChargesOnce(t *testing.T) {

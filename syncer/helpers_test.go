@@ -42,7 +42,7 @@ func keyIn(tag, i int) allocation.KeyID {
 	return key
 }
 
-func (s *Syncer) nameOf(key allocation.KeyID) string { return string(s.names.AppendRecord(nil, key)) }
+func (s *Syncer) nameOf(key allocation.KeyID) string { return string(s.names.appendRecord(nil, key)) }
 
 // slowBucket holds 1000 tokens, and refills none within a test.
 func slowBucket() []allocation.Tier {

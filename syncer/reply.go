@@ -1,6 +1,7 @@
 package syncer
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"strings"
@@ -13,12 +14,15 @@ import (
 // A reply is one flat msgpack array, like a request.
 //
 //	reply       now, false                               (now is outside the calendars)
-//	            now, true, a result for each sync, [membership]
+//	            now, true, each result, grant and page, [membership]
 //	result      stale
 //	            decided or leased, spare, others, granted for each ask, [lease],
 //	            revision, lowered, repaired, a state for each tier
 //	lease       tokens, life, escrow, paced
 //	state       used, aux, at, [list of (at, tokens), for a sliding log]
+//	grant       allowed, others, leased, scarce
+//	page        false                                    (the reader is up to date)
+//	            true, epoch, head, refused, list of members
 //	membership  nodes, parts, list of addresses
 const (
 	resultStale = iota
@@ -83,8 +87,8 @@ func (r *reader) fail(err error) {
 	}
 }
 
-// decode fills in a call's part of the reply, and returns the server's time.
-func (x *exchange) decode(c *call, payload string) (allocation.Micros, error) {
+// decode fills in a call's part of the reply.
+func (x *exchange) decode(c *call, payload string) error {
 	r := &reader{decoder: msgpack.GetDecoder()}
 	defer msgpack.PutDecoder(r.decoder)
 	r.source.Reset(payload)
@@ -92,24 +96,60 @@ func (x *exchange) decode(c *call, payload string) (allocation.Micros, error) {
 	r.left, r.err = r.decoder.DecodeArrayLen()
 
 	now, ran := get[allocation.Micros](r), r.flag()
-	if ran {
-		for _, i := range c.syncs {
-			x.reply.Results[i].Now = now
-			decodeResult(r, &x.batch.Syncs[i], &x.reply.Results[i])
-		}
-		if c.heartbeat {
-			x.reply.Membership = decodeMembership(r, now)
-		}
+	for i := 0; ran && i < len(c.parts); i++ {
+		x.decodePart(r, c.parts[i], now)
 	}
 	switch {
 	case r.err != nil:
-		return 0, fmt.Errorf("%w: %s", errBadReply, r.err.Error()) // its EOF is not the network's
+		return fmt.Errorf("%w: %s", errBadReply, r.err.Error()) // its EOF is not the network's
 	case r.left != 0 || r.source.Len() != 0 || now <= 0 || now >= 1<<53:
-		return 0, fmt.Errorf("%w: wrong length or time", errBadReply)
-	case !ran:
-		return now, errCalendar
+		return fmt.Errorf("%w: wrong length or time", errBadReply)
 	}
-	return now, nil
+	if x.reply.Now = now; !ran {
+		return errCalendar
+	}
+	return nil
+}
+
+func (x *exchange) decodePart(r *reader, p part, now allocation.Micros) {
+	switch i := p.index; p.kind {
+	case syncPart:
+		x.reply.Results[i].Now = now
+		decodeResult(r, &x.batch.Syncs[i], &x.reply.Results[i])
+	case slotPart:
+		x.reply.Grants[i] = allocation.SlotGrant{Allowed: get[int64](r), Others: get[int64](r), Leased: r.flag(), Scarce: r.flag()}
+	case journalPart:
+		x.reply.Pages[i] = decodePage(r, &x.batch.Journals[i])
+	case heartbeatPart:
+		x.reply.Membership = decodeMembership(r)
+	}
+}
+
+// decodePage skips a member that Weir cannot have written.
+func decodePage(r *reader, s *allocation.JournalSync) allocation.Page {
+	const seqAt, idAt, atAt, untilAt, bodyAt = 1, 9, 25, 33, 41
+	if changed := r.flag(); !changed {
+		return allocation.Page{Next: s.After}
+	}
+	page := allocation.Page{Next: allocation.Cursor{Epoch: get[allocation.Micros](r), Seq: get[allocation.Micros](r)}, Refused: get[int](r)}
+	members := r.length()
+	page.More = members > 0 && members == s.Limit
+	for range members {
+		m := r.text()
+		if len(m) < bodyAt {
+			continue
+		}
+		field := func(at int) allocation.Micros {
+			return allocation.Micros(binary.BigEndian.Uint64([]byte(m[at : at+8])))
+		}
+		page.Entries = append(page.Entries, allocation.Entry{
+			ID: allocation.EntryID([]byte(m[idAt:atAt])), At: field(atAt), Until: field(untilAt), Body: m[bodyAt:],
+		})
+		if page.More {
+			page.Next.Seq = field(seqAt)
+		}
+	}
+	return page
 }
 
 // decodeResult expects the result's States and Granted to have their lengths.
@@ -152,15 +192,15 @@ func decodeLog(r *reader) *allocation.Log {
 	return &log
 }
 
-func decodeMembership(r *reader, now allocation.Micros) allocation.Membership {
-	m := allocation.Membership{Now: now, Nodes: get[int](r), Parts: get[allocation.Parts](r)}
+func decodeMembership(r *reader) allocation.Membership {
+	m := allocation.Membership{Nodes: get[int](r), Parts: get[allocation.Parts](r)}
 	for range r.length() {
 		m.Peers = append(m.Peers, r.text())
 	}
 	return m
 }
 
-// emptyReply makes room for the results of a batch in three allocations.
+// emptyReply makes room for the results of a batch.
 func emptyReply(b *allocation.Batch) allocation.Reply {
 	tiers, asks := 0, 0
 	for i := range b.Syncs {
@@ -173,5 +213,5 @@ func emptyReply(b *allocation.Batch) allocation.Reply {
 		results[i].States, states = states[:tiers:tiers], states[tiers:]
 		results[i].Granted, granted = granted[:asks:asks], granted[asks:]
 	}
-	return allocation.Reply{Results: results}
+	return allocation.Reply{Results: results, Grants: make([]allocation.SlotGrant, len(b.Slots)), Pages: make([]allocation.Page, len(b.Journals))}
 }

@@ -13,7 +13,8 @@ func decodeSample(payload []byte) (allocation.Reply, error) {
 	b := asking(keyOf(1), keyOf(2))
 	b.Syncs[1].Tiers[0].Kind = allocation.SlidingLog
 	x := &exchange{batch: b, reply: emptyReply(b)}
-	_, err := x.decode(&call{syncs: []int{0, 1}, heartbeat: true}, string(payload))
+	b.Heartbeat = new(allocation.Heartbeat)
+	err := x.decode(new(wholeBatch(b)), string(payload))
 	return x.reply, err
 }
 

@@ -15,7 +15,8 @@ import (
 // A request is one flat msgpack array, since each nested one costs Lua a table.
 // A list is its length and then its elements.
 //
-//	request    now or 0, calendars from, calendars to, node, seq, list of syncs, [heartbeat]
+//	request    now or 0, calendars from, calendars to, node, seq, the numbers of
+//	           syncs, slot reports and journal syncs, then those, [heartbeat]
 //	sync       0, tier, report, list of asks              (one bucket, no hold, nothing else)
 //	           list of tiers, report, list of asks, reset, passive, look, lease,
 //	           list of charges, list of seen, [revision]
@@ -25,6 +26,9 @@ import (
 //	lease      life, [spent, keep, pinned, want, demand, floor, unanswered, age, paced]
 //	charge     number, tier, tokens, at, undo
 //	seen       used, aux, at
+//	slots      limit, keep, need, demand
+//	journal    epoch, seq, the number of writes, limit, capacity, keep, evict, then the writes
+//	write      id, at, until, body
 //	heartbeat  using, address, leave
 //
 // The request's layout can change freely: the script is addressed by its digest.
@@ -109,21 +113,41 @@ func (x *exchange) encode(c *call) []byte {
 	const usualHeader, usualSync = 64, 24
 	w := &writer{encoder: msgpack.GetEncoder()}
 	defer msgpack.PutEncoder(w.encoder)
-	w.buffer.Grow(usualHeader + usualSync*len(c.syncs))
+	w.buffer.Grow(usualHeader + usualSync*len(c.parts))
 	w.encoder.Reset(&w.buffer)
 
 	from, to := x.calendarSpan(c)
 	put(w, x.fakeNow, from, to)
-	put(w, int64(x.batch.Node), x.batch.Seq, int64(len(c.syncs)))
-	for _, i := range c.syncs {
+	put(w, int64(x.batch.Node), x.batch.Seq)
+	put(w, c.count(syncPart), c.count(slotPart), c.count(journalPart))
+	for i := range c.indexes(syncPart) {
 		x.encodeSync(w, &x.batch.Syncs[i])
 	}
-	if h := x.batch.Heartbeat; c.heartbeat {
+	for i := range c.indexes(slotPart) {
+		r := &x.batch.Slots[i]
+		put(w, r.Limit, r.Keep, r.Need, r.Demand)
+	}
+	for i := range c.indexes(journalPart) {
+		encodeJournal(w, &x.batch.Journals[i])
+	}
+	if h := x.batch.Heartbeat; c.count(heartbeatPart) > 0 {
 		put(w, h.Using)
 		w.text(h.Address)
 		w.flag(h.Leave)
 	}
 	return w.array()
+}
+
+func encodeJournal(w *writer, j *allocation.JournalSync) {
+	put(w, j.After.Epoch, j.After.Seq)
+	put(w, len(j.Writes), j.Limit, j.Capacity)
+	put(w, j.Keep)
+	w.flag(j.Evict)
+	for _, e := range j.Writes {
+		w.text(string(e.ID[:]))
+		put(w, e.At, e.Until)
+		w.text(e.Body)
+	}
 }
 
 func isPlain(s *allocation.Sync) bool {

@@ -20,10 +20,11 @@ type script struct{ source, digest string }
 // making its functions anew, so the parts that a call may not need are wrapped
 // in loaders.
 func newScript() script {
-	source := lua("base", "plain") +
-		"local function loadLedger()\n" + lua("state", "codec", "record", "view", "escrow", "grant", "apply") + "end\n" +
-		"local function loadRoster()\n" + lua("roster") + "end\n" +
-		lua("main")
+	loader := func(name string, files ...string) string {
+		return "local function " + name + "()\n" + lua(files...) + "end\n"
+	}
+	source := lua("base", "plain") + loader("loadLedger", "state", "codec", "record", "view", "escrow", "grant", "apply") +
+		loader("loadSlots", "slots") + loader("loadJournal", "journal") + loader("loadRoster", "roster") + lua("main")
 	return script{source, redis.NewScript(source).Hash()}
 }
 
@@ -62,24 +63,13 @@ func (p payload) MarshalBinary() ([]byte, error) {
 func (payload) String() string { return "(batch)" }
 
 func (s *Syncer) command(ctx context.Context, x *exchange, c *call, written *atomic.Bool) command {
-	keys := len(c.syncs)
-	if c.heartbeat {
-		keys++
-	}
-	args := append(make([]any, 0, keys+4), "evalsha", s.script.digest, keys)
+	args := append(make([]any, 0, len(c.parts)+4), "evalsha", s.script.digest, 0)
 	if c.withSource {
 		args[0], args[1] = "eval", s.script.source
 	}
-	length := s.names.RecordLength()
-	text := make([]byte, 0, length*len(c.syncs))
-	for _, i := range c.syncs {
-		text = s.names.AppendRecord(text, x.batch.Syncs[i].Key)
+	for key := range s.names.keysOf(x.batch, c) {
+		args = append(args, key)
 	}
-	for names := string(text); names != ""; names = names[length:] {
-		args = append(args, names[:length])
-	}
-	if c.heartbeat {
-		args = append(args, s.names.Roster())
-	}
+	args[2] = len(args) - 3
 	return command{redis.NewStringCmd(ctx, append(args, payload{x.encode(c), written})...)}
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/weir/weir/internal/runner"
+	"github.com/weir/weir/syncer/internal/runner"
 )
 
 var errPoolExhausted = errors.New("every connection of the Redis client's pool was in use")

@@ -13,8 +13,8 @@ import (
 // A topology gives each primary of a Cluster a small, stable number: its shard.
 type topology struct {
 	mu        sync.Mutex
-	primaries [allocation.Tags]string // addresses, by shard; empty for a free number
-	shards    [allocation.Tags]int    // by tag
+	primaries [allocation.Tags + 1]string // addresses, by shard; empty for a free number
+	shards    allocation.Shards           // by tag
 }
 
 // Shards returns, for each tag, the number of the primary that serves it: all
@@ -23,17 +23,17 @@ type topology struct {
 //
 // It reads the client's own map of the Cluster, and so does I/O only until that
 // has loaded once. Call it every second or so to follow changes.
-func (s *Syncer) Shards(ctx context.Context) ([allocation.Tags]int, error) {
+func (s *Syncer) Shards(ctx context.Context) (allocation.Shards, error) {
 	if s.cluster == nil {
-		return [allocation.Tags]int{}, nil
+		return allocation.Shards{}, nil
 	}
 	var (
-		owners  [allocation.Tags]string
-		clients [allocation.Tags]*redis.Client
+		owners  [allocation.Tags + 1]string
+		clients [allocation.Tags + 1]*redis.Client
 	)
 	err := s.topologyRunner.Run(ctx, func() error {
 		for tag := range owners {
-			primary, err := s.cluster.MasterForKey(ctx, string(s.names.AppendTag(nil, tag)))
+			primary, err := s.cluster.MasterForKey(ctx, string(s.names.appendTag(nil, tag)))
 			if err != nil {
 				return err
 			}
@@ -42,7 +42,7 @@ func (s *Syncer) Shards(ctx context.Context) ([allocation.Tags]int, error) {
 		return nil
 	}, nil)
 	if err != nil {
-		return [allocation.Tags]int{}, err
+		return allocation.Shards{}, err
 	}
 	shards := s.topology.update(&owners)
 	for tag, shard := range shards {
@@ -51,7 +51,7 @@ func (s *Syncer) Shards(ctx context.Context) ([allocation.Tags]int, error) {
 	return shards, nil
 }
 
-func (t *topology) update(owners *[allocation.Tags]string) [allocation.Tags]int {
+func (t *topology) update(owners *[allocation.Tags + 1]string) allocation.Shards {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for shard, primary := range t.primaries {
@@ -69,11 +69,11 @@ func (t *topology) update(owners *[allocation.Tags]string) [allocation.Tags]int 
 	return t.shards
 }
 
-// serverFor returns the primary to which a batch goes.
-func (s *Syncer) serverFor(b *allocation.Batch) *server {
+// serverFor returns the primary to which a call goes.
+func (s *Syncer) serverFor(c *call) *server {
 	tag := 0
-	if len(b.Syncs) > 0 {
-		tag = b.Syncs[0].Key.Tag()
+	if len(c.parts) > 0 {
+		tag = c.parts[0].tag
 	}
 	s.topology.mu.Lock()
 	defer s.topology.mu.Unlock()

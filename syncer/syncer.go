@@ -10,8 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/internal/rediskey"
-	"github.com/weir/weir/internal/runner"
+	"github.com/weir/weir/syncer/internal/runner"
 )
 
 // A Syncer is one node's way to the ledger in Redis. It is safe for concurrent
@@ -19,7 +18,7 @@ import (
 type Syncer struct {
 	client  redis.UniversalClient
 	cluster clusterClient // nil unless the client is for a Cluster
-	names   rediskey.Namespace
+	names   namespace
 	script  script
 
 	// byTag is whether a script call may touch only one hash tag. It is set from the
@@ -28,11 +27,9 @@ type Syncer struct {
 	byTag atomic.Bool
 
 	topology                     topology
-	servers                      [allocation.Tags]server // by shard
+	servers                      [allocation.Tags + 1]server // by shard
 	topologyRunner, memoryRunner runner.Runner
 
-	// clockOffset is how far Redis's clock was ahead of ours at the last reply.
-	clockOffset atomic.Int64
 	// fakeNow, which only tests set, replaces Redis's clock.
 	fakeNow func() allocation.Micros
 }
@@ -52,7 +49,7 @@ func New(client redis.UniversalClient, prefix string) (*Syncer, error) {
 	if v := reflect.ValueOf(client); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil, errors.New("the Redis client is nil")
 	}
-	names, err := rediskey.NewNamespace(prefix)
+	names, err := newNamespace(prefix)
 	if err != nil {
 		return nil, err
 	}

@@ -47,7 +47,7 @@ func TestNewRefusesWhatCannotWork(t *testing.T) {
 	for _, prefix := range []string{"shop:eu", "shop:eu:"} {
 		s, err := New(struct{ *redis.Client }{client}, prefix)
 		check(t, err)
-		if name := s.names.Roster(); !strings.HasPrefix(name, "shop:eu:v1:{") {
+		if name := s.names.roster(); !strings.HasPrefix(name, "shop:eu:v1:{") {
 			t.Errorf("the prefix %q gave the name %q", prefix, name)
 		}
 	}
@@ -212,7 +212,7 @@ func TestForeignValuesCountAsAbsent(t *testing.T) {
 		check(t, client.Del(t.Context(), s.nameOf(keyOf(2)), s.nameOf(keyOf(3))).Err())
 		check(t, client.Set(t.Context(), s.nameOf(keyOf(1)), value, 0).Err())
 		check(t, client.RPush(t.Context(), s.nameOf(keyOf(2)), value).Err())
-		check(t, client.Set(t.Context(), s.names.Roster(), value, 0).Err())
+		check(t, client.Set(t.Context(), s.names.roster(), value, 0).Err())
 		b.Heartbeat = &allocation.Heartbeat{}
 		reply := mustExchange(t, s, b)
 		if wantUsed(t, reply, 1); reply.Membership.Nodes != 1 {
@@ -252,6 +252,7 @@ func TestCalendarFollowsTheServersClock(t *testing.T) {
 	for i, wantCalls := range []int{2, 3} { // only the first batch is sent twice: its reply gives the server's date
 		reply := mustExchange(t, s, b)
 		wantUsed(t, reply, allocation.Tokens(i+1))
+		b.Now = reply.Now
 		if end := reply.Results[1].States[0].At; end != future+2*hour {
 			t.Errorf("the day ends at %d", end)
 		}
@@ -288,12 +289,12 @@ func TestPeersFormARingOfTheLiveNodesThatGossip(t *testing.T) {
 	beat(256, "70000", "7", "9")
 	now += allocation.HeartbeatLife - allocation.Second
 	beat(256, "70000", "9")
-	if entries := client.ZCard(t.Context(), s.names.Roster()).Val(); entries != 3*3+1 {
+	if entries := client.ZCard(t.Context(), s.names.roster()).Val(); entries != 3*3+1 {
 		t.Errorf("three nodes take %d entries", entries)
 	}
 	// Redis 6.2 has no EXPIRETIME.
 	const expiry = `return redis.call('TIME')[1] + redis.call('TTL', KEYS[1])`
-	second, err := client.Eval(t.Context(), expiry, []string{s.names.Roster()}).Int64()
+	second, err := client.Eval(t.Context(), expiry, []string{s.names.roster()}).Int64()
 	if off := second - int64((now+allocation.HeartbeatLife)/allocation.Second); off < -1 || off > 0 { // TIME rounds down
 		t.Errorf("the roster expires %d s late (%v)", off, err)
 	}
@@ -327,7 +328,7 @@ func TestDocumentedACLIsEnoughAndMinimal(t *testing.T) {
 	tryWith := func(rules ...any) error {
 		check(t, admin.Do(t.Context(), slices.Concat(acl, rules)...).Err())
 		check(t, admin.ScriptFlush(t.Context()).Err())
-		check(t, admin.Set(t.Context(), s.names.Roster(), "foreign", 0).Err())
+		check(t, admin.Set(t.Context(), s.names.roster(), "foreign", 0).Err())
 		_, first := s.Exchange(t.Context(), b)
 		_, second := s.Exchange(t.Context(), b)
 		return errors.Join(first, second)

@@ -69,8 +69,9 @@ func compareTwins(t *testing.T, client *redis.Client, seed uint64, reached map[s
 		}
 		w.learn(b, want)
 	}
-	if kept := dropExpired(t, client, s, ledger, w); kept != ledger.Len() {
-		t.Fatalf("seed %d: Redis keeps %d records, Go %d", seed, kept, ledger.Len())
+	kept := dropExpired(t, client, s, ledger, w)
+	if records := ledger.Len(); kept != records {
+		t.Fatalf("seed %d: Redis keeps %d records, Go %d", seed, kept, records)
 	}
 }
 

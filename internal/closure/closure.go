@@ -11,13 +11,14 @@ import (
 	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/deadline"
 )
 
 type micros = allocation.Micros
 
 const (
-	// maxClosures bounds a node's memory. Past it, each node closes a key by its own view.
-	maxClosures = 1 << 17
+	// MaxClosures bounds a node's memory. Past it, each node closes a key by its own view.
+	MaxClosures = 1 << 17
 	// A long closure is checked against the ledger from time to time, for the sake of
 	// nodes that are new or missed a notice. Each node waits for one to two checkEvery,
 	// and the notice from the first spares the others.
@@ -61,6 +62,14 @@ type Closure struct {
 	ResetAt micros
 
 	expires micros
+	life    *life
+}
+
+// A life is what the closures of one prefix have in common. Its timer is for the end of
+// the closure, and then for when that has nothing more to say.
+type life struct {
+	timer  deadline.Timer[micros, Prefix]
+	closed bool
 }
 
 // A Set is a node's closures. Get is safe for concurrent use, and calls of the other
@@ -68,7 +77,8 @@ type Closure struct {
 type Set struct {
 	// Keys with the same prefix displace each other, which only loses a hint.
 	byPrefix *xsync.Map[Prefix, *Closure]
-	size     int
+	timers   deadline.Queue[micros, Prefix]
+	closed   int
 	seed     uint64
 	outbox   []Notice
 }
@@ -107,10 +117,9 @@ func (s *Set) keep(n Notice, now micros) {
 	c := &Closure{Notice: n, Promised: n.Until, CheckAt: now + checkEvery + checkEvery*micros(jitter)>>32, expires: n.Until}
 	old := s.Get(PrefixOf(n.Key))
 	switch {
-	case old == nil && s.size >= maxClosures:
+	case old == nil && s.timers.Len() >= MaxClosures:
 		return
 	case old == nil:
-		s.size++
 	case old.Key == n.Key:
 		c.ResetAt, c.expires = old.ResetAt, max(c.expires, old.expires)
 		if now < old.Promised {
@@ -122,22 +131,39 @@ func (s *Set) keep(n Notice, now micros) {
 	if n.Reset {
 		c.ResetAt, c.expires = n.At, max(c.expires, now+resetLife)
 	}
+	if c.life = new(life); old != nil {
+		c.life = old.life
+	}
+	c.life.timer.Value = PrefixOf(n.Key)
 	s.byPrefix.Store(PrefixOf(n.Key), c)
+	s.mark(c.life, true)
+	s.timers.Set(&c.life.timer, c.Until)
 }
 
-// Sweep drops the closures that have nothing more to say.
-func (s *Set) Sweep(now micros) {
-	if s.size > 0 {
-		s.size -= s.byPrefix.DeleteMatching(func(_ Prefix, c *Closure) (drop, stop bool) { return now >= c.expires, false })
+func (s *Set) mark(l *life, closed bool) {
+	if l.closed {
+		s.closed--
+	}
+	if l.closed = closed; closed {
+		s.closed++
+	}
+}
+
+// Expire drops the closures that have nothing more to say.
+func (s *Set) Expire(now micros) {
+	for s.timers.Next() <= now {
+		prefix := s.timers.Pop()
+		c := s.Get(prefix)
+		if s.mark(c.life, false); now < c.expires {
+			s.timers.Set(&c.life.timer, c.expires)
+		} else {
+			s.byPrefix.Delete(prefix)
+		}
 	}
 }
 
 // Closed counts the keys that are closed now.
-func (s *Set) Closed(now micros) (keys int) {
-	for _, c := range s.byPrefix.All() {
-		if now < c.Until {
-			keys++
-		}
-	}
-	return keys
+func (s *Set) Closed(now micros) int {
+	s.Expire(now)
+	return s.closed
 }

@@ -67,10 +67,10 @@ func TestLatestNoticeStandsWhateverTheOrder(t *testing.T) {
 func TestResetIsRememberedThroughLaterNotices(t *testing.T) {
 	s := NewSet(1)
 	tell(t, s, Notice{Reset: true, At: 5}, Notice{At: 6, Until: second})
-	if s.Sweep(resetLife - 1); s.Get(0) == nil || s.Get(0).ResetAt != 5 {
+	if s.Expire(resetLife - 1); s.Get(0) == nil || s.Get(0).ResetAt != 5 {
 		t.Fatalf("got %+v", s.Get(0))
 	}
-	if s.Sweep(resetLife); s.Get(0) != nil {
+	if s.Expire(resetLife); s.Get(0) != nil {
 		t.Error("the reset is remembered for good")
 	}
 }
@@ -83,15 +83,15 @@ func TestKeyDoesNotInheritTheResetOfOneWithItsPrefix(t *testing.T) {
 	}
 }
 
-func TestSetIsBoundedAndASweepMakesRoom(t *testing.T) {
+func TestSetIsBoundedAndAExpireMakesRoom(t *testing.T) {
 	s := NewSet(1)
-	for i := range maxClosures + 10 {
+	for i := range MaxClosures + 10 {
 		s.hear(Notice{Key: keyOf(i), Until: second}, 0)
 	}
-	if closed := s.Closed(0); closed != maxClosures {
-		t.Errorf("%d keys are closed, want %d", closed, maxClosures)
+	if closed := s.Closed(0); closed != MaxClosures {
+		t.Errorf("%d keys are closed, want %d", closed, MaxClosures)
 	}
-	s.Sweep(second)
+	s.Expire(second)
 	if s.hear(Notice{Until: 2 * second}, second); s.Closed(second) != 1 {
 		t.Error("the sweep made no room")
 	}

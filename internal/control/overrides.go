@@ -10,23 +10,21 @@ import (
 	"time"
 
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/internal/control/journal"
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/engine/journal"
 	"github.com/weir/weir/internal/keymap"
+	"github.com/weir/weir/internal/override"
 	"github.com/weir/weir/policy"
 )
 
 const (
 	maxNoteLength = 256
-	writeTimeout  = 3 * time.Second
+	updateTimeout = 3 * time.Second
 )
-
-// ErrUnavailable is the cause of a change or a question that Redis did not take.
-var ErrUnavailable = errors.New("no answer from Redis")
 
 // Set puts an override or a shadow in force for a time, or with zero until it is removed, and
 // returns it with its dates. It replaces the subject's last override, and lifts its ban.
-func (c *Control) Set(ctx context.Context, e Entry, lasts time.Duration) (Entry, error) {
+func (c *Control) Set(ctx context.Context, e override.Entry, lasts time.Duration) (override.Entry, error) {
 	switch fault := c.Fault(e); {
 	case fault != nil:
 		return e, fault
@@ -35,27 +33,23 @@ func (c *Control) Set(ctx context.Context, e Entry, lasts time.Duration) (Entry,
 	case len(e.Note) > maxNoteLength:
 		return e, fmt.Errorf("the note has %d bytes; the most is %d", len(e.Note), maxNoteLength)
 	}
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-	err := c.overrides.Write(ctx, e.id(), cmp.Or(allocation.ToMicros(lasts), journal.Forever), e.encode())
+	err := c.update(ctx, c.engine.Overrides, allocation.Entry{ID: e.EntryID(), Until: cmp.Or(allocation.ToMicros(lasts), allocation.Forever), Body: e.Encode()})
 	if err == nil {
-		_, err = end(ctx, c.bans, e.id())
+		_, err = c.end(ctx, c.engine.Bans, e.EntryID())
 	}
-	stored, _ := c.overrides.Get(e.id())
-	e, _ = decode(stored)
+	stored, _ := c.engine.Overrides.Get(e.EntryID())
+	e, _ = override.Decode(stored)
 	return e, writeError(err)
 }
 
 // Remove ends the override and the ban of an entry's subject, or its rule's shadow. It
 // returns those that there were.
-func (c *Control) Remove(ctx context.Context, e Entry) (removed []Entry, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-	for _, replica := range []*journal.Replica{c.overrides, c.bans} {
-		if err := replica.Refresh(ctx); err != nil {
-			return removed, writeError(err)
-		}
-		ended, err := end(ctx, replica, e.id())
+func (c *Control) Remove(ctx context.Context, e override.Entry) (removed []override.Entry, _ error) {
+	if err := c.Refresh(ctx); err != nil {
+		return nil, writeError(err)
+	}
+	for _, replica := range c.replicas() {
+		ended, err := c.end(ctx, replica, e.EntryID())
 		if err != nil {
 			return removed, writeError(err)
 		}
@@ -64,14 +58,27 @@ func (c *Control) Remove(ctx context.Context, e Entry) (removed []Entry, _ error
 	return removed, nil
 }
 
-// end ends the entry of an ID, and returns it if it was in force.
-func end(ctx context.Context, replica *journal.Replica, id [16]byte) ([]Entry, error) {
+func (c *Control) replicas() []*journal.Replica {
+	return []*journal.Replica{c.engine.Overrides, c.engine.Bans}
+}
+
+// update stores some entries, or none, and brings the node's copy up to date.
+func (c *Control) update(ctx context.Context, replica *journal.Replica, writes ...allocation.Entry) error {
+	ctx, cancel := context.WithTimeout(ctx, updateTimeout)
+	defer cancel()
+	return c.await(ctx, func(_ *engine.Driver, done func(error)) { replica.Update(done, writes...) })
+}
+
+// end ends the entry of an ID, and returns it if it was in force. The node dates the
+// removal itself, since the ledger may not have heard of a ban yet.
+func (c *Control) end(ctx context.Context, replica *journal.Replica, id allocation.EntryID) ([]override.Entry, error) {
 	stored, inForce := replica.Get(id)
 	if !inForce {
 		return nil, nil
 	}
-	e, _ := decode(stored)
-	return []Entry{e}, replica.Write(ctx, id, 0, "")
+	e, _ := override.Decode(stored)
+	at := max(c.engine.LedgerTime(c.config.Now()), stored.At+1)
+	return []override.Entry{e}, c.update(ctx, replica, allocation.Entry{ID: id, At: at, Until: at})
 }
 
 func writeError(err error) error {
@@ -79,13 +86,13 @@ func writeError(err error) error {
 	case err == nil || errors.Is(err, context.Canceled):
 		return err
 	case errors.Is(err, journal.ErrFull):
-		return fmt.Errorf("the fleet has %d overrides, counting those that ended in the last day, and that is the most", maxOverrides)
+		return fmt.Errorf("the fleet has %d overrides, counting those that ended in the last day, and that is the most", engine.MaxOverrides)
 	}
-	return fmt.Errorf("%w, so the change is not confirmed: %w", ErrUnavailable, err)
+	return fmt.Errorf("%w, so the change is not confirmed", ErrUnavailable)
 }
 
 // Fault returns why an entry does nothing under the policy in force.
-func (c *Control) Fault(e Entry) error { return e.fault(c.spec(e.Rule)) }
+func (c *Control) Fault(e override.Entry) error { return e.Fault(c.spec(e.Rule)) }
 
 // spec returns nil if the policy has no such rule.
 func (c *Control) spec(name string) *policy.Rule {
@@ -95,67 +102,22 @@ func (c *Control) spec(name string) *policy.Rule {
 	return nil
 }
 
-func (c *Control) onOverride(event journal.Event) {
-	e, known := c.apply(event)
-	if known && c.loaded.Load() {
-		verb := map[journal.Change]string{journal.Started: "set", journal.Removed: "removed", journal.Expired: "expired"}[event.Change]
-		c.config.Log.Info("weir: override "+verb, e.attrs()...)
-	}
-}
-
-// apply passes a change on to the engine.
-func (c *Control) apply(event journal.Event) (_ Entry, known bool) {
-	e, known := decode(event.Entry)
-	switch {
-	case known && event.Change == journal.Started:
-		c.install(e, event.Entry.Until)
-	case known:
-		c.uninstall(e)
-	}
-	// Usually the new entry has taken the old one's place, so that no request finds neither.
-	if old, had := decode(event.Replaced); had && (!known || old.target() != e.target()) {
-		c.uninstall(old)
-	}
-	return e, known
-}
-
-func (c *Control) install(e Entry, until allocation.Micros) {
-	switch rule := c.engineFor(e.Rule); {
-	case e.Kind == Shadow:
-		rule.SetShadow(true)
-	case until == journal.Forever:
-		rule.Put(e.target(), engine.Override{Choice: e.Choice, Until: allocation.Never})
-	default:
-		rule.Put(e.target(), engine.Override{Choice: e.Choice, Until: c.clock.ToLocal(until)})
-	}
-}
-
-func (c *Control) uninstall(e Entry) {
-	if rule := c.engineFor(e.Rule); e.Kind == Shadow {
-		rule.SetShadow(false)
-	} else {
-		rule.Remove(e.target())
-	}
-}
-
-// Refresh brings the node's copy up to date, if Redis answers soon.
+// Refresh brings the node's copy up to date, if the ledger answers soon.
 func (c *Control) Refresh(ctx context.Context) error {
-	if _, reachable := c.config.Fleet(); !reachable && c.store != nil {
-		return ErrUnavailable
+	if err := c.update(ctx, c.engine.Overrides); err != nil {
+		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
-	defer cancel()
-	return cmp.Or(c.overrides.Refresh(ctx), c.bans.Refresh(ctx))
+	return c.update(ctx, c.engine.Bans)
 }
 
 // List returns the entries in force, of one rule or with "" of all: the operators' and then
 // the bans, each with the latest first.
-func (c *Control) List(rule string) (entries []Entry) {
-	for _, replica := range []*journal.Replica{c.overrides, c.bans} {
+func (c *Control) List(rule string) (entries []override.Entry) {
+	for _, replica := range c.replicas() {
 		all := replica.InForce()
-		slices.SortFunc(all, func(a, b journal.Entry) int { return cmp.Compare(b.At, a.At) })
+		slices.SortFunc(all, func(a, b allocation.Entry) int { return cmp.Compare(b.At, a.At) })
 		for _, stored := range all {
-			if e, known := decode(stored); known && (rule == "" || e.Rule == rule) {
+			if e, known := override.Decode(stored); known && (rule == "" || e.Rule == rule) {
 				entries = append(entries, e)
 			}
 		}
@@ -164,29 +126,31 @@ func (c *Control) List(rule string) (entries []Entry) {
 }
 
 // Find returns the entry that decides a key's limits, in the order of override.Set.Find.
-func (c *Control) Find(rule *policy.Rule, key string) (Entry, bool) {
-	own := entryID(rule.Name, SubjectOf(rule, key).ID)
-	ids := [][16]byte{own}
+func (c *Control) Find(rule *policy.Rule, key string) (override.Entry, bool) {
+	own := override.EntryID(rule.Name, override.SubjectOf(rule, key).ID)
+	ids := []allocation.EntryID{own}
 	if p, ok := keymap.ParseNetwork(key); ok && rule.KeyedByAddress() {
 		for bits := p.Bits() - 1; bits >= 0; bits-- {
-			ids = append(ids, entryID(rule.Name, SubjectOf(rule, netip.PrefixFrom(p.Addr(), bits).String()).ID))
+			ids = append(ids, override.EntryID(rule.Name, override.SubjectOf(rule, netip.PrefixFrom(p.Addr(), bits).String()).ID))
 		}
 	}
 	for _, id := range ids {
-		if e, found := get(c.overrides, id); found {
-			return e, e.fault(rule) == nil
+		if e, found := get(c.engine.Overrides, id); found {
+			return e, e.Fault(rule) == nil
 		}
 	}
-	e, found := get(c.bans, own)
-	return e, found && e.fault(rule) == nil
+	e, found := get(c.engine.Bans, own)
+	return e, found && e.Fault(rule) == nil
 }
 
 // ShadowOf returns the entry that has switched a rule to shadow.
-func (c *Control) ShadowOf(rule string) (Entry, bool) { return get(c.overrides, shadowID(rule)) }
+func (c *Control) ShadowOf(rule string) (override.Entry, bool) {
+	return get(c.engine.Overrides, override.ShadowID(rule))
+}
 
-func get(replica *journal.Replica, id [16]byte) (Entry, bool) {
+func get(replica *journal.Replica, id allocation.EntryID) (override.Entry, bool) {
 	if stored, inForce := replica.Get(id); inForce {
-		return decode(stored)
+		return override.Decode(stored)
 	}
-	return Entry{}, false
+	return override.Entry{}, false
 }

@@ -1,22 +1,22 @@
 package control
 
 import (
-	"cmp"
 	"context"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"time"
 
-	"github.com/weir/weir/internal/control/journal"
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/engine/journal"
 )
 
 const (
 	// An asker waits for at least one round of polls, since the fleet's size as it knows it may
 	// be a second old. It waits longer only for nodes that it knows of.
-	leastWait, longestWait = PollEvery + 200*time.Millisecond, 4 * PollEvery
+	leastWait, longestWait = 700 * time.Millisecond, 2 * time.Second
 	collectEvery           = 100 * time.Millisecond
 )
 
@@ -38,8 +38,12 @@ type Coverage struct {
 	Nodes    int `json:"nodes"`
 }
 
-func answersJournal(to [16]byte) journal.Journal {
-	return journal.Journal{Name: "answers:" + hex.EncodeToString(to[:]), Capacity: 4096}
+func questionsJournal() allocation.Journal {
+	return allocation.Journal{Name: "questions", Tag: allocation.ControlTag, Capacity: 16, Evict: true}
+}
+
+func answersJournal(to allocation.EntryID) allocation.Journal {
+	return allocation.Journal{Name: "answers:" + hex.EncodeToString(to[:]), Tag: allocation.ControlTag, Capacity: 4096}
 }
 
 func (c *Control) answer(q question) (a answer, understood bool) {
@@ -59,59 +63,72 @@ func (c *Control) answer(q question) (a answer, understood bool) {
 func (c *Control) ask(ctx context.Context, q question) ([]answer, Coverage, error) {
 	own, _ := c.answer(q)
 	answers := []answer{own}
-	if c.store == nil {
+	if c.config.Alone {
 		return answers, Coverage{1, 1}, nil
 	}
 	err := c.collect(ctx, q, &answers)
-	if err != nil && ctx.Err() == nil {
-		err = fmt.Errorf("%w: %w", ErrUnavailable, err)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		err = ErrUnavailable
 	}
-	nodes, _ := c.config.Fleet()
-	return answers, Coverage{len(answers), max(nodes, len(answers))}, err
+	return answers, Coverage{len(answers), max(c.nodes(), len(answers))}, err
+}
+
+func (c *Control) nodes() (n int) {
+	c.config.Drive(func(d *engine.Driver) { n = d.Nodes() })
+	return n
+}
+
+// exchange makes one exchange with a journal.
+func (c *Control) exchange(ctx context.Context, sync allocation.JournalSync) (allocation.Page, error) {
+	var page allocation.Page
+	err := c.await(ctx, func(d *engine.Driver, done func(error)) {
+		d.Call(&journal.Call{Sync: sync, Done: func(answer allocation.Page, err error) {
+			page = answer
+			done(err)
+		}})
+	})
+	if err != nil {
+		return allocation.Page{}, err
+	}
+	return page, nil
 }
 
 func (c *Control) collect(ctx context.Context, q question, answers *[]answer) error {
 	ctx, cancel := context.WithTimeout(ctx, longestWait+time.Second)
 	defer cancel()
 	body, _ := json.Marshal(q) // none of its types can fail
-	message := c.message(rand.Uint64(), string(body))
-	if err := c.store.Append(ctx, questionsJournal, message); err != nil {
-		return err
-	}
-	var cursor journal.Cursor
-	for asked := time.Now(); ; {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(collectEvery):
+	message := c.engine.Message(rand.Uint64(), string(body))
+	page, err := c.exchange(ctx, allocation.JournalSync{Journal: questionsJournal(), Writes: []allocation.Entry{message}})
+	read := allocation.JournalSync{Journal: answersJournal(message.ID), Limit: journal.PageSize}
+	for asked := time.Now(); err == nil; read.After = page.Next {
+		if waited := time.Since(asked); !page.More && (waited >= longestWait || waited >= leastWait && len(*answers) >= c.nodes()) {
+			break
 		}
-		err := c.store.Read(ctx, answersJournal(message.ID), &cursor, func(e journal.Entry) {
+		if !page.More {
+			time.Sleep(collectEvery)
+		}
+		page, err = c.exchange(ctx, read)
+		for _, e := range page.Entries {
 			var a answer
 			if json.Unmarshal([]byte(e.Body), &a) == nil {
 				*answers = append(*answers, a)
 			}
-		})
-		nodes, _ := c.config.Fleet()
-		if waited := time.Since(asked); err != nil || waited >= longestWait || waited >= leastWait && len(*answers) >= nodes {
-			return err
 		}
 	}
+	return err
 }
 
-func (c *Control) answerQuestions(ctx context.Context, head journal.Cursor) error {
-	if head == c.questionsRead {
-		return nil
+// onQuestion answers on a goroutine of its own, since it is called within the driver.
+func (c *Control) onQuestion(e allocation.Entry, now allocation.Micros) {
+	var q question
+	if c.engine.Wrote(e) || e.Until < c.engine.LedgerTime(now) || json.Unmarshal([]byte(e.Body), &q) != nil {
+		return
 	}
-	var failures error
-	err := c.store.Read(ctx, questionsJournal, &c.questionsRead, func(e journal.Entry) {
-		var q question
-		if c.isOwn(e) || e.Until < c.clock.Now() || json.Unmarshal([]byte(e.Body), &q) != nil {
-			return
-		}
+	go func() {
 		if a, understood := c.answer(q); understood {
 			body, _ := json.Marshal(a) // none of its types can fail
-			failures = errors.Join(failures, c.store.Append(ctx, answersJournal(e.ID), c.message(0, string(body))))
+			reply := allocation.JournalSync{Journal: answersJournal(e.ID), Writes: []allocation.Entry{c.engine.Message(0, string(body))}}
+			_, _ = c.exchange(context.Background(), reply) // the asker counts the answers that it lacks
 		}
-	})
-	return cmp.Or(err, failures)
+	}()
 }

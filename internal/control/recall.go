@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/control/activity"
-	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/override"
 )
 
@@ -30,7 +29,7 @@ type Remembered struct {
 
 // A Request is one that a node has decided.
 type Request struct {
-	engine.Choice
+	override.Choice
 	Ago time.Duration `json:"ago"`
 	// Outdated says that the policy has changed since.
 	Outdated bool `json:"outdated,omitempty"`
@@ -43,7 +42,7 @@ func (c *Control) Varies(rule string) bool {
 }
 
 func (c *Control) recall(q recallQuery) (m Remembered) {
-	set, now := c.rules.Load(), c.clock.Local()
+	set, now := c.rules.Load(), c.config.Now()
 	r := set.byName[q.Rule]
 	if r == nil {
 		return m

@@ -10,7 +10,7 @@ import (
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/control/activity"
-	"github.com/weir/weir/internal/control/denials"
+	"github.com/weir/weir/internal/engine/denials"
 	"github.com/weir/weir/internal/override"
 )
 
@@ -58,7 +58,7 @@ func (c *Control) local(q TopQuery, recent bool) []Use {
 		if q.Rule != "" && q.Rule != name {
 			continue
 		}
-		for _, key := range r.activity.Keys(c.clock.Local()) {
+		for _, key := range r.activity.Keys(c.config.Now()) {
 			use := Use{name, key.ID, []byte(key.Text), key.Total}
 			if recent {
 				use.Counts = key.Recent

@@ -23,8 +23,8 @@ const (
 
 // newAside returns a limiter for records that a rule keeps beside those of its keys.
 // It does not follow the policy.
-func newAside(space *localbucket.Space, plan *localbucket.Plan) *Limiter {
-	r := &rule{space: space, custom: xsync.NewMap[uint64, *Limiter]()}
+func (e *Engine) newAside(space *localbucket.Space, plan *localbucket.Plan) *Limiter {
+	r := &rule{engine: e, space: space, custom: xsync.NewMap[uint64, *Limiter]()}
 	r.version.Store(&version{Terms: Terms{OnBreach: policy.Reject}, settings: plan.Settings, standard: plan})
 	r.standard = &Limiter{rule: r}
 	return r.standard
@@ -34,7 +34,7 @@ func (e *Engine) newOverflow(rule string) *Limiter {
 	space, settings := e.table.NewSpace(rule+overflowSuffix), e.settingsFor(&policy.Rule{})
 	settings.SyncInterval, settings.Tolerance = overflowSync, 0
 	exempt, _ := space.NewPlan(nil, settings) // only a limit can be at fault
-	return newAside(space, exempt)
+	return e.newAside(space, exempt)
 }
 
 // OverflowTier returns the window that holds a tier's overflow. A tier shorter than
@@ -49,7 +49,7 @@ func OverflowTier(l policy.Limit) (_ policy.Limit, exists bool) {
 
 // Overflow returns the limiter of a key's overflow, or nil if the rule keeps none for it now.
 func (l *Limiter) Overflow(key string) *Limiter {
-	if terms := l.Terms(); terms.OnBreach != policy.Shadow || terms.ChargeAlways {
+	if terms := l.Terms(); !terms.Shadow || terms.ChargeAlways {
 		return nil
 	}
 	windows := make([]policy.Limit, 0, policy.MaxTiers)
@@ -67,7 +67,7 @@ func (l *Limiter) Overflow(key string) *Limiter {
 // Shared returns a limiter by which to read the rule's shared limit under the empty key, or nil.
 func (l *Limiter) Shared() *Limiter {
 	if plan := l.rule.version.Load().settings.Shared; plan != nil {
-		return newAside(l.rule.shared, plan)
+		return l.rule.engine.newAside(l.rule.shared, plan)
 	}
 	return nil
 }

@@ -1,7 +1,10 @@
 package engine
 
 import (
+	"slices"
+
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine/journal"
 	"github.com/weir/weir/internal/engine/rebalance"
 	"github.com/weir/weir/localbucket"
 )
@@ -14,10 +17,14 @@ type Driver struct {
 	turn   localbucket.Turn
 	fleet  localbucket.Fleet // as last published
 
-	shards    []*shard
-	routes    [allocation.Tags]*shard
+	lines     []*line
+	routes    [allocation.Tags + 1]*line
 	seq       int64
 	roundTrip micros
+
+	followers []*follower
+	denials   *journal.Feed // nil while no rule bans
+	polls     int64
 
 	heartbeat  heartbeat
 	rebalancer *rebalance.Rebalancer
@@ -30,10 +37,12 @@ type Driver struct {
 func newDriver(e *Engine, fleet localbucket.Fleet) *Driver {
 	d := &Driver{engine: e, table: e.table, fleet: fleet}
 	d.rebalancer = rebalance.New(fleet.Nodes, d.unspent)
-	if e.config.InProcess {
+	if d.heartbeat.hurry = !e.config.InProcess; e.config.InProcess {
 		d.heartbeat.next = never
 	}
-	d.SetShards([allocation.Tags]int{}, 0)
+	d.Follow(e.Overrides)
+	d.Follow(e.Bans)
+	d.SetShards(allocation.Shards{}, 0)
 	return d
 }
 
@@ -62,11 +71,11 @@ type Health struct {
 
 // Health returns the state of the shards.
 func (d *Driver) Health() Health {
-	health := Health{Shards: len(d.shards), Rollbacks: d.recovery.rollbacks}
-	for _, s := range d.shards {
-		if s.down.Load() {
+	health := Health{Shards: len(d.lines), Rollbacks: d.recovery.rollbacks}
+	for _, l := range d.lines {
+		if l.Down() {
 			health.ShardsDown++
-		} else if s.quickest.Load() > d.engine.patience.Load() {
+		} else if l.Quickest() > micros(d.engine.patience.Load()) {
 			health.ShardsSlow++
 		}
 	}
@@ -85,8 +94,8 @@ type Stats struct {
 	Nodes int
 	// Fraction is its part of each allowance; Share, of a limit in an outage.
 	Fraction, Share allocation.Fraction
-	// Waiters is the requests that are waiting for the ledger.
-	Waiters int64
+	// Waiters is the requests that are waiting for the ledger, and Queued those that wait for room.
+	Waiters, Queued int64
 	// ClosedKeys is the keys of approximate rules that are closed.
 	ClosedKeys int
 }
@@ -94,48 +103,50 @@ type Stats struct {
 // Stats returns the counts so far.
 func (d *Driver) Stats(now allocation.Micros) Stats {
 	stats := Stats{
-		Stats: d.table.Stats(), Health: d.Health(), Counts: d.counts, Nodes: d.fleet.Nodes, Share: d.fleet.Share,
-		Waiters: d.engine.waiters.Load(), ClosedKeys: d.table.Closures().Closed(now),
+		Stats: d.table.Stats(), Health: d.Health(), Counts: d.counts, Nodes: d.Nodes(), Share: d.fleet.Share,
+		Waiters: d.engine.waiters.Load(), Queued: d.engine.queues.waiting.Load(), ClosedKeys: d.table.Closures().Closed(now),
 	}
 	if now < d.fleet.Until {
 		stats.Fraction = d.fleet.Fraction
-	}
-	if stats.ShardsDown == 0 {
-		stats.Nodes = d.rebalancer.Roster()
 	}
 	return stats
 }
 
 // Close starts to report all spending, return all leases and leave the fleet.
 // Requests that need the ledger fall back from now on.
-func (d *Driver) Close() {
+func (d *Driver) Close(now allocation.Micros) {
 	if d.engine.closed.Swap(true) {
 		return
 	}
+	d.engine.slots.Close(now)
 	d.fleet.Closing, d.fleet.Until = true, 0
 	d.publish()
 	d.recovery.start(d.table)
-	if !d.engine.config.InProcess {
-		d.heartbeat.next = 0
-	}
+	d.heartbeat.hurry = !d.engine.config.InProcess
 }
 
 // Drained reports, just after a Step, whether Close has done all it can.
 func (d *Driver) Drained() bool {
-	for _, s := range d.shards {
-		if !s.down.Load() && (s.queue.Len()+len(s.flights) > 0 || d.recovery.underway()) {
-			return false
-		}
-	}
-	return d.engine.closed.Load()
+	return d.engine.closed.Load() && !slices.ContainsFunc(d.lines, func(l *line) bool {
+		return !l.Down() && (l.keys.Len()+len(l.slots) > 0 || l.Busy() || d.recovery.underway())
+	})
 }
 
 // Awaiting reports whether a batch is on its way.
 func (d *Driver) Awaiting() bool {
-	for _, s := range d.shards {
-		if len(s.flights) > 0 {
-			return true
-		}
+	return slices.ContainsFunc(d.lines, func(l *line) bool { return l.Busy() })
+}
+
+// Reachable reports whether the ledger with the overrides and bans is answering.
+func (d *Driver) Reachable() bool { return !d.routes[allocation.ControlTag].Down() }
+
+// Closed reports whether Close has been called.
+func (d *Driver) Closed() bool { return d.engine.closed.Load() }
+
+// Nodes returns the fleet's size, as far as this node knows.
+func (d *Driver) Nodes() int {
+	if d.Health().ShardsDown == 0 {
+		return d.rebalancer.Roster()
 	}
-	return false
+	return d.fleet.Nodes
 }

@@ -18,7 +18,11 @@ import (
 	"weak"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine/denials"
+	"github.com/weir/weir/internal/engine/journal"
+	"github.com/weir/weir/internal/engine/link"
 	"github.com/weir/weir/internal/inflight"
+	"github.com/weir/weir/internal/override"
 	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
@@ -38,7 +42,8 @@ const (
 	DefaultMaxKeys      = 1_000_000
 )
 
-// Config sets up an Engine. No number may be negative.
+// Config sets up an Engine. No number may be negative, and no function may block or
+// call the engine.
 type Config struct {
 	Policy *policy.Policy
 	// Node must differ between nodes, and between starts of one.
@@ -53,17 +58,28 @@ type Config struct {
 	// InProcess says that the ledger is this node's alone, and cannot fail or be
 	// slow. There are then no heartbeats, and no rule's max_wait applies.
 	InProcess bool
-	// Slots holds the requests in flight. Its own batches are the caller's to carry.
-	Slots *inflight.Table
-	// Hooks.Wake asks for a Step, from any goroutine and also from within one.
-	Hooks localbucket.Hooks
+	// Wake asks for a Step, from any goroutine and also from within one.
+	Wake func()
+	// OnOverride hears of each change to the overrides and bans in force, and OnBan of each
+	// ban that this node makes. Either may be nil.
+	OnOverride func(journal.Change, override.Entry)
+	OnBan      func(override.Entry)
 }
 
 // An Engine decides a node's requests. It is safe for concurrent use.
 type Engine struct {
+	// Overrides and Bans are the node's copies of those journals. Changing them is part of
+	// the Driver's work, and must not overlap with its calls.
+	Overrides, Bans *journal.Replica
+
 	config  Config
 	table   *localbucket.Table
-	routes  [allocation.Tags]atomic.Pointer[shardState]
+	slots   *inflight.Table
+	queues  queues
+	denials *denials.Counter
+	clock   link.Clock
+	routes  [allocation.Tags + 1]atomic.Pointer[link.Line]
+	banning atomic.Bool // some rule has a ban
 	waiters atomic.Int64
 	closed  atomic.Bool
 	nodes   atomic.Int64 // in the fleet, as last published
@@ -73,13 +89,21 @@ type Engine struct {
 	rulesMu  sync.Mutex
 	versions map[*rule]*version // the policy's
 	// rules also has those that were removed, for as long as anyone has a limiter of one.
-	rules map[string]weak.Pointer[rule]
+	rules  map[string]weak.Pointer[rule]
+	pinned []*rule // those that have had an override, and so must stay
 }
 
 // New returns an engine, and its driver, which wants its first Step at once.
 func New(config Config) (*Engine, *Driver, error) {
 	config.SyncInterval = cmp.Or(config.SyncInterval, DefaultSyncInterval)
 	config.MaxWait = cmp.Or(config.MaxWait, DefaultMaxWait)
+	config.MaxKeys = cmp.Or(config.MaxKeys, DefaultMaxKeys)
+	if config.OnOverride == nil {
+		config.OnOverride = func(journal.Change, override.Entry) {}
+	}
+	if config.OnBan == nil {
+		config.OnBan = func(override.Entry) {}
+	}
 	nodes := max(config.ExpectedNodes, 1)
 	fleet := localbucket.Fleet{
 		Nodes: nodes, Share: 1 / fraction(nodes), Clock: config.Clock, Alone: config.InProcess, Seed: uint64(config.Node),
@@ -89,11 +113,23 @@ func New(config Config) (*Engine, *Driver, error) {
 	}
 	e := &Engine{
 		config: config, rules: make(map[string]weak.Pointer[rule]),
-		table: localbucket.NewTable(cmp.Or(config.MaxKeys, DefaultMaxKeys), &fleet, config.Hooks),
+		table: localbucket.NewTable(config.MaxKeys, &fleet, config.Wake), denials: denials.NewCounter(),
+		queues: queues{byKey: make(map[queueID]*queue)},
 	}
+	e.slots = inflight.NewTable(inflight.Config{
+		Alone: config.InProcess, Wake: config.Wake, Down: func(tag int) bool { return e.routes[tag].Load().Down() },
+	})
+	e.clock.Guess(config.Clock)
+	e.openJournals()
 	e.nodes.Store(int64(nodes))
 	if err := e.SetPolicy(config.Policy); err != nil {
 		return nil, nil, err
 	}
 	return e, newDriver(e, fleet), nil
 }
+
+// LedgerTime returns what the ledger's clock shows at an instant of the node's.
+func (e *Engine) LedgerTime(now allocation.Micros) allocation.Micros { return now + e.clock.Ahead() }
+
+// InFlight returns how many slots this node's requests hold, by rule.
+func (e *Engine) InFlight() map[string]int64 { return e.slots.Running() }

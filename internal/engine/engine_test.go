@@ -78,19 +78,19 @@ func TestWaitersAreBounded(t *testing.T) {
 	}
 	extra := r.request("k", 1)
 	equal(t, "decided at once", r.Advance(extra, r.now), true)
-	equal(t, "source", extra.Checks[0].Claim.Outcome.Source, localbucket.FromFallback)
+	equal(t, "source", extra.Checks[0].Source, localbucket.FromFallback)
 }
 
 func TestAnAskThatIsGrantedTooLateGoesBackToItsWindow(t *testing.T) {
-	for _, purpose := range []localbucket.Purpose{localbucket.Spend, localbucket.Hold} {
+	for _, queueing := range []Queueing{NeverQueue, AlwaysQueue} { // the second asks for a hold
 		r := newRig(t, "limits: [{rate: 5/day, algorithm: fixed-window}]", Config{})
 		r.silent = everything
 		request := r.request("k", 4)
-		request.Purpose = purpose
+		request.Queueing, request.Cancellable = queueing, true
 		r.Advance(request, r.now)
 		r.settle()
 		r.Cancel(request, r.now)
-		equal(t, "verdict", request.Checks[0].Claim.Outcome.Verdict, localbucket.Cancelled)
+		equal(t, "verdict", request.Checks[0].Verdict, localbucket.Cancelled)
 
 		r.answer(r.held[0])
 		r.silent, r.held = nil, nil
@@ -101,12 +101,12 @@ func TestAnAskThatIsGrantedTooLateGoesBackToItsWindow(t *testing.T) {
 func TestASilentShardHoldsUpOnlyItsOwnKeys(t *testing.T) {
 	for slow := range 2 {
 		r := newRig(t, "limits: [{rate: 5/min}]", Config{})
-		var routes [allocation.Tags]int
+		var routes allocation.Shards
 		for tag := range routes {
 			routes[tag] = tag % 2
 		}
 		r.SetShards(routes, r.now)
-		r.silent = func(b *Batch) bool { return b.shard.index == slow }
+		r.silent = func(b *Batch) bool { return b.line.shard == slow }
 		check := func(broken bool) {
 			for i := range 100 {
 				key := fmt.Sprint(broken, i)
@@ -173,7 +173,7 @@ func TestRecoveryReportsEveryKeyWithoutAStampede(t *testing.T) {
 		r.admitted(fmt.Sprint(i), 2)
 	}
 	r.silent = func(b *Batch) bool {
-		if queued := b.shard.queue.Len(); queued > 2*schedule.MaxBatch {
+		if queued := b.line.keys.Len(); queued > 2*schedule.MaxBatch {
 			t.Errorf("%d reports are queued ahead of new asks", queued)
 		}
 		return false

@@ -3,7 +3,8 @@ package engine
 import "github.com/weir/weir/allocation"
 
 const (
-	heartbeatEvery = allocation.Second
+	// A heartbeat goes with the first batch after heartbeatAfter, which makes one a second.
+	heartbeatAfter = 900 * allocation.Millisecond
 	// fractionLife ends before the ledger's HeartbeatLife, whatever the drift.
 	fractionLife = allocation.HeartbeatLife - 10*allocation.Millisecond
 )
@@ -14,16 +15,16 @@ type heartbeat struct {
 	parts   allocation.Parts
 	next    micros
 	waiting bool
+	hurry   bool // it is worth a batch of its own
 }
 
 // SetAddress gives the node's gossip address, for its heartbeats.
 func (d *Driver) SetAddress(address string) { d.heartbeat.address = address }
 
-func (h *heartbeat) due() micros {
-	if h.waiting {
-		return never
-	}
-	return h.next
+func (h *heartbeat) urgent() bool { return h.hurry && !h.waiting }
+
+func (h *heartbeat) due(now micros, probing bool) bool {
+	return !h.waiting && (h.hurry || probing || now >= h.next)
 }
 
 func (d *Driver) beat(b *Batch) {
@@ -32,8 +33,7 @@ func (d *Driver) beat(b *Batch) {
 		h.parts = 0
 	}
 	b.Heartbeat = &allocation.Heartbeat{Using: h.parts, Address: h.address, Leave: d.engine.closed.Load()}
-	// Reports fall due on a grid of the same clock, so a heartbeat seldom needs a batch of its own.
-	h.waiting, h.next = true, b.sent-b.sent%heartbeatEvery+heartbeatEvery
+	h.waiting, h.hurry, h.next = true, false, b.sent+heartbeatAfter
 	if b.Heartbeat.Leave {
 		h.next = never
 	}
@@ -56,7 +56,7 @@ func (d *Driver) takeMembership(m *allocation.Membership, sent, now micros) {
 	}
 	h.parts = min(h.parts, m.Parts)
 	d.fleet.Fraction, d.fleet.Until = fraction(h.parts)/fraction(allocation.WholeFleet), sent+fractionLife
-	d.fleet.Clock, d.fleet.RoundTrip = m.Now-now, d.roundTrip
+	d.fleet.Clock, d.fleet.RoundTrip = d.engine.clock.Ahead(), d.roundTrip
 	d.rebalancer.Heartbeat(m.Nodes, now)
 	d.resize(now)
 }

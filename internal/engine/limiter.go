@@ -8,17 +8,13 @@ import (
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/keymap"
+	"github.com/weir/weir/internal/override"
 	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
 
-const (
-	// MaxKeyLength is the most of a key's text that is kept. A longer key counts
-	// all the same, through its hash.
-	MaxKeyLength = 256
-	// maxCustomLimiters bounds a rule's cache of its callers' own limits.
-	maxCustomLimiters = 1 << 16
-)
+// maxCustomLimiters bounds a rule's cache of its callers' own limits.
+const maxCustomLimiters = 1 << 16
 
 // A Limiter is a rule and a choice of limits: its own, a plan's or the
 // caller's. It follows the policy through reloads.
@@ -68,6 +64,11 @@ func (l *Limiter) bind() *binding {
 	b.simple = b.overrides == nil && v.runTime == nil && !needsMore(b.plan)
 	l.binding.Store(b)
 	return b
+}
+
+// Choice returns what Plan or WithLimits was given. Its limits must not be changed.
+func (l *Limiter) Choice() override.Choice {
+	return override.Choice{Plan: l.planName, Limits: l.limits}
 }
 
 // Err says why the caller's limits are invalid. Such a limiter blocks.
@@ -150,11 +151,11 @@ func (b *binding) planFor(key string) *localbucket.Plan {
 	return b.plan
 }
 
-// Try decides a request from what the node has, and returns the limits that
-// applied. If it reports false, the request needs Engine.Advance.
-func (l *Limiter) Try(key string, cost allocation.Tokens, now allocation.Micros, out *localbucket.Outcome) (*localbucket.Plan, bool) {
+// Try decides a request of one check from what the node has. If it reports false, the
+// request needs Engine.Advance.
+func (l *Limiter) Try(key string, cost allocation.Tokens, now allocation.Micros, r *Result) bool {
 	plan, bucket := l.Find(key)
-	return plan, bucket.Repeat(plan, cost, now, out) || l.Decide(plan, bucket, key, cost, now, out)
+	return l.Decide(plan, bucket, key, cost, now, r)
 }
 
 // Find is the first step of Try, which needs no clock. It returns the limits that apply
@@ -165,7 +166,7 @@ func (l *Limiter) Find(key string) (plan *localbucket.Plan, _ *localbucket.Bucke
 	} else if plan = l.PlanFor(key); needsMore(plan) {
 		return plan, nil
 	}
-	if len(key) > MaxKeyLength {
+	if len(key) > override.MaxKeyLength {
 		return plan, nil
 	}
 	return plan, plan.Find(key)
@@ -174,29 +175,30 @@ func (l *Limiter) Find(key string) (plan *localbucket.Plan, _ *localbucket.Bucke
 // needsMore reports whether a plan has limits that a key's own bucket knows nothing of.
 func needsMore(plan *localbucket.Plan) bool { return plan.InFlight != nil || plan.Shared != nil }
 
-// Decide is the last step of Try, for a request that its bucket's gate did not decide.
-func (l *Limiter) Decide(
-	plan *localbucket.Plan, bucket *localbucket.Bucket, key string, cost allocation.Tokens, now allocation.Micros, out *localbucket.Outcome,
-) bool {
-	if needsMore(plan) {
+// Decide is the second step of Try. r must be zero.
+func (l *Limiter) Decide(plan *localbucket.Plan, bucket *localbucket.Bucket, key string, cost allocation.Tokens, now allocation.Micros, r *Result) bool {
+	out := &r.Outcome
+	if !bucket.Repeat(plan, cost, now, out) && (needsMore(plan) || (!plan.Screen(cost, out) && !plan.Decide(bucket, shorten(key), cost, now, out))) {
 		return false
 	}
-	if plan.Screen(cost, out) {
-		l.TimeBlock(key, now, out)
-		return true
+	if r.Plan, r.Allowed = plan, true; out.Verdict != localbucket.Admitted || out.Delay > 0 {
+		if l.judge(key, cost, r, now); l.Terms().Consequences {
+			l.follow(key, cost, r, now)
+		}
 	}
-	if len(key) > MaxKeyLength {
-		key = shorten(key)
-	}
-	return plan.Decide(bucket, key, cost, now, out)
+	return true
 }
 
 // shorten bounds a key. The result of a long one is one byte over the bound,
 // so that no short key can pose as it.
 func shorten(key string) string {
-	if len(key) <= MaxKeyLength {
+	if len(key) <= override.MaxKeyLength {
 		return key
 	}
+	return digest(key)
+}
+
+func digest(key string) string {
 	sum := sha256.Sum256([]byte(key))
-	return key[:MaxKeyLength+1-len(sum)] + string(sum[:])
+	return key[:override.MaxKeyLength+1-len(sum)] + string(sum[:])
 }

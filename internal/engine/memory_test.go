@@ -91,7 +91,7 @@ func TestAnApproximateDecisionAllocatesNothingForAKnownKey(t *testing.T) {
 		gap  micros // too long for a gate
 		want localbucket.Verdict
 	}{{"flood", 2 * allocation.Millisecond, localbucket.Denied}, {"light", allocation.Second, localbucket.Admitted}} {
-		var out localbucket.Outcome
+		var out Result
 		allocations := testing.AllocsPerRun(100, func() {
 			r.now += c.gap
 			r.limiter.Try(c.key, 1, r.now, &out)

@@ -37,7 +37,7 @@ func TestCancellingSurvivesASoftRuleWhoseKeyHasGoneQuiet(t *testing.T) {
 	r.settle()
 	r.sleep(10 * ms)
 	r.Cancel(request, r.now)
-	equal(t, "verdict", request.Checks[1].Claim.Outcome.Verdict, localbucket.Cancelled)
+	equal(t, "verdict", request.Checks[1].Verdict, localbucket.Cancelled)
 }
 
 func TestCloseReturnsALeaseThatWasStillOnItsWay(t *testing.T) {
@@ -47,7 +47,7 @@ func TestCloseReturnsALeaseThatWasStillOnItsWay(t *testing.T) {
 		r.Advance(r.request("k", 1), r.now)
 	}
 	r.settle()
-	r.Close()
+	r.Close(r.now)
 	r.settle()
 	equal(t, "drained too soon", r.Drained(), false)
 	r.answer(r.held[0])
@@ -75,7 +75,7 @@ func TestARuleThatNeverWaitsHearsOfResetsAndRefunds(t *testing.T) {
 	for range 20 {
 		out := r.allow("k")
 		equal(t, "verdict after refunds", out.Verdict, localbucket.Admitted)
-		r.limiter.Settle("k", -1, out.At, r.now)
+		out.Settle("k", -1, r.now)
 		r.settle()
 		r.sleep(second)
 	}
@@ -97,7 +97,7 @@ func TestAChargeWhoseAnswerIsLostCountsOnceAfterALongOutage(t *testing.T) {
 		out := r.allow("k")
 		r.sleep(300 * ms)
 		r.silent = everything
-		r.limiter.Settle("k", correction, out.At, r.now)
+		out.Settle("k", correction, r.now)
 		r.settle()
 		r.ledger.Apply(&r.held[0].Batch, epoch+r.now)
 		r.sleep(600 * second)
@@ -133,7 +133,7 @@ func TestReadsUnderOtherPlansDoNotSplitTheAsksBetweenThem(t *testing.T) {
 	r := newRig(t, quota+", plans: {a: 1/s, b: 2/s}", Config{})
 	for _, plan := range []string{"a", "b", "a"} {
 		r.Advance(r.request("k", 1), r.now)
-		r.Advance(&Request{Checks: []Check{{Limiter: r.limiter.Plan(plan), Key: "k"}}, Purpose: localbucket.Look, Wake: func() {}}, r.now)
+		r.Advance(&Request{Checks: []Check{{Limiter: r.limiter.Plan(plan), Key: "k"}}, Purpose: Read, Wake: func() {}}, r.now)
 	}
 	r.silent = everything
 	r.settle()

@@ -13,7 +13,7 @@ func (r *rig) loseRedis() {
 }
 
 // query reads or resets "k" under a plan, and waits for the outcome.
-func (r *rig) query(plan string, purpose localbucket.Purpose) {
+func (r *rig) query(plan string, purpose Purpose) {
 	request := &Request{Checks: []Check{{Limiter: r.limiter.Plan(plan), Key: "k"}}, Purpose: purpose, Wake: func() {}}
 	for !r.Advance(request, r.now) {
 		r.settle()
@@ -25,29 +25,29 @@ func TestAReadUnderALargerPlanDoesNotRefillAShare(t *testing.T) {
 	r := newRig(t, "limits: 10/hour, plans: {large: 100000/hour}, tolerance: 0", Config{})
 	r.loseRedis()
 	equal(t, "admitted", r.admitted("k", 10), 10)
-	r.query("large", localbucket.Look)
+	r.query("large", Read)
 	r.sleep(10 * second)
 	equal(t, "admitted after the read", r.admitted("k", 10) <= 1, true) // a share may overdraw by one
 }
 
 func TestAnOutageLeavesNoDebtThatHasBeenRefilled(t *testing.T) {
-	settle := func(correction tokens) func(*rig, localbucket.Outcome) {
-		return func(r *rig, out localbucket.Outcome) {
+	settle := func(correction tokens) func(*rig, Result) {
+		return func(r *rig, out Result) {
 			if out.Verdict == localbucket.Admitted {
-				r.limiter.Settle("k", correction, out.At, r.now)
+				out.Settle("k", correction, r.now)
 			}
 		}
 	}
-	switchPlans := func(r *rig, _ localbucket.Outcome) {
+	switchPlans := func(r *rig, _ Result) {
 		r.limiter = r.limiter.Plan(map[string]string{"": "pro"}[r.limiter.planName])
 	}
 	for name, c := range map[string]struct {
 		rule  string
-		after func(*rig, localbucket.Outcome)
+		after func(*rig, Result)
 	}{
 		"costs are raised":             {"limits: 10/s", settle(2)},
 		"costs are raised, fails open": {"limits: 10/s, on_outage: open", settle(2)},
-		"some costs are refunded": {"limits: 10/s", func(r *rig, out localbucket.Outcome) {
+		"some costs are refunded": {"limits: 10/s", func(r *rig, out Result) {
 			if r.now/second%2 == 0 && r.now%second < 100*ms {
 				settle(-1)(r, out)
 			}
@@ -55,7 +55,7 @@ func TestAnOutageLeavesNoDebtThatHasBeenRefilled(t *testing.T) {
 		"two plans in turn":             {"limits: 10/s, plans: {pro: 11/s}", switchPlans},
 		"two plans in turn, fails open": {"limits: 10/s, plans: {pro: 11/s}, on_outage: open", switchPlans},
 		"a window that carries, fails open": {
-			"limits: [{rate: 10/s, algorithm: fixed-window}], mode: approximate, on_outage: open", func(*rig, localbucket.Outcome) {},
+			"limits: [{rate: 10/s, algorithm: fixed-window}], mode: approximate, on_outage: open", func(*rig, Result) {},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -78,10 +78,10 @@ func TestAQuotaHearsOfWhatWasSettledInAnOutage(t *testing.T) {
 	before := r.allow("k")
 	r.loseRedis()
 	for range 10 {
-		r.limiter.Settle("k", 4, r.allow("k").At, r.now)
-		r.limiter.Settle("k", -1, r.allow("k").At, r.now)
+		new(r.allow("k")).Settle("k", 4, r.now)
+		new(r.allow("k")).Settle("k", -1, r.now)
 	}
-	r.limiter.Settle("k", -1, before.At, r.now)
+	before.Settle("k", -1, r.now)
 	r.silent = nil
 	r.sleep(5 * second)
 	equal(t, "charged", r.charged(), 50)

@@ -6,9 +6,6 @@ import (
 	"github.com/weir/weir/localbucket"
 )
 
-// noticeSpacing lets the notices of a busy node share messages.
-const noticeSpacing = 2 * allocation.Millisecond
-
 // PeerJoined says that gossip has found a peer, or found it again.
 func (d *Driver) PeerJoined(name string, now allocation.Micros) {
 	d.rebalancer.Joined(name)
@@ -39,10 +36,10 @@ func (d *Driver) Receive(from string, payload []byte, now allocation.Micros) err
 	switch {
 	case d.engine.closed.Load():
 	case change == rebalance.LostRedis: // a node without traffic would take a heartbeat or two to notice
-		d.heartbeat.next = min(d.heartbeat.next, now)
+		d.heartbeat.hurry = true
 	case change == rebalance.RegainedRedis: // until every node has, shares come on top of the limit
-		for _, s := range d.shards {
-			s.hasten(now)
+		for _, l := range d.lines {
+			l.Hasten(now)
 		}
 	}
 	return err
@@ -62,25 +59,4 @@ func (d *Driver) rebalance(now micros, work *Work) micros {
 func (d *Driver) unspent(b *localbucket.Bucket, now micros) (left fraction) {
 	d.visit(b, now, func(turn *localbucket.Turn) { left = turn.Unspent() })
 	return left
-}
-
-// ReceiveNotices takes in one of some node's Work.Notices. It needs no Step.
-func (d *Driver) ReceiveNotices(message []byte, now allocation.Micros) error {
-	notices, err := d.table.Closures().Receive(message, d.fleet.Clock, now)
-	d.counts.NoticesReceived += int64(notices)
-	return err
-}
-
-// sendNotices hands over the notices that may go now, and returns when more may.
-func (d *Driver) sendNotices(now micros, work *Work) micros {
-	closures := d.table.Closures()
-	if !closures.Unsent() {
-		return never
-	}
-	if now < d.nextNotices {
-		return d.nextNotices
-	}
-	work.Notices, work.NoticeCount = closures.Messages(d.fleet.Clock)
-	d.counts.NoticesSent, d.nextNotices = d.counts.NoticesSent+int64(work.NoticeCount), now+noticeSpacing
-	return never
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // under returns the rig's function for deciding by another limiter.
-func (r *rig) under(l *Limiter, key string) localbucket.Outcome {
+func (r *rig) under(l *Limiter, key string) Result {
 	own := r.limiter
 	defer func() { r.limiter = own }()
 	r.limiter = l
@@ -28,7 +28,7 @@ func TestReadingUnderAnotherPlanChangesNothing(t *testing.T) {
 			}
 		}
 		look := r.request("k", 1)
-		for look.Purpose = localbucket.Look; !r.Advance(look, r.now); {
+		for look.Purpose = Read; !r.Advance(look, r.now); {
 			r.settle()
 		}
 		r.sleep(2 * second)
@@ -64,7 +64,7 @@ func TestAFloodOfNewKeysOnOneRuleSparesTheOthers(t *testing.T) {
 	fallbacks := map[string]int{}
 	advance := func(q *Request) bool {
 		done := r.Advance(q, r.now)
-		if c := &q.Checks[0].Claim; done && c.Outcome.Source == localbucket.FromFallback {
+		if c := &q.Checks[0]; done && c.Source == localbucket.FromFallback {
 			fallbacks[c.Plan.Rule()]++
 		}
 		return done

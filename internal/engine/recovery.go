@@ -50,8 +50,8 @@ func (d *Driver) recover(now micros) {
 		return
 	}
 	room := 0
-	for _, s := range d.shards {
-		room += max(2*schedule.MaxBatch-s.queue.Len(), 0)
+	for _, l := range d.lines {
+		room += max(2*schedule.MaxBatch-l.keys.Len(), 0)
 	}
 	if len(r.buckets) == 0 && room > 0 {
 		r.start(d.table)
@@ -90,10 +90,10 @@ type lossCheck struct {
 }
 
 // watch notes that the ledger has answered for a quota.
-func (s *shard) watch(turn *localbucket.Turn, revision micros) {
-	c := &s.bounded
+func (l *line) watch(turn *localbucket.Turn, revision micros) {
+	c := &l.bounded
 	if turn.Plan().Mode == policy.Approximate {
-		c = &s.approximate
+		c = &l.approximate
 	}
 	if revision >= c.revision || turn.Bucket() == c.latest {
 		c.latest, c.revision = turn.Bucket(), revision
@@ -102,9 +102,9 @@ func (s *shard) watch(turn *localbucket.Turn, revision micros) {
 
 func (d *Driver) checkForLoss(now micros) (next micros) {
 	next = never
-	for _, s := range d.shards {
-		if !s.down.Load() && !d.engine.closed.Load() {
-			next = min(next, d.runCheck(&s.bounded, boundedCheckEvery, now), d.runCheck(&s.approximate, approximateCheckEvery, now))
+	for _, l := range d.lines {
+		if !l.Down() && !d.engine.closed.Load() {
+			next = min(next, d.runCheck(&l.bounded, boundedCheckEvery, now), d.runCheck(&l.approximate, approximateCheckEvery, now))
 		}
 	}
 	return next

@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
 
@@ -34,7 +33,7 @@ func newRig(t *testing.T, fields string, config Config) *rig {
 		t.Fatal(err)
 	}
 	r := &rig{t: t}
-	config.Policy, config.Node, config.Clock, config.Hooks.Wake = p, 1, epoch, func() { r.woken = true }
+	config.Policy, config.Node, config.Clock, config.Wake = p, 1, epoch, func() { r.woken = true }
 	if r.Engine, r.Driver, err = New(config); err != nil {
 		t.Fatal(err)
 	}
@@ -84,8 +83,8 @@ func (r *rig) request(key string, cost tokens) *Request {
 }
 
 // allow decides a request, however long that takes.
-func (r *rig) allow(key string) (out localbucket.Outcome) {
-	if _, decided := r.limiter.Try(key, 1, r.now, &out); decided {
+func (r *rig) allow(key string) (out Result) {
+	if r.limiter.Try(key, 1, r.now, &out) {
 		r.settle()
 		return out
 	}
@@ -96,7 +95,7 @@ func (r *rig) allow(key string) (out localbucket.Outcome) {
 		}
 	}
 	r.settle()
-	return request.Checks[0].Claim.Outcome
+	return request.Checks[0].Result
 }
 
 func (r *rig) admitted(key string, requests int) (n int) {

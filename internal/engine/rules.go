@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"slices"
 	"sync/atomic"
 	"weak"
 
@@ -20,6 +21,8 @@ const inProcessWait = 3600 * allocation.Second
 
 // A rule is all that outlasts a reload: its keys, and its limiters.
 type rule struct {
+	engine   *Engine
+	name     string
 	space    *localbucket.Space
 	shared   *localbucket.Space // has one key, which is empty
 	version  atomic.Pointer[version]
@@ -36,6 +39,7 @@ type rule struct {
 // A version is a rule as one policy has it. It is immutable.
 type version struct {
 	Terms
+	spec      *policy.Rule
 	settings  localbucket.Settings
 	standard  *localbucket.Plan
 	plans     map[string]*localbucket.Plan
@@ -52,9 +56,9 @@ type version struct {
 // defaults filled in.
 type Terms struct {
 	OnBreach policy.BreachAction
-	// Soft says that such a request goes ahead all the same.
-	Soft  bool
-	Queue policy.Queue
+	// Soft says that such a request goes ahead all the same, and Shadow that nothing else acts on it.
+	Soft, Shadow bool
+	Queue        policy.Queue
 	// ChargeAlways says that such a request is charged all the same.
 	ChargeAlways bool
 	// Approximate says that the rule is in that mode, and has other nodes to estimate.
@@ -90,6 +94,7 @@ func (e *Engine) SetPolicy(p *policy.Policy) error {
 	e.versions = versions
 	maps.DeleteFunc(e.rules, func(_ string, r weak.Pointer[rule]) bool { return r.Value() == nil })
 	e.measureWaits()
+	e.banning.Store(slices.ContainsFunc(p.Rules, func(r policy.Rule) bool { return r.Ban.For > 0 }))
 	return nil
 }
 
@@ -108,7 +113,7 @@ func (e *Engine) measureWaits() {
 func (e *Engine) ruleNamed(name string) *rule {
 	r := e.rules[name].Value()
 	if r == nil {
-		r = &rule{space: e.table.NewSpace(name), shared: e.table.NewSpace(name + sharedSuffix), custom: xsync.NewMap[uint64, *Limiter]()}
+		r = &rule{engine: e, name: name, space: e.table.NewSpace(name), shared: e.table.NewSpace(name + sharedSuffix), custom: xsync.NewMap[uint64, *Limiter]()}
 		r.standard, r.overflow = &Limiter{rule: r}, e.newOverflow(name)
 		r.version.Store(r.absent())
 		e.rules[name] = weak.Make(r)
@@ -151,6 +156,7 @@ func (r *rule) compile(from *policy.Rule, settings localbucket.Settings) (v *ver
 			Ban:          from.Ban,
 			IgnoreCase:   from.IgnoreCase,
 		},
+		spec:     new(*from),
 		settings: settings,
 		plans:    make(map[string]*localbucket.Plan, len(from.Plans)),
 		limiters: make(map[string]*Limiter, len(from.Plans)),

@@ -68,8 +68,14 @@ func TestBanIsCountedOverTheFleetAndCostsRedisNothing(t *testing.T) {
 	bystander := f.Join()
 	Within(t, 2*time.Second, "a node that has denied nothing to know of the ban", func() bool { return bystander.Control().Stats().Bans == 1 })
 	f.awaitReason(secret, node.ReasonBanned)
-	if d := next(0); d.RetryAfter > 10*time.Minute || d.RetryAfter < 10*time.Minute-Patience {
+	if d := next(0); d.RetryAfter < 364*24*time.Hour { // the limit outlasts the ban
 		t.Errorf("the ban: %+v", d)
+	}
+	if d := bystander.MustRule("api").Allow(t.Context(), secret); d.RetryAfter < 364*24*time.Hour {
+		t.Errorf("the ban, on a node that has never seen the key: %+v", d)
+	}
+	if left := time.Until(bystander.Control().List("")[0].Until); left > 10*time.Minute || left < 10*time.Minute-Patience {
+		t.Errorf("the ban ends in %v", left)
 	}
 	keys := bystander.Status().Keys
 	Send(1000, func(int) node.Decision { return bystander.MustRule("api").Allow(t.Context(), secret) }).Want(t, 0)

@@ -12,31 +12,48 @@ const millisecond = allocation.Millisecond
 // A rig is one table on a ledger that answers at once. Package sim tests fleets.
 type rig struct {
 	*Table
-	ledger Ledger
+	ledger allocation.Ledger
+	queue  Queue
 	now    micros
-	sent   []*Batch
-	// lose, if set, says which batches the ledger applies but fails to answer.
-	lose func(*Batch) bool
+	sent   []*allocation.Batch
+	// down has the ledger apply what is on its way, and answer nothing.
+	down, failed bool
+	looks        int64
 }
 
-func newRig() *rig { return &rig{Table: NewTable(Config{Node: 1, Wake: func() {}})} }
+func newRig() *rig {
+	r := new(rig)
+	r.Table = NewTable(Config{Wake: func() {}, Down: func(int) bool { return r.failed }})
+	return r
+}
+
+func (r *rig) queueOf(int) *Queue {
+	if r.failed = r.failed && r.down; r.failed {
+		return nil
+	}
+	return &r.queue
+}
+
+func (r *rig) send() (Queue, *allocation.Batch) {
+	keys, reports := r.Fill(&r.queue, 100, r.now)
+	r.sent = append(r.sent, &allocation.Batch{Node: 1, Seq: int64(len(r.sent) + 1), Slots: reports})
+	return keys, r.sent[len(r.sent)-1]
+}
 
 func (r *rig) runFor(span micros) {
 	for end := r.now + span; ; {
-		batches, next := r.Step(r.now)
-		for _, b := range batches {
-			r.sent = append(r.sent, b)
-			if grants := r.ledger.Apply(b, r.now); r.lose != nil && r.lose(b) {
-				r.Fail(b, r.now)
-			} else {
-				r.Complete(b, grants, r.now)
+		if next := r.Attend(r.now, r.queueOf); len(r.queue) == 0 {
+			if r.now = min(next, end); next > end {
+				return
 			}
-		}
-		if len(batches) > 0 {
 			continue
 		}
-		if r.now = min(next, end); next > end {
-			return
+		keys, b := r.send()
+		if reply := r.ledger.Apply(b, r.now); r.down {
+			r.failed = true
+			r.Fail(keys, r.now)
+		} else {
+			r.Complete(keys, b.Slots, reply.Grants, r.now)
 		}
 	}
 }
@@ -50,8 +67,9 @@ func (r *rig) acquire(key string) (*Claim, Verdict) {
 
 // held returns what the ledger holds for the node.
 func (r *rig) held(key string) int64 {
-	ledger := r.ledger.Clone()
-	return ledger.Apply(&Batch{Node: 2, Seq: 1, Reports: []Report{{Key: allocation.NewKeyID("r", key)}}}, r.now)[0].Others
+	r.looks++
+	look := allocation.Batch{Node: 2, Seq: r.looks, Slots: []allocation.SlotReport{{Key: allocation.NewKeyID("r", key)}}}
+	return r.ledger.Apply(&look, r.now).Grants[0].Others
 }
 
 func equal[T comparable](t *testing.T, what string, got, want T) {
@@ -77,51 +95,38 @@ func TestRepeatedAndLateReportsLeakNothing(t *testing.T) {
 
 func TestASlotWhoseGrantIsLostGoesBack(t *testing.T) {
 	r := newRig()
-	r.lose = func(b *Batch) bool { return b.Seq == 1 }
+	r.down = true
 	_, verdict := r.acquire("k")
 	equal(t, "verdict", verdict, Unanswered)
 	equal(t, "held at first", r.held("k"), 1)
-	r.runFor(probeInterval)
+	r.down = false
+	r.runFor(retryInterval)
 	equal(t, "held", r.held("k"), 0)
 }
 
 func TestASlotThatIsGrantedAfterItsRequestHasGoneGoesBack(t *testing.T) {
 	r, c := newRig(), &Claim{Rule: "r", Key: "k", Limit: 3}
 	r.Try(c, millisecond, 0)
-	batches, _ := r.Step(0)
+	r.Attend(0, r.queueOf)
+	keys, b := r.send()
 	r.Release(c, 0)
-	r.Complete(batches[0], r.ledger.Apply(batches[0], 0), 0)
+	r.Complete(keys, b.Slots, r.ledger.Apply(b, 0).Grants, 0)
 	equal(t, "held at first", r.held("k"), 1)
 	r.runFor(0)
 	equal(t, "held", r.held("k"), 0)
 }
 
-func TestOneFailingShardLeavesTheOthersAlone(t *testing.T) {
-	r := newRig()
-	var routes [allocation.Tags]int
-	for tag := range routes {
-		routes[tag] = tag % 2
-	}
-	r.SetShards(routes)
-	r.lose = func(b *Batch) bool { return b.Shard == 1 }
-	for i := range 20 {
-		key := strconv.Itoa(i)
-		_, verdict := r.acquire(key)
-		equal(t, "taken", verdict == Taken, allocation.NewKeyID("r", key).Tag()%2 == 0)
-	}
-}
-
 func TestKeysAreForgottenWithOrWithoutALedger(t *testing.T) {
 	for _, down := range []bool{false, true} {
 		r := newRig()
-		r.lose = func(*Batch) bool { return down }
+		r.down = down
 		for i := range 1000 {
 			c, _ := r.acquire(strconv.Itoa(i))
 			equal(t, "verdict", r.FallBack(c, 1, r.now).Verdict, Taken)
 			r.runFor(millisecond)
 			r.Release(c, r.now)
 		}
-		r.runFor(Life + allocation.Second)
+		r.runFor(allocation.SlotLife + allocation.Second)
 		equal(t, "keys", len(r.keys), 0)
 		equal(t, "running", r.Running()["r"], 0)
 	}

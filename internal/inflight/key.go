@@ -4,18 +4,25 @@ import (
 	"slices"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/deadline"
 )
+
+type micros = allocation.Micros
 
 const (
 	// leaseInterval is how often a node reports a lease, and renewInterval any other
-	// slots. Two renewals in a row can be lost before Life runs out.
+	// slots. Two renewals in a row can be lost before SlotLife runs out.
 	leaseInterval = 100 * allocation.Millisecond
 	renewInterval = 1500 * allocation.Millisecond
 	// grantLife is how long a grant admits requests, from when it was asked for. The
-	// rest of Life is left for the first renewal of the last of them.
+	// rest of SlotLife is left for the first renewal of the last of them.
 	grantLife = 2 * allocation.Second
 	// A node reports at once if more than one in hoardPart of its slots could be given back.
 	hoardPart = 8
+	// retryInterval is how often a key looks whether a ledger that was out of reach is
+	// back, and rejoinTime the longest that any node takes to find that it is.
+	retryInterval = 250 * allocation.Millisecond
+	rejoinTime    = 1750 * allocation.Millisecond
 	// linger is how long a key without slots is remembered, for its demand.
 	linger = 2 * leaseInterval
 
@@ -45,7 +52,7 @@ type key struct {
 
 	// grant is the last answer, lowered to what later reports have promised to keep.
 	// It was given under grantLimit.
-	grant      Grant
+	grant      allocation.SlotGrant
 	grantLimit int64
 	grantUntil micros
 	// held is what the ledger holds for the node, unless doubtful: a report has
@@ -55,8 +62,7 @@ type key struct {
 	sentAt   micros
 	sending  bool // it is queued or on its way; a key has one report at a time
 
-	due   micros
-	index int // in Table.agenda, or -1
+	due deadline.Timer[micros, *key]
 }
 
 // covers reports whether the grant has a slot for a claim.
@@ -102,8 +108,8 @@ func (k *key) wake(settle func(*Claim)) {
 }
 
 // report says what the node holds and wants, and gives up the rest of its grant.
-func (k *key) report(mayLease bool, now micros) Report {
-	r := Report{Key: k.id, Limit: k.limit, Keep: k.running}
+func (k *key) report(mayLease bool, now micros) allocation.SlotReport {
+	r := allocation.SlotReport{Key: k.id, Limit: k.limit, Keep: k.running}
 	if len(k.waiting) > 0 {
 		r.Limit = k.waiting[0].Limit
 	}
@@ -123,7 +129,7 @@ func (k *key) report(mayLease bool, now micros) Report {
 }
 
 // complete takes in the answer to a report, and decides the claims that it asked for.
-func (k *key) complete(r *Report, g Grant, now micros) {
+func (k *key) complete(r *allocation.SlotReport, g allocation.SlotGrant, now micros) {
 	k.grant, k.grantLimit, k.grantUntil = g, r.Limit, k.sentAt+grantLife
 	k.held, k.doubtful = max(r.Keep, g.Allowed), false
 	flooded := now < k.floodUntil
@@ -153,7 +159,7 @@ func (k *key) reportAt(mayLease bool, now micros) micros {
 		}
 	}
 	switch {
-	case k.running == 0 && now >= k.sentAt+Life: // the ledger has forgotten the node
+	case k.running == 0 && now >= k.sentAt+allocation.SlotLife: // the ledger has forgotten the node
 		return at
 	case k.doubtful || k.running > k.held:
 		return now
@@ -171,27 +177,4 @@ func (k *key) reportAt(mayLease bool, now micros) micros {
 // and unused, that other nodes should not have to wait for the next renewal.
 func (k *key) hoards() bool {
 	return k.held-max(k.running, k.grant.Allowed) > max(k.held/hoardPart, 2)
-}
-
-// An agenda is a heap of keys by when they are due.
-type agenda []*key
-
-func (a agenda) Len() int           { return len(a) }
-func (a agenda) Less(i, j int) bool { return a[i].due < a[j].due }
-
-func (a agenda) Swap(i, j int) {
-	a[i], a[j] = a[j], a[i]
-	a[i].index, a[j].index = i, j
-}
-
-func (a *agenda) Push(x any) {
-	k := x.(*key)
-	k.index, *a = len(*a), append(*a, k)
-}
-
-func (a *agenda) Pop() any {
-	last := len(*a) - 1
-	k := (*a)[last]
-	(*a)[last], *a, k.index = nil, (*a)[:last], -1
-	return k
 }

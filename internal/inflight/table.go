@@ -1,7 +1,6 @@
 package inflight
 
 import (
-	"container/heap"
 	"maps"
 	"math"
 	"slices"
@@ -9,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/deadline"
 )
 
 // A Verdict is what has become of a Claim.
@@ -62,10 +62,11 @@ func (c *Claim) RefusedOnce() bool { return c.askAt > 0 }
 
 // Config sets up a Table.
 type Config struct {
-	Node allocation.NodeID
 	// Alone says that the node has no fleet, and so needs no ledger.
 	Alone bool
-	// Wake asks for a Step. It must not block, nor call the Table.
+	// Down reports whether the ledger of a tag is out of reach, and Wake asks for a call
+	// of Attend. Neither may block, nor call the Table.
+	Down func(tag int) bool
 	Wake func()
 }
 
@@ -74,28 +75,25 @@ type Config struct {
 type Table struct {
 	config Config
 
-	mu      sync.Mutex // guards all below, and the claims; no other lock is taken under it
-	keys    map[name]*key
-	running map[string]int64 // by rule
-	agenda  agenda
-	stepAt  micros
-	routes  [allocation.Tags]int
-	shards  []shard
-	seq     int64
-	closed  bool
+	mu       sync.Mutex // guards all below, and the claims; no other lock is taken under it
+	keys     map[name]*key
+	running  map[string]int64 // by rule
+	agenda   deadline.Queue[micros, *key]
+	attendAt micros
+	closed   bool
 }
 
 // NewTable returns a table with no slots.
 func NewTable(config Config) *Table {
 	return &Table{
 		config: config, keys: make(map[name]*key), running: make(map[string]int64),
-		shards: make([]shard, 1), stepAt: allocation.Never,
+		attendAt: allocation.Never,
 	}
 }
 
 // Try decides a claim if the node can, and otherwise asks the ledger, for an answer
-// by the deadline. Later calls return what has become of it.
-func (t *Table) Try(c *Claim, deadline, now allocation.Micros) Outcome {
+// by an instant. Later calls return what has become of it.
+func (t *Table) Try(c *Claim, by, now allocation.Micros) Outcome {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if c.key != nil {
@@ -106,8 +104,8 @@ func (t *Table) Try(c *Claim, deadline, now allocation.Micros) Outcome {
 	if t.config.Alone {
 		k.grant.Allowed, k.grantUntil = math.MaxInt64, allocation.Never
 	}
-	switch c.deadline = deadline; {
-	case (t.closed || t.shardOf(k).down) && !k.covers(c, now):
+	switch c.deadline = by; {
+	case (t.closed || t.config.Down(k.id.Tag())) && !k.covers(c, now):
 		c.outcome.Verdict = Unanswered
 	case k.decide(c, now):
 	case t.config.Alone:
@@ -124,9 +122,9 @@ func (t *Table) keyOf(c *Claim, now micros) *key {
 	if k == nil {
 		k = &key{
 			name: name{c.Rule, strings.Clone(c.Key)}, id: allocation.NewKeyID(c.Rule, c.Key),
-			demand: demand{since: now}, sentAt: now - Life, index: -1,
+			demand: demand{since: now}, sentAt: now - allocation.SlotLife,
 		}
-		t.keys[k.name] = k
+		k.due.Value, t.keys[k.name] = k, k
 	}
 	c.key, k.limit, k.usedAt = k, c.Limit, now
 	return k
@@ -144,7 +142,7 @@ func (t *Table) FallBack(c *Claim, share int64, now allocation.Micros) Outcome {
 	k := t.keyOf(c, now)
 	defer t.changed(k, k.running, now)
 	k.withdraw(c)
-	if t.shardOf(k).down && share > 0 && now >= k.sentAt+Life {
+	if t.config.Down(k.id.Tag()) && share > 0 && now >= k.sentAt+allocation.SlotLife {
 		k.share, k.shareUntil = share, now+rejoinTime
 	}
 	switch {
@@ -203,22 +201,13 @@ func (k *key) forgetAt() micros {
 	return k.usedAt + linger
 }
 
-// schedule has Step look at a key no later than an instant.
+// schedule has Attend look at a key no later than an instant.
 func (t *Table) schedule(k *key, at micros) {
-	switch {
-	case k.index < 0:
-		k.due = at
-		heap.Push(&t.agenda, k)
-	case at < k.due:
-		k.due = at
-		heap.Fix(&t.agenda, k.index)
+	if !k.due.Running() || at < k.due.At() {
+		t.agenda.Set(&k.due, at)
 	}
-	t.stepBy(at)
-}
-
-func (t *Table) stepBy(at micros) {
-	if at < t.stepAt {
-		t.stepAt = at
+	if at < t.attendAt {
+		t.attendAt = at
 		t.config.Wake()
 	}
 }

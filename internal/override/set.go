@@ -1,6 +1,7 @@
-// Package override finds, for a request's key, the override or ban that was set at
-// run time. It knows keys only by their IDs, as Redis does. A search takes no lock,
-// and neither a search nor a change takes longer as the entries grow in number.
+// Package override has the overrides and bans that are set at run time: an [Entry] is
+// one as the ledger stores it, and a [Set] finds the one for a request's key. It knows
+// keys only by their IDs, as Redis does. A search takes no lock, and neither a search
+// nor a change takes longer as the entries grow in number.
 package override
 
 import (

@@ -4,26 +4,27 @@ if struct.size('l') < 8 then
   return redis.error_reply('ERR Weir needs a 64-bit Redis')
 end
 
-local calendarsFrom, calendarsTo, node, seq, syncs = unpack(request, 2, 6)
+local calendarsFrom, calendarsTo, node, seq, syncs, slots, journals = unpack(request, 2, 8)
 if now < calendarsFrom or now >= calendarsTo then
   return cmsgpack.pack({now, false})
 end
 
-local p, n = 7, 2
-if syncs > 0 then
-  local keys, syncAny = KEYS, nil
-  local records = call('MGET', unpack(keys, 1, syncs))
-  for i = 1, syncs do
-    local nextP, nextN
-    if request[p] == 0 then
-      nextP, nextN = syncPlain(keys[i], records[i], p, n)
-    end
-    if not nextP then
-      syncAny = syncAny or loadLedger()
-      nextP, nextN = syncAny(keys[i], records[i], p, n, node, seq)
-    end
-    p, n = nextP, nextN
+-- KEYS has the records, the slots, the journals' versions, the journals, and any roster.
+local keys, strings = KEYS, syncs + slots + journals
+local values = strings > 0 and call('MGET', unpack(keys, 1, strings))
+local p, n = 9, 2
+
+local syncAny
+for i = 1, syncs do
+  local nextP, nextN
+  if request[p] == 0 then
+    nextP, nextN = syncPlain(keys[i], values[i], p, n)
   end
+  if not nextP then
+    syncAny = syncAny or loadLedger()
+    nextP, nextN = syncAny(keys[i], values[i], p, n, node, seq)
+  end
+  p, n = nextP, nextN
 end
 
 -- A Redis that is out of memory or read-only must fail every call, and before
@@ -31,11 +32,30 @@ end
 -- the first, if that is one like SET. So unless a record has been stored, here is a
 -- SET whose condition cannot hold. A "#!lua" line would do the same, but Redis 6.2
 -- does not know it.
-if KEYS[1] and not stored then
-  call('SET', KEYS[1], '', call('TYPE', KEYS[1]).ok == 'none' and 'XX' or 'NX')
+if keys[1] and not stored then
+  call('SET', keys[1], '', call('TYPE', keys[1]).ok == 'none' and 'XX' or 'NX')
 end
 
-if #KEYS > syncs then
+local syncSlots = slots > 0 and loadSlots()
+for i = syncs + 1, syncs + slots do
+  syncSlots(keys[i], values[i], p, n, node, seq)
+  p, n = p + 4, n + 4
+end
+
+local syncJournal
+for i = syncs + slots + 1, strings do
+  local epoch, writes = request[p], request[p + 2]
+  if writes == 0 and values[i] == (epoch > 0 and pack('>I8I8', epoch, request[p + 1])) then
+    n = n + 1
+    reply[n] = false -- the reader is up to date
+  else
+    syncJournal = syncJournal or loadJournal()
+    n = syncJournal(keys[i + journals], keys[i], p, n)
+  end
+  p = p + 7 + 4 * writes
+end
+
+if #keys > strings + journals then
   loadRoster()(p, n, node, seq)
 end
 return cmsgpack.pack(reply)

@@ -174,7 +174,7 @@ func (r *Recorder) Varies() bool {
 // A Key is what a Recorder remembers of one.
 type Key struct {
 	ID override.ID
-	// Text is the key, cut to engine.MaxKeyLength.
+	// Text is the key, cut to override.MaxKeyLength.
 	Text string
 	// Total counts since the key entered the tables.
 	Recent, Total Counts

@@ -63,7 +63,7 @@ func (t *table) all(yield func(*slot) bool) {
 }
 
 func (s *slot) claim(hash uint64, key string) *slot {
-	s.key = append(s.key[:0], key[:min(len(key), engine.MaxKeyLength)]...)
+	s.key = append(s.key[:0], key[:min(len(key), override.MaxKeyLength)]...)
 	*s = slot{hash: hash, weight: s.weight, minute: s.minute, id: override.NewID(key), key: s.key}
 	return s
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/weir/weir/internal/control"
 	"github.com/weir/weir/internal/control/activity"
+	"github.com/weir/weir/internal/override"
 )
 
 // Usage is where a key stands. An unlimited key has no tiers.
@@ -104,9 +105,9 @@ type Use struct {
 
 // An Override is an operator's, or a ban, or a rule's switch to shadow.
 type Override struct {
-	Rule string       `json:"rule"`
-	Kind control.Kind `json:"kind"`
-	ID   string       `json:"id,omitempty"`
+	Rule string        `json:"rule"`
+	Kind override.Kind `json:"kind"`
+	ID   string        `json:"id,omitempty"`
 	// Key is a network or, with show_keys, the key.
 	Key    string    `json:"key,omitempty"`
 	Plan   string    `json:"plan,omitempty"`

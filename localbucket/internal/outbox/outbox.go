@@ -8,9 +8,6 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// OnArrival dates a charge at the moment when the ledger receives it.
-const OnArrival allocation.Micros = 1 << 52
-
 // maxCharges bounds what a key keeps for a ledger that does not answer. Past it, charges
 // are joined. Those that have been sent cannot be, so at twice as many the oldest is dropped.
 const maxCharges = 256

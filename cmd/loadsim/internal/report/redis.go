@@ -6,7 +6,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/weir/weir/cmd/loadsim/internal/tuning"
-	"github.com/weir/weir/internal/control"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/sim"
 )
 
@@ -33,7 +33,7 @@ func (r *Run) redisJSON() *redisJSON {
 	return &redisJSON{
 		MeanOps: p.OpsPerSecond(), BusyOps: p.BusyOps(), PeakOps: p.PeakOps(), PeakBatches: peak.Batches,
 		Polls: r.Result.Polls, Messages: r.Result.Broadcasts, Deliveries: r.Result.Deliveries,
-		Reads: float64(r.Config.Nodes) / control.PollEvery.Seconds(), Records: peak.Records, Bytes: peak.Bytes,
+		Reads: float64(r.Config.Nodes) / engine.PollEvery.Duration().Seconds(), Records: peak.Records, Bytes: peak.Bytes,
 	}
 }
 
@@ -62,6 +62,6 @@ func (r *Run) redis() []fact {
 	}
 	return append(facts,
 		fact{Value: plural(s.Heartbeats, "heartbeat") + ": one a second from each node, busy or not"},
-		fact{Value: "on top of these, " + amount(load.Reads) + " plain reads a second, to follow overrides and bans"},
+		fact{Value: amount(load.Reads) + " looks a second for new overrides and bans, in those round trips if there are any"},
 		fact{Value: fmt.Sprintf("at most %s, in about %s", plural(load.Records, "record"), humanize.Bytes(uint64(load.Bytes)))})
 }

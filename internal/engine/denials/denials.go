@@ -39,11 +39,13 @@ type Batch struct {
 	Last  allocation.Micros
 }
 
-// A Verdict says that a key has earned a ban, at the time of its last denial.
-type Verdict struct {
-	At allocation.Micros
-	// Text is what this node was given with the key's denials.
+// A Denial is one by this node. Its instants are on the ledger's clock.
+type Denial struct {
+	Key
+	// Text is as much of the key as may be shown.
 	Text string
+	// RoomAt is when the key's limits will have room again.
+	At, RoomAt allocation.Micros
 }
 
 // A Counter is safe for concurrent use.
@@ -64,8 +66,7 @@ type count struct {
 	ring   [2 * slicesPerPeriod]int64
 	newest int64 // the latest slice in ring
 	last   allocation.Micros
-	here   bool // this node has denied the key
-	text   string
+	own    Denial // this node's latest, or zero
 }
 
 // NewCounter returns an empty counter.
@@ -78,8 +79,10 @@ func sliceOf(at allocation.Micros, after policy.Rate) int64 {
 	return int64(at / (allocation.ToMicros(after.Per) / slicesPerPeriod))
 }
 
-// Denied counts a denial by this node, and reports whether the key has reached the rate.
-func (c *Counter) Denied(key Key, text string, now allocation.Micros, after policy.Rate) (Verdict, bool) {
+// Denied counts a denial by this node, and reports whether the key has reached the
+// rate. If so, it returns the denial with the time of the fleet's last.
+func (c *Counter) Denied(d Denial, after policy.Rate) (Denial, bool) {
+	key, now := d.Key, d.At
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	slice := sliceOfKey{key, sliceOf(now, after)}
@@ -87,13 +90,13 @@ func (c *Counter) Denied(key Key, text string, now allocation.Micros, after poli
 		c.unreported[slice] = Batch{key, b.Count + 1, now}
 	}
 	n := c.countOf(key, after)
-	n.here, n.text = true, text
+	n.own = d
 	return c.add(n, Batch{key, 1, now})
 }
 
 // Reported is Denied for another node's batch. It leaves the verdict to the nodes that have
 // denied the key themselves, so that not the whole fleet announces each ban.
-func (c *Counter) Reported(b Batch, after policy.Rate) (Verdict, bool) {
+func (c *Counter) Reported(b Batch, after policy.Rate) (Denial, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.add(c.countOf(b.Key, after), b)
@@ -109,7 +112,7 @@ func (c *Counter) countOf(key Key, after policy.Rate) *count {
 	return n
 }
 
-func (c *Counter) add(n *count, b Batch) (Verdict, bool) {
+func (c *Counter) add(n *count, b Batch) (Denial, bool) {
 	const size = int64(len(n.ring))
 	slice := sliceOf(b.Last, n.after)
 	for i := range min(slice-n.newest, size) {
@@ -119,11 +122,12 @@ func (c *Counter) add(n *count, b Batch) (Verdict, bool) {
 	if slice > n.newest-size {
 		n.ring[slice%size] += b.Count
 	}
-	if !n.here || n.most() < n.after.Count {
-		return Verdict{}, false
+	if n.own.At == 0 || n.most() < n.after.Count {
+		return Denial{}, false
 	}
 	c.counts.Remove(b.Key)
-	return Verdict{n.last, n.text}, true
+	n.own.At = n.last
+	return n.own, true
 }
 
 // most returns the highest count of any one period in the ring.
@@ -152,6 +156,8 @@ func (c *Counter) Report(limit int) []Batch {
 	batches := slices.Collect(maps.Values(c.unreported))
 	clear(c.unreported)
 	c.mu.Unlock()
-	slices.SortFunc(batches, func(a, b Batch) int { return cmp.Compare(b.Count, a.Count) })
+	slices.SortFunc(batches, func(a, b Batch) int {
+		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Last, b.Last), slices.Compare(a.ID[:], b.ID[:]), cmp.Compare(a.Rule, b.Rule))
+	})
 	return batches[:min(limit, len(batches))]
 }

@@ -25,7 +25,7 @@ func TestVerdictIsNeverEarlyAndLateByAtMostASlice(t *testing.T) {
 	for range 20_000 {
 		now += allocation.Micros(random.ExpFloat64() * float64(period) / 14)
 		denials = append(denials, now)
-		switch _, earned := c.Denied(key, "", now, after); {
+		switch _, earned := c.Denied(Denial{Key: key, Text: "", At: now}, after); {
 		case earned && within(period) < after.Count:
 			t.Fatalf("a ban after %d denials in the period", within(period))
 		case !earned && within(period*7/8) >= after.Count:
@@ -44,12 +44,12 @@ func TestReportsAddUpEvenWhenAPeriodLate(t *testing.T) {
 	after, key := policy.Rate{Count: 10, Per: time.Second}, Key{"api", override.NewID("k")}
 	here, there, bystander := NewCounter(), NewCounter(), NewCounter()
 	for range 5 {
-		here.Denied(key, "k", now, after)
-		there.Denied(key, "k", now, after)
+		here.Denied(Denial{Key: key, Text: "k", At: now}, after)
+		there.Denied(Denial{Key: key, Text: "k", At: now}, after)
 	}
-	here.Denied(key, "k", now+allocation.Second, after)
+	here.Denied(Denial{Key: key, Text: "k", At: now + allocation.Second}, after)
 	report := Decode(Encode(there.Report(10)))
-	if verdict, earned := here.Reported(report[0], after); !earned || verdict != (Verdict{now + allocation.Second, "k"}) {
+	if verdict, earned := here.Reported(report[0], after); !earned || verdict != (Denial{Key: key, Text: "k", At: now + allocation.Second}) {
 		t.Errorf("the verdict is %+v, %v", verdict, earned)
 	}
 	if _, earned := bystander.Reported(Batch{key, 100, now}, after); earned {
@@ -66,8 +66,8 @@ func TestReportsAddUpEvenWhenAPeriodLate(t *testing.T) {
 func TestFloodIsBoundedAndTheWorstKeyIsReported(t *testing.T) {
 	c, after, worst := NewCounter(), policy.Rate{Count: 1000, Per: time.Hour}, Key{Rule: "worst"}
 	for i := range 2 * maxKeys {
-		if c.Denied(Key{Rule: fmt.Sprint(i)}, "", 1<<40, after); i%1000 == 0 {
-			c.Denied(worst, "", 1<<40, after)
+		if c.Denied(Denial{Key: Key{Rule: fmt.Sprint(i)}, Text: "", At: 1 << 40}, after); i%1000 == 0 {
+			c.Denied(Denial{Key: worst, Text: "", At: 1 << 40}, after)
 		}
 	}
 	if c.counts.Len() > maxKeys || len(c.unreported) > maxUnreported {

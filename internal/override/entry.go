@@ -1,4 +1,4 @@
-package control
+package override
 
 import (
 	"encoding/json"
@@ -12,15 +12,19 @@ import (
 	"time"
 
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/internal/control/journal"
-	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/keymap"
-	"github.com/weir/weir/internal/override"
 	"github.com/weir/weir/policy"
 )
 
-// A Choice is a plan or limits.
-type Choice = engine.Choice
+// MaxKeyLength is the most of a key's text that is kept. A longer key counts all the same,
+// through its hash.
+const MaxKeyLength = 256
+
+// A Choice is a rule's named plan, or limits of the chooser's own, or neither.
+type Choice struct {
+	Plan   string         `json:"plan,omitempty"`
+	Limits []policy.Limit `json:"limits,omitempty"`
+}
 
 // A Kind is what an Entry does.
 type Kind string
@@ -35,7 +39,7 @@ const (
 )
 
 // KindOf returns the kind of an override that has exactly one of a plan, limits and a block.
-func KindOf(choice engine.Choice, block bool) (Kind, error) {
+func KindOf(choice Choice, block bool) (Kind, error) {
 	switch plan, limits := choice.Plan != "", len(choice.Limits) > 0; {
 	case plan && !limits && !block:
 		return Plan, nil
@@ -49,8 +53,8 @@ func KindOf(choice engine.Choice, block bool) (Kind, error) {
 
 // A Subject is a key or a network, as far as it may be known outside the process.
 type Subject struct {
-	ID override.ID `json:"id,omitzero"`
-	// Key is empty unless the rule has show_keys. It is cut to engine.MaxKeyLength.
+	ID ID `json:"id,omitzero"`
+	// Key is empty unless the rule has show_keys. It is cut to MaxKeyLength.
 	Key     []byte       `json:"key,omitempty"`
 	Network netip.Prefix `json:"network,omitzero"`
 }
@@ -65,16 +69,16 @@ func SubjectOf(rule *policy.Rule, key string) Subject {
 			key, s.Network = network.String(), network
 		}
 	}
-	s.ID, s.Key = override.NewID(key), []byte(shown(rule, key))
+	s.ID, s.Key = NewID(key), []byte(Shown(rule, key))
 	return s
 }
 
-// shown returns what of a key may leave the process.
-func shown(rule *policy.Rule, key string) string {
+// Shown returns what of a key may leave the process.
+func Shown(rule *policy.Rule, key string) string {
 	if !rule.ShowKeys {
 		return ""
 	}
-	return strings.Clone(key[:min(len(key), engine.MaxKeyLength)])
+	return strings.Clone(key[:min(len(key), MaxKeyLength)])
 }
 
 // Text returns the network or the key, or "" if the key is not to be shown.
@@ -90,38 +94,50 @@ type Entry struct {
 	Rule string `json:"rule"`
 	Kind Kind   `json:"kind"`
 	Subject
-	engine.Choice
+	Choice
 	Note string `json:"note,omitempty"`
+	// RoomAt is when a banned key's limits have room again, if that is after the ban's end.
+	RoomAt allocation.Micros `json:"room_at,omitempty"`
 
 	// Until is zero for an entry that stays until it is removed.
 	Since, Until time.Time `json:"-"`
 }
 
-func entryID(rule string, key override.ID) [16]byte { return allocation.NewKeyID(rule, string(key[:])) }
+// EntryID returns the name in a journal of a key's override, or of its ban.
+func EntryID(rule string, key ID) allocation.EntryID {
+	return allocation.EntryID(allocation.NewKeyID(rule, string(key[:])))
+}
 
-func shadowID(rule string) [16]byte { return allocation.NewKeyID(rule, string(Shadow)) }
+// ShadowID returns that of a rule's switch to shadow.
+func ShadowID(rule string) allocation.EntryID {
+	return allocation.EntryID(allocation.NewKeyID(rule, string(Shadow)))
+}
 
-func (e *Entry) id() [16]byte {
+// EntryID returns the entry's name in its journal.
+func (e *Entry) EntryID() allocation.EntryID {
 	if e.Kind == Shadow {
-		return shadowID(e.Rule)
+		return ShadowID(e.Rule)
 	}
-	return entryID(e.Rule, e.ID)
+	return EntryID(e.Rule, e.ID)
 }
 
-func (e *Entry) target() override.Target {
-	return override.Target{ID: e.ID, Network: e.Network, Ban: e.Kind == Ban}
+// Target returns what the entry applies to.
+func (e *Entry) Target() Target {
+	return Target{ID: e.ID, Network: e.Network, Ban: e.Kind == Ban}
 }
 
-func (e *Entry) encode() string {
+// Encode returns the entry's body in its journal.
+func (e *Entry) Encode() string {
 	body, _ := json.Marshal(e) // none of its types can fail
 	return string(body)
 }
 
-func decode(stored journal.Entry) (e Entry, known bool) {
+// Decode reads an entry of a journal. It reports false for a removal, or an unknown kind.
+func Decode(stored allocation.Entry) (e Entry, known bool) {
 	if stored.Body == "" || json.Unmarshal([]byte(stored.Body), &e) != nil {
 		return e, false
 	}
-	if e.Since = time.UnixMicro(int64(stored.At)); stored.Until < journal.Forever {
+	if e.Since = time.UnixMicro(int64(stored.At)); stored.Until < allocation.Forever {
 		e.Until = time.UnixMicro(int64(stored.Until))
 	}
 	switch e.Kind {
@@ -134,8 +150,8 @@ func decode(stored journal.Entry) (e Entry, known bool) {
 	}
 }
 
-// fault returns why an entry does nothing under a rule, which is nil if the policy lacks it.
-func (e *Entry) fault(rule *policy.Rule) error {
+// Fault returns why an entry does nothing under a rule, which is nil if the policy lacks it.
+func (e *Entry) Fault(rule *policy.Rule) error {
 	if rule == nil {
 		return errors.New("the policy has no such rule")
 	}
@@ -167,8 +183,8 @@ func (e *Entry) fault(rule *policy.Rule) error {
 // CapsInFlight reports whether the entry's own limits have an in_flight tier.
 func (e *Entry) CapsInFlight() bool { return (&policy.Rule{Limits: e.Limits}).CapsInFlight() }
 
-// attrs describes an entry to a logger.
-func (e *Entry) attrs() []any {
+// Attrs describes an entry to a logger.
+func (e *Entry) Attrs() []any {
 	attrs := []any{"rule", e.Rule, "kind", string(e.Kind)}
 	add := func(name, value string) {
 		if value != "" {

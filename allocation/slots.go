@@ -1,32 +1,25 @@
-package inflight
+package allocation
 
-import (
-	"maps"
-	"slices"
+import "slices"
 
-	"github.com/weir/weir/allocation"
-)
+// SlotLife is how long the ledger keeps a node's slots after its last report of them.
+const SlotLife = 5 * Second
 
-type micros = allocation.Micros
-
-// Life is how long the ledger keeps a node's slots after its last report of them.
-const Life = 5 * allocation.Second
-
-// redisledger/slots.lua has these too.
+// syncer/lua/slots.lua has these too.
 const (
 	// demandLife is how long a report's demand counts in dividing a cap.
-	demandLife = 250 * allocation.Millisecond
-	// minLease is the smallest cap that is leased, and the smallest part of one that a
+	demandLife = 250 * Millisecond
+	// minLeasedCap is the smallest cap that is leased, and the smallest part of one that a
 	// node can keep nearly full by itself.
-	minLease = 16
+	minLeasedCap = 16
 	// maxIdle bounds the nodes without a slot that a record remembers, to know a late
 	// copy of their reports for what it is.
 	maxIdle = 64
 )
 
-// A Report is all that a node has to say about one key, in slots.
-type Report struct {
-	Key   allocation.KeyID
+// A SlotReport is all that a node has to say about one key, in slots.
+type SlotReport struct {
+	Key   KeyID
 	Limit int64
 	// Keep is the most that the node will use until it hears the answer.
 	Keep int64
@@ -36,8 +29,8 @@ type Report struct {
 	Demand int64
 }
 
-// A Grant answers a Report.
-type Grant struct {
+// A SlotGrant answers a SlotReport.
+type SlotGrant struct {
 	// Allowed is how many requests the node may have running, and Others how many
 	// slots the other nodes hold.
 	Allowed, Others int64
@@ -48,59 +41,43 @@ type Grant struct {
 	Scarce bool
 }
 
-// A Ledger is the fleet's slots in memory, for the simulator. The zero value is empty.
-type Ledger struct {
-	records map[allocation.KeyID][]holder // each in the order of its nodes' last reports
-	sweepAt micros
+// slotBook is the fleet's requests in flight.
+type slotBook struct {
+	records map[KeyID][]slotHolder // each in the order of its nodes' last reports
+	sweepAt Micros
 }
 
-// A holder is one node's part in a record.
-type holder struct {
-	node         allocation.NodeID
+// A slotHolder is one node's part in a record.
+type slotHolder struct {
+	node         NodeID
 	seq          int64
 	held, demand int64
-	written      micros
+	written      Micros
 }
 
-// Apply answers a batch at an instant of the ledger's clock.
-func (l *Ledger) Apply(b *Batch, now allocation.Micros) []Grant {
-	l.sweep(now)
-	grants := make([]Grant, len(b.Reports))
-	for i := range b.Reports {
-		grants[i] = l.apply(holder{node: b.Node, seq: b.Seq, written: now}, &b.Reports[i])
-	}
-	return grants
-}
-
-// Len returns the number of records, some of which may have expired.
-func (l *Ledger) Len() int { return len(l.records) }
-
-// Clone returns a copy. The two share their records, which are replaced but never changed.
-func (l *Ledger) Clone() Ledger { return Ledger{maps.Clone(l.records), l.sweepAt} }
-
-func (l *Ledger) sweep(now micros) {
+func (l *slotBook) sweep(now Micros) {
 	if now < l.sweepAt {
 		return
 	}
-	live := make(map[allocation.KeyID][]holder)
+	live := make(map[KeyID][]slotHolder)
 	for key, holders := range l.records {
-		if now < holders[len(holders)-1].written+Life {
+		if now < holders[len(holders)-1].written+SlotLife {
 			live[key] = holders
 		}
 	}
-	l.records, l.sweepAt = live, now+Life
+	l.records, l.sweepAt = live, now+SlotLife
 }
 
-func (l *Ledger) apply(own holder, r *Report) Grant {
+func (l *slotBook) apply(own slotHolder, r *SlotReport) SlotGrant {
 	var (
 		now      = own.written
-		others   []holder
-		previous holder
-		fleet    = totals{nodes: 1}
+		others   []slotHolder
+		previous slotHolder
+		fleet    = slotTotals{nodes: 1}
 	)
 	for _, h := range l.records[r.Key] {
 		switch h.written = min(h.written, now); {
-		case now >= h.written+Life:
+		case now >= h.written+SlotLife:
 		case h.node == own.node:
 			previous = h
 		default:
@@ -109,27 +86,27 @@ func (l *Ledger) apply(own holder, r *Report) Grant {
 		}
 	}
 	if previous.seq >= own.seq { // a repeat, or overtaken
-		return Grant{Allowed: min(previous.held, max(r.Limit-fleet.held, 0)), Others: fleet.held}
+		return SlotGrant{Allowed: min(previous.held, max(r.Limit-fleet.held, 0)), Others: fleet.held}
 	}
 	own.demand = max(r.Demand, r.Need)
 	grant := fleet.grant(r)
 	own.held = max(r.Keep, grant.Allowed)
 	if fleet.idle >= maxIdle {
-		oldest := slices.IndexFunc(others, func(h holder) bool { return h.held == 0 })
+		oldest := slices.IndexFunc(others, func(h slotHolder) bool { return h.held == 0 })
 		others = slices.Delete(others, oldest, oldest+1)
 	}
 	l.records[r.Key] = append(others, own)
 	return grant
 }
 
-// totals sums up the other nodes of a record.
-type totals struct {
+// slotTotals sums up the other nodes of a record.
+type slotTotals struct {
 	held, demand int64
 	nodes        int64 // that hold or want a slot, and the one that reports
 	idle         int   // that hold none
 }
 
-func (t *totals) add(h *holder, now micros) {
+func (t *slotTotals) add(h *slotHolder, now Micros) {
 	demand := h.demand
 	if demand == 0 || now >= h.written+demandLife {
 		demand = h.held
@@ -142,10 +119,10 @@ func (t *totals) add(h *holder, now micros) {
 
 // grant gives waiting requests any free slots. A lease is the node's demand and some
 // to spare or, if the demands sum past the cap, its part of the cap by demand.
-func (t *totals) grant(r *Report) Grant {
-	g, want, demand := Grant{Others: t.held}, r.Need, t.demand+r.Demand
-	roomy := r.Limit >= minLease && 2*demand <= r.Limit
-	g.Leased = r.Demand > 0 && (roomy || r.Limit >= minLease*t.nodes)
+func (t *slotTotals) grant(r *SlotReport) SlotGrant {
+	g, want, demand := SlotGrant{Others: t.held}, r.Need, t.demand+r.Demand
+	roomy := r.Limit >= minLeasedCap && 2*demand <= r.Limit
+	g.Leased = r.Demand > 0 && (roomy || r.Limit >= minLeasedCap*t.nodes)
 	switch g.Scarce = g.Leased && demand > r.Limit; {
 	case g.Scarce:
 		want = max(want, r.Limit*r.Demand/demand)

@@ -1,0 +1,49 @@
+package localbucket
+
+import "github.com/weir/weir/allocation"
+
+// UntilRoom returns how long until a key has room for a cost, by what the node last knew of it.
+func (p *Plan) UntilRoom(key string, cost allocation.Tokens, now allocation.Micros) allocation.Micros {
+	var t Turn
+	b := p.Find(key)
+	if b == nil || cost > p.maxCost || !p.space.table.Lock(b, now, &t) {
+		return 0
+	}
+	defer t.Unlock()
+	if !b.plan.sameLimits(p) {
+		return 0
+	}
+	wait, _ := t.waitFor(cost)
+	return wait
+}
+
+// Postpone makes a denial's times count its own cost, which has been charged all the same.
+func (p *Plan) Postpone(key string, cost allocation.Tokens, now allocation.Micros, denial *Outcome) {
+	var (
+		t     Turn
+		again Outcome
+	)
+	if p.Lock(key, now, &t) {
+		if t.weigh(p, cost, &again); again.Verdict == Denied {
+			t.refuse(cost, &again)
+		}
+		t.Unlock()
+	}
+	switch tier := &p.tiers[denial.Tier]; {
+	case again.Verdict == Denied:
+		denial.RetryAfter, denial.ResetAfter = again.RetryAfter, again.ResetAfter
+	case tier.Kind != allocation.FixedWindow || len(p.tiers) > 1: // a lone window ends when it would have
+		more := micros(float64(cost) * float64(tier.Period) / float64(tier.Count))
+		denial.RetryAfter, denial.ResetAfter = denial.RetryAfter+more, denial.ResetAfter+more
+	}
+}
+
+// UntilWindowEnds returns how long after an instant on the ledger's clock a fixed window
+// forgets its debt. For other tiers that depends on the key's use, and it returns zero.
+func (p *Plan) UntilWindowEnds(tier uint8, at allocation.Micros) allocation.Micros {
+	if t := &p.tiers[tier]; t.Kind == allocation.FixedWindow {
+		_, end := t.Window(at)
+		return end - at
+	}
+	return 0
+}
