@@ -1,4 +1,4 @@
-// Package gossip tells the nodes of a fleet who is alive, and carries small
+// Package gossip tells the nodes of a fleet who is alive, and carries
 // messages between them. Applications need only [Config]; the rest serves package
 // node.
 //
@@ -14,4 +14,16 @@
 // Membership is eventually consistent. A crash takes several seconds to notice,
 // and looks the same as a pause, a partition, or a goodbye that never arrived.
 // Messages may be lost, repeated or reordered.
+//
+// A message of up to 1,000 bytes travels in one UDP packet. A larger one, up to
+// [MaxPayload], travels as fragments of that size, and is delivered whole or not at
+// all. Nothing is sent twice, so the larger a message is, the likelier it is to be
+// lost. A node holds at most 16 incomplete messages for each peer and 256 in all
+// (4 MiB and 64 MiB), for one to two seconds; those that it gives up count in
+// [Stats] as dropped.
+//
+// Packets wait in the socket while the process is not running, and the kernel drops
+// those that do not fit, uncounted. A node asks for a buffer of 4 MiB, but Linux
+// grants no more than net.core.rmem_max. Where that is 208 KiB, a common default,
+// the socket holds about 180 packets.
 package gossip

@@ -6,14 +6,18 @@ import (
 	"math"
 )
 
-// MaxPayload is the most bytes that one message carries. With its envelope and
-// encryption, it then fits an unfragmented packet.
-const MaxPayload = 1000
+// MaxPayload is the most bytes that one message carries.
+const MaxPayload = 256 << 10
+
+// packetPayload is the most bytes of a message that one packet carries. With its
+// headers and encryption, the packet then fits an MTU of 1,400 bytes.
+const packetPayload = 1000
 
 const (
 	envelopeVersion = 1
 	headerLength    = 3
 	maxNameLength   = math.MaxUint8
+	maxEnvelope     = headerLength + maxNameLength + fragmentHeaderLength + packetPayload
 )
 
 type envelopeKind byte
@@ -22,6 +26,7 @@ const (
 	kindPayload  envelopeKind = 1 + iota
 	kindGoodbye               // the sender is leaving
 	kindFarewell              // the sender has heard a goodbye
+	kindFragment              // the payload is a fragment
 )
 
 // An envelope is laid out as a byte each for the version, the kind and the length
@@ -32,14 +37,14 @@ type envelope struct {
 	payload []byte
 }
 
-func (e envelope) encode() []byte {
-	b := make([]byte, 0, headerLength+len(e.from)+len(e.payload))
+func (e envelope) appendTo(b []byte) []byte {
 	b = append(b, envelopeVersion, byte(e.kind), byte(len(e.from)))
 	b = append(b, e.from...)
 	return append(b, e.payload...)
 }
 
-// decodeEnvelope returns an envelope whose payload is part of b.
+// decodeEnvelope returns an envelope whose payload is part of b. A fragment is
+// left for decodeFragment to check.
 func decodeEnvelope(b []byte) (envelope, error) {
 	if len(b) < headerLength {
 		return envelope{}, errors.New("truncated header")
@@ -48,12 +53,12 @@ func decodeEnvelope(b []byte) (envelope, error) {
 	switch {
 	case version != envelopeVersion:
 		return envelope{}, fmt.Errorf("unknown version %d", version)
-	case kind < kindPayload || kind > kindFarewell:
+	case kind < kindPayload || kind > kindFragment:
 		return envelope{}, fmt.Errorf("unknown kind %d", kind)
 	case nameLength == 0 || nameLength > len(rest):
 		return envelope{}, errors.New("missing or truncated sender")
-	case len(rest)-nameLength > MaxPayload:
-		return envelope{}, fmt.Errorf("payload of more than %d bytes", MaxPayload)
+	case kind != kindFragment && len(rest)-nameLength > packetPayload:
+		return envelope{}, fmt.Errorf("payload of more than %d bytes", packetPayload)
 	}
 	return envelope{kind: kind, from: string(rest[:nameLength]), payload: rest[nameLength:]}, nil
 }

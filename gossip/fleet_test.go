@@ -358,8 +358,8 @@ func TestUnusableMessagesAreCounted(t *testing.T) {
 		a.Send("n1", make([]byte, MaxPayload+1))
 		a.Send("n1", []byte("bad"))
 		b.receive([]byte{envelopeVersion + 1, byte(kindPayload), 2, 'n', '0'})
-		b.receive(envelope{kind: kindPayload, from: "stranger"}.encode())
-		b.receive(envelope{kind: kindFarewell, from: "n0"}.encode())
+		b.receive(envelope{kind: kindPayload, from: "stranger"}.appendTo(nil))
+		b.receive(envelope{kind: kindFarewell, from: "n0"}.appendTo(nil))
 		synctest.Wait()
 
 		b.wantHeard(t, "n0", "n0 joined")

@@ -16,9 +16,13 @@ const warningInterval = time.Minute
 var rejection = regexp.MustCompile(
 	`^\[(ERR|WARN)\] .*(?i:label|decrypt|decode|checksum|failed to receive|msg type|message type).* from=`)
 
-// logbook counts bad input, and keeps repeated trouble from flooding the log.
+// overflow is in memberlist's report of a packet that met its full hand-off queue.
+const overflow = "handler queue full"
+
+// logbook counts bad input and lost packets, and keeps repeated trouble from
+// flooding the log.
 type logbook struct {
-	malformed atomic.Uint64
+	malformed, overflowed atomic.Uint64
 
 	mu     sync.Mutex
 	logger *slog.Logger
@@ -53,6 +57,11 @@ func (l *logbook) reject(attrs ...any) {
 // Write takes one line of memberlist's log.
 func (l *logbook) Write(line []byte) (int, error) {
 	text := strings.TrimSpace(string(line))
+	if strings.Contains(text, overflow) {
+		l.overflowed.Add(1)
+		l.warn("gossip dropped packets because they arrive faster than it can handle them")
+		return len(line), nil
+	}
 	if rejection.MatchString(text) {
 		l.reject("detail", text)
 		return len(line), nil

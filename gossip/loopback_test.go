@@ -25,8 +25,8 @@ func TestFleetMeetsTalksAndParts(t *testing.T) {
 	c.Introduce([]string{a.Addr(), b.Addr()})
 	testenv.Eventually(t, "the fleet to meet", whole(a, b, c))
 
-	payload := strings.Repeat("x", MaxPayload)
-	testenv.Eventually(t, "the largest message", func() bool {
+	payload := strings.Repeat("x", 20*packetPayload)
+	testenv.Eventually(t, "a message in the largest packets", func() bool {
 		c.Send("b", []byte(payload))
 		return slices.Contains(b.about(longest), longest+": "+payload)
 	})

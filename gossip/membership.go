@@ -20,7 +20,8 @@ func (m *Mesh) memberlistConfig(s *settings, t *transport) *memberlist.Config {
 	c.Transport = t
 	c.Logger = log.New(m.log, "", 0)
 	c.Events, c.Delegate, c.Alive = delegate{m}, delegate{m}, admission{s}
-	c.EnableCompression = false // payloads are small, and mostly hashes
+	c.EnableCompression = false // it would work on each packet alone, and they are mostly hashes
+	c.HandoffQueueDepth = maxQueuedPackets
 	c.GossipInterval = gossipInterval
 	c.TCPTimeout = 2 * time.Second
 

@@ -24,8 +24,8 @@ const (
 //
 // The callbacks are optional. They run in order on one goroutine, perhaps before
 // Start has returned and never after Close has. They may call any method but Close.
-// While one is slow, up to 1024 messages wait and the rest are dropped; events
-// always wait.
+// While one is slow, up to 1024 messages or 32 MiB wait and the rest are dropped;
+// events always wait.
 type Options struct {
 	// Name identifies this run of this node, in 1 to 255 bytes. Never reuse one.
 	Name string
@@ -44,7 +44,8 @@ type Options struct {
 	OnMessage func(from string, payload []byte) error
 }
 
-// Stats counts messages since Start. Membership traffic counts only when malformed.
+// Stats counts messages since Start. Membership traffic counts only when it is
+// malformed or meets a full queue.
 type Stats struct {
 	// Sent were handed to the network.
 	Sent uint64
@@ -52,8 +53,8 @@ type Stats struct {
 	Received uint64
 	// Malformed could not be decoded, or had another fleet, secret or version.
 	Malformed uint64
-	// Dropped were too large, met a full queue or a failing socket, or were to or
-	// from a node that is no member.
+	// Dropped were too large, met a full queue or a failing socket, lost some of
+	// their fragments, or were to or from a node that is no member.
 	Dropped uint64
 }
 
@@ -63,10 +64,14 @@ type Mesh struct {
 	addr      netip.AddrPort
 	roster    *roster
 	discovery *discovery
+	assembler assembler
 	log       *logbook
 
 	list    *memberlist.Memberlist
 	started chan struct{} // closed once list is set
+
+	splitting sync.Mutex // held while a message's fragments are sent
+	lastSplit uint32     // that message's number
 
 	sent, received, dropped atomic.Uint64
 
@@ -110,6 +115,7 @@ func start(cfg Config, opts Options, nw network) (*Mesh, error) {
 		return nil, err
 	}
 	m.running.Go(m.dispatch)
+	m.running.Go(m.expirePartials)
 	m.running.Go(func() { m.discovery.run(m.ctx) })
 	for _, seed := range s.seeds {
 		m.running.Go(func() { m.discovery.watchSeed(m.ctx, nw, seed, m.log) })
@@ -126,7 +132,10 @@ func (m *Mesh) Peers() []string { return slices.Sorted(maps.Keys(m.roster.snapsh
 
 // Stats returns the counts so far.
 func (m *Mesh) Stats() Stats {
-	return Stats{Sent: m.sent.Load(), Received: m.received.Load(), Malformed: m.log.malformed.Load(), Dropped: m.dropped.Load()}
+	return Stats{
+		Sent: m.sent.Load(), Received: m.received.Load(), Malformed: m.log.malformed.Load(),
+		Dropped: m.dropped.Load() + m.assembler.abandoned.Load() + m.log.overflowed.Load(),
+	}
 }
 
 // Introduce tells the mesh of other nodes' Addr, and returns at once. Those that are
@@ -148,23 +157,43 @@ func (m *Mesh) join(addr netip.AddrPort) error {
 	return err
 }
 
-// Send sends up to MaxPayload bytes to a peer in one UDP packet, with no promise of
-// delivery. It does not keep the payload. What it cannot send counts as dropped.
+// Send sends up to MaxPayload bytes to a peer over UDP, with no promise of delivery.
+// It returns once it has written a packet for every 1,000 bytes, and does not keep
+// the payload. What it cannot send counts as dropped.
 func (m *Mesh) Send(peer string, payload []byte) {
 	addr, known := m.roster.addrOf(peer)
-	if known && len(payload) <= MaxPayload && m.post(addr, kindPayload, payload) {
+	if known && len(payload) <= MaxPayload && m.postMessage(addr, payload) {
 		m.sent.Add(1)
 	} else {
 		m.dropped.Add(1)
 	}
 }
 
-func (m *Mesh) post(to netip.AddrPort, kind envelopeKind, payload []byte) (sent bool) {
-	node := &memberlist.Node{Addr: to.Addr().AsSlice(), Port: to.Port()}
-	return m.list.SendBestEffort(node, envelope{kind, m.opts.Name, payload}.encode()) == nil
+func (m *Mesh) postMessage(to netip.AddrPort, payload []byte) (sent bool) {
+	if len(payload) <= packetPayload {
+		return m.post(to, kindPayload, payload)
+	}
+	// Messages take turns, or many goroutines could exceed the peer's maxPartialsPerPeer.
+	m.splitting.Lock()
+	defer m.splitting.Unlock()
+	m.lastSplit++
+	buf := make([]byte, 0, fragmentHeaderLength+packetPayload)
+	for i := range fragmentCount(len(payload)) {
+		if !m.post(to, kindFragment, fragmentOf(m.lastSplit, payload, i).appendTo(buf)) {
+			return false
+		}
+	}
+	return true
 }
 
-// receive runs on memberlist's goroutine, outside its lock.
+func (m *Mesh) post(to netip.AddrPort, kind envelopeKind, payload []byte) (sent bool) {
+	node := &memberlist.Node{Addr: to.Addr().AsSlice(), Port: to.Port()}
+	buf := make([]byte, 0, maxEnvelope) // of constant size, so that it stays on the stack
+	return m.list.SendBestEffort(node, envelope{kind, m.opts.Name, payload}.appendTo(buf)) == nil
+}
+
+// receive runs on memberlist's goroutine, outside its lock. It keeps b: memberlist
+// has no buffers to reuse, and passes on the transport's or a newly decrypted one.
 func (m *Mesh) receive(b []byte) {
 	<-m.started
 	e, err := decodeEnvelope(b)
@@ -174,8 +203,10 @@ func (m *Mesh) receive(b []byte) {
 	}
 	switch e.kind {
 	case kindPayload:
-		if !m.roster.offer(e.from, e.payload) {
-			m.dropped.Add(1)
+		m.enqueue(e.from, e.payload)
+	case kindFragment:
+		if err := m.receiveFragment(e); err != nil {
+			m.log.reject("peer", e.from, "error", err)
 		}
 	case kindGoodbye:
 		if addr, ok := m.roster.leave(e.from); ok {
@@ -187,6 +218,37 @@ func (m *Mesh) receive(b []byte) {
 		if m.ctx.Err() != nil {
 			m.roster.leave(e.from)
 		}
+	}
+}
+
+func (m *Mesh) receiveFragment(e envelope) error {
+	f, err := decodeFragment(e.payload)
+	if err != nil {
+		return err
+	}
+	if _, member := m.roster.addrOf(e.from); !member {
+		if f.index == 0 { // so that the message counts once
+			m.dropped.Add(1)
+		}
+		return nil
+	}
+	payload, err := m.assembler.add(e.from, f, time.Now())
+	if payload != nil {
+		m.enqueue(e.from, payload)
+	}
+	return err
+}
+
+func (m *Mesh) enqueue(from string, payload []byte) {
+	if !m.roster.offer(from, payload) {
+		m.dropped.Add(1)
+	}
+}
+
+func (m *Mesh) expirePartials() {
+	for m.ctx.Err() == nil {
+		sleep(m.ctx, partialLifetime)
+		m.assembler.expire(time.Now())
 	}
 }
 

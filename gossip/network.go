@@ -18,6 +18,10 @@ type network interface {
 	privateIP() (string, error)
 }
 
+// socketBuffer is the receive buffer to ask for. Linux's default holds about 90 full
+// packets, a third of the largest message.
+const socketBuffer = 4 << 20
+
 type systemNetwork struct{}
 
 func (systemNetwork) listen(addr netip.AddrPort) (net.Listener, net.PacketConn, error) {
@@ -26,8 +30,12 @@ func (systemNetwork) listen(addr netip.AddrPort) (net.Listener, net.PacketConn, 
 		if err != nil {
 			return nil, nil, err
 		}
-		packets, err := net.ListenPacket("udp", streams.Addr().String())
+		packets, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(streams.Addr().(*net.TCPAddr).AddrPort()))
 		if err == nil {
+			// Linux grants up to net.core.rmem_max. Other systems refuse too large a size.
+			for size := socketBuffer; size > 0 && packets.SetReadBuffer(size) != nil; {
+				size /= 2
+			}
 			return streams, packets, nil
 		}
 		_ = streams.Close()

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 )
@@ -42,6 +41,7 @@ type Event struct {
 
 const (
 	maxQueuedMessages = 1024
+	maxQueuedBytes    = 32 << 20
 
 	// deathGrace is the time a peer has to deny a report of its death. When a
 	// partition heals, each side's reports about the other are still going round.
@@ -64,6 +64,7 @@ type roster struct {
 	doubted  map[string]time.Time // peers reported dead, and when that will be believed
 	queue    []notice
 	messages int // in queue
+	bytes    int // of those messages
 }
 
 func newRoster() *roster {
@@ -117,15 +118,17 @@ func (r *roster) drop(peer string, why Kind) {
 	r.push(notice{Event: Event{peer, why}})
 }
 
-// offer queues a message, unless it is from no member or the queue is full.
+// offer queues a message, unless it is from no member or the queue is full. It keeps
+// the payload.
 func (r *roster) offer(from string, payload []byte) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if _, known := r.peers[from]; !known || r.messages == maxQueuedMessages {
+	if _, known := r.peers[from]; !known || r.messages == maxQueuedMessages || r.bytes+len(payload) > maxQueuedBytes {
 		return false
 	}
 	r.messages++
-	r.push(notice{Event{Peer: from}, slices.Clone(payload)})
+	r.bytes += len(payload)
+	r.push(notice{Event{Peer: from}, payload})
 	return true
 }
 
@@ -145,6 +148,7 @@ func (r *roster) pop() (notice, bool) {
 	r.queue = r.queue[1:]
 	if n.Kind == 0 {
 		r.messages--
+		r.bytes -= len(n.payload)
 	}
 	return n, true
 }

@@ -17,6 +17,10 @@ const (
 	maxPacket      = 2048 // above anything that a node sends
 	maxOpenStreams = 256  // past it, incoming connections are closed at once
 	errorPause     = 50 * time.Millisecond
+
+	// maxQueuedPackets may wait to be decrypted, and as many again to be handled. That
+	// is room for 15 of the largest messages at once.
+	maxQueuedPackets = 4096
 )
 
 // transport is memberlist's way to the network. Unlike the stock one it enforces
@@ -45,7 +49,7 @@ func listen(nw network, s *settings) (*transport, error) {
 	}
 	t := &transport{
 		network: nw, permit: s.permit, advertised: s.advertise, listener: listener, socket: socket,
-		packets: make(chan *memberlist.Packet), streams: make(chan net.Conn),
+		packets: make(chan *memberlist.Packet, maxQueuedPackets), streams: make(chan net.Conn),
 	}
 	if t.advertised.Port() == 0 {
 		t.advertised = netip.AddrPortFrom(t.advertised.Addr(), listener.Addr().(*net.TCPAddr).AddrPort().Port())
