@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
+	"net/netip"
 	"net/url"
 	"testing"
 	"time"
@@ -14,6 +15,29 @@ import (
 
 func limited(b *testing.B, h http.Handler, rules ...string) http.Handler {
 	return httplimit.Middleware(start(b, node.Config{Policy: parse(b, rules...)}), httplimit.Options{})(h)
+}
+
+// The three are the request's state, its reservation, and the text of its limit headers.
+func TestAnAdmittedRequestTakesThreeAllocations(t *testing.T) {
+	options := httplimit.Options{TrustedProxies: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}}
+	for _, c := range []struct {
+		rule, from string
+		most       float64
+	}{
+		{"key: ip", "192.0.2.1:1", 3},
+		{"key: ip", "10.0.0.1:1", 3},
+		{"key: header:X-API-Key, match: {path: /v1/}", "192.0.2.1:1", 3},
+		{"key: bearer, mode: approximate", "192.0.2.1:1", 3},
+		{"key: ip", "[2001:db8::1]:1", 4}, // the key is the network, which the request does not spell
+	} {
+		n := start(t, node.Config{Policy: parse(t, "name: r, limits: 1e9/s, "+c.rule)})
+		h := httplimit.Middleware(n, options)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+		w := httptest.NewRecorder()
+		r := request("/v1/things", "From: "+c.from, "X-Forwarded-For: 203.0.113.7, 10.0.0.2", "X-API-Key: k", "Authorization: Bearer k")
+		if got := testing.AllocsPerRun(1000, func() { h.ServeHTTP(w, r) }); got > c.most || w.Code != http.StatusOK {
+			t.Errorf("%s, from %s: status %d, with %v allocations", c.rule, c.from, w.Code, got)
+		}
+	}
 }
 
 // BenchmarkMiddleware is the middleware's own cost for an admitted request.

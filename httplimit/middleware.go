@@ -46,6 +46,8 @@ type limiter struct {
 // An exchange is the state of one request, in one allocation.
 type exchange struct {
 	ctx      gateway.Context
+	request  http.Request // the handler's, with ctx
+	headers  gateway.HeaderValues
 	hangUp   httpbody.HangUpWatch
 	response *response // nil if no rule depends on it
 	hold     *hold     // nil if it has no slot
@@ -71,8 +73,9 @@ func (l *limiter) serve(next http.Handler, w http.ResponseWriter, r *http.Reques
 		l.deny(w, r, x.ctx.Ticket.Abandon())
 		return
 	}
-	gateway.SetHeaders(w.Header(), &x.ctx.Ticket.Decision)
-	r = r.WithContext(&x.ctx)
+	x.headers.Set(w.Header(), &x.ctx.Ticket.Decision)
+	x.request = *r.WithContext(&x.ctx)
+	r = &x.request
 	if x.response = l.watch(&x.ctx, w, r); x.response != nil {
 		w = x.response.writer()
 	}

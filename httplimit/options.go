@@ -76,9 +76,10 @@ func (o Options) protocol() gateway.Protocol[*http.Request] {
 			}
 			return r.Header[name]
 		},
-		Query:   func(r *http.Request, name string) []string { return gateway.QueryValues(r.URL.RawQuery, name) },
-		Address: func(r *http.Request) netip.Addr { return proxies.Client(r.RemoteAddr, r.Header[proxies.Header]) },
-		Path:    func(r *http.Request) string { return gateway.RoutedPath(r.URL) },
+		Query:        func(r *http.Request, name string) []string { return gateway.QueryValues(r.URL.RawQuery, name) },
+		Address:      func(r *http.Request) netip.Addr { return proxies.Client(r.RemoteAddr, r.Header[proxies.Header]) },
+		AddressTexts: func(r *http.Request) (string, []string) { return r.RemoteAddr, r.Header[proxies.Header] },
+		Path:         func(r *http.Request) string { return gateway.RoutedPath(r.URL) },
 
 		Preflight: gateway.IsPreflight, CORSOrigins: o.CORSOrigins,
 

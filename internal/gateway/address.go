@@ -90,3 +90,17 @@ func parseAddress(s string) (netip.Addr, bool) {
 	addr, err := netip.ParseAddr(s)
 	return addr.Unmap().WithZone(""), err == nil
 }
+
+// ipv4Key is AddressKey for an IPv4 address. It returns a part of the peer or of the
+// forwarding header where it can, which saves an allocation.
+func ipv4Key(addr netip.Addr, peer string, forwarded []string) string {
+	key := addr.AppendTo(make([]byte, 0, len("255.255.255.255")))
+	for _, texts := range [][]string{{peer}, forwarded} {
+		for _, text := range texts {
+			if i := strings.Index(text, string(key)); i >= 0 {
+				return text[i : i+len(key)]
+			}
+		}
+	}
+	return string(key)
+}

@@ -28,6 +28,9 @@ type Protocol[R any] struct {
 	// Header is given a name in canonical form. Query is nil if there are no queries.
 	Header, Query func(r R, name string) []string
 	Address       func(R) netip.Addr
+	// AddressTexts, if not nil, returns the texts that Address reads. A key that is a part
+	// of one needs no allocation.
+	AddressTexts func(R) (peer string, forwarded []string)
 	// Body returns a whole body, or why it cannot, and leaves the request able to give it
 	// again. It is nil if body: sources cannot be applied, and otherwise needs the other two.
 	Body     func(R) ([]byte, *Denial)
@@ -144,7 +147,7 @@ func (g *Gate[R]) compile() *ruleSet {
 // Admit decides a request under all the rules that match it, queueing where they
 // say so. It fills in the ticket, and returns nil unless the request is refused.
 func (g *Gate[R]) Admit(ctx context.Context, request R, target Target, ticket *Ticket) *Denial {
-	checks, denial := g.checks(request, target, ticket)
+	checks, denial := g.checks(make([]node.Check, 0, len(ticket.few)), request, target, ticket)
 	switch {
 	case denial != nil:
 	case len(checks) == 0:
@@ -160,13 +163,14 @@ func (g *Gate[R]) Admit(ctx context.Context, request R, target Target, ticket *T
 	return denial
 }
 
-// checks reads a request, and adds the rules that apply to its ticket.
-func (g *Gate[R]) checks(request R, target Target, ticket *Ticket) (checks []node.Check, denial *Denial) {
+// checks reads a request. It appends a check for each rule that applies, and adds the rule
+// to the ticket.
+func (g *Gate[R]) checks(checks []node.Check, request R, target Target, ticket *Ticket) ([]node.Check, *Denial) {
 	set := g.ruleSet()
 	in := g.protocol.read(request, target, set.words)
 	defer in.finish()
 	ticket.token = in.token
-	denial = in.charges(set.rules, func(i int, c Charge) {
+	denial := in.charges(set.rules, func(i int, c Charge) {
 		checks = append(checks, set.rules[i].limiter(&c).Check(c.Key, c.Cost))
 		ticket.Add(set.rules[i])
 	})

@@ -25,9 +25,13 @@ func DeleteHeaders(h http.Header) {
 
 // SetHeaders writes where a key stands, unless it has no limit. RateLimit and
 // RateLimit-Policy follow draft-ietf-httpapi-ratelimit-headers-11.
-//
-// It runs for every request, so the five values share one string and one slice.
-func SetHeaders(h http.Header, d *node.Decision) {
+func SetHeaders(h http.Header, d *node.Decision) { new(HeaderValues).Set(h, d) }
+
+// HeaderValues backs the limit headers of one response, for a caller that has room for it.
+type HeaderValues [5]string
+
+// Set is SetHeaders. It runs for every request, so the five values share one string.
+func (values *HeaderValues) Set(h http.Header, d *node.Decision) {
 	if d.Tier == nil {
 		return
 	}
@@ -55,7 +59,7 @@ func SetHeaders(h http.Header, d *node.Decision) {
 	b = appendItem(b, d.Rule, ";q=", quota, ";w=", window)
 	ends[4] = len(b)
 
-	text, values, start := string(b), make([]string, len(names)), 0
+	text, start := string(b), 0
 	for i, end := range ends {
 		values[i], start = text[start:end], end
 		h[names[i]] = values[i : i+1 : i+1]

@@ -27,7 +27,7 @@ func AddressKey(addr netip.Addr) string {
 	if addr = carriedIPv4(addr); addr.Is4() || isLocalNAT64(addr) {
 		return addr.String()
 	}
-	return netip.PrefixFrom(addr, ipv6Network).Masked().String()
+	return string(netip.PrefixFrom(addr, ipv6Network).Masked().AppendTo(make([]byte, 0, 32))) // String allocates twice
 }
 
 // addressKey is AddressKey, unless an override names the client more narrowly than by

@@ -295,6 +295,9 @@ func (in *reading[R]) usualAddressKey() string {
 	case in.addrKey != "":
 	case in.protocol.ClientName != nil && !in.client().IsValid():
 		in.addrKey = Shorten(in.protocol.ClientName(in.request))
+	case in.protocol.AddressTexts != nil && in.client().Is4():
+		peer, forwarded := in.protocol.AddressTexts(in.request)
+		in.addrKey = ipv4Key(in.client(), peer, forwarded)
 	default:
 		in.addrKey = AddressKey(in.client())
 	}
