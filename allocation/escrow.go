@@ -46,6 +46,14 @@ func (tx *transaction) holderOf(node NodeID) *holder {
 	return nil
 }
 
+// holderOrNew may move the holders, so that earlier pointers to them are void.
+func (tx *transaction) holderOrNew(node NodeID) *holder {
+	if tx.holderOf(node) == nil {
+		tx.holders = append(tx.holders, holder{node: node})
+	}
+	return tx.holderOf(node)
+}
+
 // advanceAndExpire brings a to now, and charges it the leases that have
 // expired: a bucket when they did, a window within the lease.
 func (tx *transaction) advanceAndExpire(a *account) {
@@ -109,11 +117,7 @@ func (tx *transaction) enrol(seq int64) *holder {
 	if tx.sync.Lease.Life == 0 && len(tx.sync.Charges) == 0 {
 		return nil
 	}
-	own := tx.holderOf(tx.node)
-	if own == nil {
-		tx.holders = append(tx.holders, holder{node: tx.node})
-		own = &tx.holders[len(tx.holders)-1]
-	}
+	own := tx.holderOrNew(tx.node)
 	if own.held == 0 {
 		own.end = tx.now
 	}

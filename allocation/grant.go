@@ -89,8 +89,7 @@ func (tx *transaction) grant(own *holder) Result {
 func (tx *transaction) reserve(cost Tokens, crowdedOut bool) {
 	h := tx.holderOf(reserveNode)
 	if h == nil && crowdedOut {
-		tx.holders = append(tx.holders, holder{node: reserveNode})
-		h = &tx.holders[len(tx.holders)-1]
+		h = tx.holderOrNew(reserveNode)
 	}
 	if h != nil && (crowdedOut || 2*cost > h.spent) {
 		h.spent, h.end, tx.changed = max(h.spent, cost), tx.now+reserveLife, true

@@ -30,7 +30,10 @@ type account struct {
 	Tier
 	State
 	until Micros // when it will have nothing left to remember
-	named bool   // by the sync in hand; not stored
+
+	// These are not stored.
+	named   bool   // by the sync in hand
+	resetAt Micros // when it was last reset, if that is remembered
 }
 
 // A transaction is one sync of one record.
@@ -50,7 +53,7 @@ func (tx *transaction) copyFrom(r *record) {
 	tx.accounts, tx.holders = accounts, holders
 	for i := range tx.accounts {
 		a := &tx.accounts[i]
-		a.State, a.named, a.Carries = a.Clone(), false, false
+		a.State, a.named, a.resetAt, a.Carries = a.Clone(), false, 0, false
 	}
 }
 
@@ -63,6 +66,7 @@ func (tx *transaction) apply(seq int64) Result {
 	current := tx.sync.Revision >= tx.lowered
 	tx.rewind()
 	tx.catchUp()
+	tx.recallResets()
 
 	own := tx.enrol(seq)
 	tx.chargeReport(own)
@@ -73,7 +77,11 @@ func (tx *transaction) apply(seq int64) Result {
 		tx.trustView(alone)
 	}
 	if tx.sync.Reset {
-		tx.reset()
+		tx.reset(Reset{tx.now, tx.sync.ResetPeriod})
+		tx.lowered = tx.nextRevision()
+		if own != nil {
+			own = tx.holderOf(tx.node)
+		}
 	}
 	result := tx.grant(own)
 
@@ -173,8 +181,13 @@ func (tx *transaction) adopt(t *Tier, known int) {
 		return
 	}
 	count := t.Count
-	if (a.IsBucket() || t.Carries) && a.Used > t.Capacity {
-		// Use that a larger limit allowed is paid back at that limit's rate.
+	// Use that a larger limit allowed is paid back at that limit's rate. In approximate mode
+	// a key is admitted again while it still has a little debt, which ends that.
+	paid := t.Capacity
+	if tx.sync.Report > 0 {
+		paid *= 2
+	}
+	if (a.IsBucket() || t.Carries) && a.Used > paid {
 		count = max(count, a.Count)
 	}
 	if a.Count != count || a.Capacity != t.Capacity {
@@ -194,10 +207,11 @@ func (tx *transaction) inheritance(t *Tier, known int) Tokens {
 	return min(used, t.Capacity)
 }
 
-// charge applies tokens to one tier, or to all if id is zero.
+// charge applies tokens to one tier, or to all if id is zero. What is dated before a
+// tier's reset does not touch it.
 func (tx *transaction) charge(id TierID, tokens Tokens, at Micros) {
 	for i := range tx.accounts {
-		if a := &tx.accounts[i]; id == 0 || a.ID() == id {
+		if a := &tx.accounts[i]; (id == 0 || a.ID() == id) && at >= min(a.resetAt, tx.now) {
 			a.take(tokens, min(at, tx.now), tx.now)
 		}
 	}
@@ -224,26 +238,12 @@ func (tx *transaction) undo(cost Tokens, at Micros) {
 		switch a := &tx.accounts[i]; {
 		case !a.IsBucket():
 			tx.charge(a.ID(), -cost, at)
-		case a.named:
+		case a.named && at >= min(a.resetAt, tx.now):
 			span, _ := mulDiv(int64(cost), int64(a.Period), 0, int64(a.Count))
 			a.At -= max(Micros(span)-(tx.now-at), 0)
 			a.Advance(&a.State, tx.now)
 		}
 	}
-}
-
-func (tx *transaction) reset() {
-	for i := range tx.accounts {
-		a := &tx.accounts[i]
-		if only := tx.sync.ResetPeriod; only != 0 && only != a.Period {
-			continue
-		}
-		a.Used, a.Log = 0, nil
-		if a.Kind != FixedWindow {
-			a.Aux = 0
-		}
-	}
-	tx.lowered, tx.changed = tx.nextRevision(), true
 }
 
 // expiry returns when the record, about to be written, can be deleted.

@@ -82,12 +82,22 @@ type Sync struct {
 	// if that is zero, in all.
 	Reset       bool
 	ResetPeriod Micros
+	// Resets are earlier ones that the node has heard of. A record that is older than one
+	// of them has come back from a snapshot, and is reset again.
+	Resets []Reset
 	// Passive says that no request has come under Tiers since the last sync. They
 	// may be those of a plan that the key has left, so the record keeps its own rates.
 	Passive bool
 	// Look says that nothing is to be written.
 	Look bool
 }
+
+// A Reset says that at an instant of the ledger's clock, a key's use was forgotten: in the
+// tiers of Period or, if that is zero, in all.
+type Reset struct{ At, Period Micros }
+
+// Covers reports whether the reset was of a tier.
+func (r Reset) Covers(t *Tier) bool { return r.Period == 0 || r.Period == t.Period }
 
 // An Ask is one request for the ledger to decide. Cost is positive.
 type Ask struct {

@@ -44,6 +44,7 @@ type Claim struct {
 
 	stage   stage
 	offered bool // counted as demand
+	kept    bool // pinned by Keep, and not by the ledger
 	yielded bool // it has let one sync go ahead, with the key's reports
 }
 
@@ -85,6 +86,15 @@ func (t *Turn) Weigh(c *Claim) {
 	t.weigh(c.Plan, c.Cost, &c.Outcome)
 }
 
+// Keep sets aside what the lease has for a claim whose request waits for something else.
+// It could otherwise be gone by then, with no time left to ask for it.
+func (t *Turn) Keep(c *Claim) {
+	if c.stage == loose && c.Outcome.Verdict == Admitted && c.Outcome.Source == FromLease {
+		t.pin(c)
+		c.kept = true
+	}
+}
+
 // Ask queues an undecided claim for the next sync.
 func (t *Turn) Ask(c *Claim) {
 	a := t.activate()
@@ -107,10 +117,10 @@ func (t *Turn) Commit(c *Claim) {
 	if c.concluded() || !c.Spends() {
 		return
 	}
-	held := c.stage == pinned
-	if held {
+	held := c.stage == pinned && !c.kept
+	if c.stage == pinned {
 		t.a.lease.Pin(-c.Cost)
-		if t.suffersFromDelay(c.Cost) {
+		if held && t.suffersFromDelay(c.Cost) {
 			t.a.hurry()
 		}
 	}
@@ -171,8 +181,10 @@ func (t *Turn) Release(c *Claim) {
 
 func (t *Turn) unpin(c *Claim) {
 	c.stage = loose
-	t.a.lease.Pin(-c.Cost)
-	t.a.hurry()
+	if t.a.lease.Pin(-c.Cost); !c.kept {
+		t.a.hurry() // to give it back
+	}
+	c.kept = false
 }
 
 func (t *Turn) pin(c *Claim) {

@@ -28,6 +28,9 @@ func (t *Turn) Complete(r *allocation.Result) (quota bool) {
 	defer t.follow(b.plan)
 	t.follow(f.plan)
 	a.outbox.Acknowledged()
+	if f.reset {
+		t.publishReset(allocation.Reset{At: r.Now, Period: f.period})
+	}
 	if r.Full {
 		t.answerFull(&f)
 		return false
@@ -195,7 +198,7 @@ func (t *Turn) answerRead(f *flight, r *allocation.Result) {
 // answerFull concludes a sync for which the ledger of a node without Redis had no room.
 func (t *Turn) answerFull(f *flight) {
 	if f.reset {
-		t.view().Clear()
+		t.view().Clear(allocation.Reset{Period: f.period})
 	}
 	answerQueries(f, t.view())
 	for _, c := range f.claims {

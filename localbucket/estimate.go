@@ -64,13 +64,13 @@ func (t *Turn) closure() *closure.Closure {
 	if c == nil {
 		return nil
 	}
-	closed, reset := t.now < c.Until && c.Plan == b.plan.fingerprint, c.ResetAt > b.view.Revision
+	closed := t.now < c.Until && c.Plan == b.plan.fingerprint
+	reset := len(c.Resets) > 0 && c.Resets[len(c.Resets)-1].At > b.view.Revision
 	if (!closed && !reset) || c.Key != t.ID() {
 		return nil
 	}
 	if reset {
-		t.view().Clear()
-		b.view.Revision, b.count, b.share = c.ResetAt, 0, nil
+		t.resets()
 	}
 	if !closed {
 		return nil

@@ -15,6 +15,7 @@ const cushionRequests = 4
 // nothing. The key syncs as soon as it may, to report and to earn a lease. If
 // the ledger is known to be down it is due at once, and so stalls.
 func (t *Turn) FallBack(c *Claim, action policy.OutageAction, down bool) {
+	t.resets()
 	a, first := t.activate(), t.b.share == nil
 	if t.withdraw(c); c.Spends() { // a read under another plan must not refill the share at its rate
 		t.follow(c.Plan)
@@ -88,7 +89,7 @@ func (t *Turn) spendShare(cost tokens) {
 	s, v := t.b.share, t.view()
 	s.Record(v, cost, v.Now)
 	if wait, _ := t.shareWait(cost); wait == 0 { // a rule that fails open runs up no debt
-		s.Draw(v, cost)
+		s.Draw(v, cost, v.Now)
 	}
 }
 

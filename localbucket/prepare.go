@@ -20,6 +20,7 @@ type flight struct {
 	charged    tokens // by the charges that went for the first time
 	spentSince tokens // by the node, since the sync was sent
 
+	period                   micros // of the reset
 	readOnly, leasing, reset bool
 	requested, restoring     bool // as the activity had them
 }
@@ -28,13 +29,14 @@ type flight struct {
 func (t *Turn) Prepare(s *allocation.Sync, seq int64) {
 	a, b := t.a, t.b
 	a.on(syncstate.Send)
+	resets := t.resets()
 	claims, readOnly := t.board()
 	if readOnly {
 		a.flight = flight{plan: claims[0].Plan, sent: t.now, claims: claims, readOnly: true}
-		*s = allocation.Sync{Key: a.id, Tiers: a.flight.plan.tiers, Passive: true, Look: true}
+		*s = allocation.Sync{Key: a.id, Tiers: a.flight.plan.tiers, Resets: resets, Passive: true, Look: true}
 		return
 	}
-	*s = allocation.Sync{Key: a.id, Tiers: b.plan.tiers, Revision: b.view.Revision, Report: t.lumpsDue()}
+	*s = allocation.Sync{Key: a.id, Tiers: b.plan.tiers, Revision: b.view.Revision, Report: t.lumpsDue(), Resets: resets}
 	b.count.Reported(s.Report)
 	for _, c := range claims {
 		if c.Purpose == Reset {
@@ -48,7 +50,7 @@ func (t *Turn) Prepare(s *allocation.Sync, seq int64) {
 	}
 	a.demand.Update(t.now, t.interval())
 	s.Lease = t.leaseRequest(s.Asks)
-	a.flight = flight{plan: b.plan, sent: t.now, claims: claims, owed: t.reportAllowance(), leasing: s.Lease.Life > 0, reset: s.Reset}
+	a.flight = flight{plan: b.plan, sent: t.now, claims: claims, owed: t.reportAllowance(), leasing: s.Lease.Life > 0, reset: s.Reset, period: s.ResetPeriod}
 	t.reportShare()
 	s.Charges, a.flight.charged = a.outbox.Send(seq)
 	s.Seen = t.seen(s)

@@ -47,3 +47,22 @@ func (p *Plan) UntilWindowEnds(tier uint8, at allocation.Micros) allocation.Micr
 	}
 	return 0
 }
+
+// Doubt returns how many denials by a tier a client within its limit can meet in
+// approximate mode, for its costs: some at once, and more in each microsecond.
+//
+// The noise of the lumps can close a key that an exact limiter never denies, and it then
+// stays closed for a pause. A client right at its limit loses up to a tenth that way.
+func (p *Plan) Doubt(tier uint8, cost allocation.Tokens) (requests, perMicro float64) {
+	if p.method != estimating {
+		return 0, 0
+	}
+	const slacks, part = 3, 0.25
+	terms, t := p.lumps.Load(), &p.tiers[tier]
+	rate := float64(t.Count) / float64(t.Period) / float64(cost)
+	requests = slacks*float64(terms.Slack[tier])/float64(cost) + rate*float64(terms.Pause(p.tiers, int(tier)))
+	if terms.Size > 1 {
+		perMicro = part * rate
+	}
+	return requests, perMicro
+}

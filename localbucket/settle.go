@@ -17,6 +17,9 @@ func (t *Turn) Settle(p *Plan, correction allocation.Tokens, at allocation.Micro
 	}
 	if correction > 0 {
 		at = allocation.OnArrival
+	} else if t.resetSince(at) {
+		t.refundAcrossReset(correction, at)
+		return
 	}
 	t.dropObsoleteShare()
 	recorded := t.b.share != nil && t.settleShare(correction, at)
@@ -39,7 +42,7 @@ func (t *Turn) settleShare(correction tokens, at micros) (recorded bool) {
 	s, v := t.currentShare(), t.view()
 	recorded = s.Outage && t.fleet.Down[t.a.id.Tag()] && s.Record(v, correction, min(at, v.Now))
 	if wait, _ := t.shareWait(1); wait == 0 || correction < 0 || t.b.plan.OnOutage != policy.Open {
-		s.Draw(v, correction)
+		s.Draw(v, correction, min(at, v.Now))
 	}
 	return recorded
 }

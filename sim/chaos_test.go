@@ -29,7 +29,7 @@ func foundBugs() []uint64 {
 		3499, 9131, // a bucket of two filled up while its key was closed
 		3842, 4425, // what a large plan allowed was debt to a small one
 		4125, 4503, 9457, // so was what failing open admitted
-		5533, 7914, // a second look for a slot left no time to ask for tokens
+		5533, 7914, 90462, // a second look for a slot left no time to ask for tokens
 		6987, // leases of slots were slow to follow traffic
 		6855, // a node closed while a request waited
 	}

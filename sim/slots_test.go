@@ -135,7 +135,7 @@ func TestACapInAnOutage(t *testing.T) {
 			}
 			r := simulate(t, Config{Rule: rule, Nodes: 4, Faults: faults(t, "redis-silent@0s"), Traffic: Traffic{Requests: requests}})
 			measure(t, "admitted", r.Admitted, want, want)
-			measure(t, "requests that waited", r.Waited, 1, 30)
+			measure(t, "requests that waited", r.Waited, 0, 0) // the first poll has opened the breaker
 		})
 	}
 }

@@ -42,6 +42,9 @@
 //	account  tier id, count, capacity, used, aux, at, idle, log entries (1); then at and tokens for each entry
 //	holder   node, seq (8), charge number (8), spent (8), held, lease end, demand, paced (1)
 //
+// A holder with a negative node is no node: -1 has the largest cost that leases leave room
+// for, and -2 less a period has the instant of the last reset of that period, both as spent.
+//
 // The fleet's entries all have the score 0, and big-endian fields after a letter:
 //
 //	e  expires, node

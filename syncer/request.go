@@ -18,8 +18,8 @@ import (
 //	request    now or 0, calendars from, calendars to, node, seq, the numbers of
 //	           syncs, slot reports and journal syncs, then those, [heartbeat]
 //	sync       0, tier, report, list of asks              (one bucket, no hold, nothing else)
-//	           list of tiers, report, list of asks, reset, passive, look, lease,
-//	           list of charges, list of seen, [revision]
+//	           list of tiers, report, list of asks, reset, passive, look, list of (at, period)
+//	           of earlier resets, lease, list of charges, list of seen, [revision]
 //	tier       id, count, capacity, carries, [list of calendar edges, for a fixed window]
 //	ask        cost, negated for a hold
 //	reset      false, or the period of the tiers to reset, or 0 for all
@@ -152,7 +152,7 @@ func encodeJournal(w *writer, j *allocation.JournalSync) {
 
 func isPlain(s *allocation.Sync) bool {
 	return len(s.Tiers) == 1 && s.Tiers[0].IsBucket() &&
-		s.Report >= 0 && !s.Reset && !s.Passive && !s.Look && s.Lease.Life == 0 && len(s.Charges) == 0 && len(s.Seen) == 0 &&
+		s.Report >= 0 && !s.Reset && !s.Passive && !s.Look && s.Lease.Life == 0 && len(s.Charges)+len(s.Seen)+len(s.Resets) == 0 &&
 		!slices.ContainsFunc(s.Asks, func(a allocation.Ask) bool { return a.Hold })
 }
 
@@ -201,6 +201,10 @@ func encodeReport(w *writer, s *allocation.Sync) {
 	}
 	w.flag(s.Passive)
 	w.flag(s.Look)
+	put(w, len(s.Resets))
+	for _, r := range s.Resets {
+		put(w, r.At, r.Period)
+	}
 	put(w, s.Lease.Life)
 	if l := &s.Lease; l.Life > 0 {
 		put(w, l.Spent, l.Keep, l.Pinned, l.Want, l.Demand, l.Floor, l.Unanswered)

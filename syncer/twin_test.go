@@ -154,6 +154,7 @@ func situations(s *allocation.Sync, r *allocation.Result) map[string]bool {
 		"others hold":         r.Others > 0,
 		"debt":                r.Spare < 0,
 		"reset of one period": s.ResetPeriod != 0 && len(s.Tiers) > 1 && !r.Stale,
+		"lost reset":          len(s.Resets) > 0 && r.Lowered == s.Resets[0].At,
 		"reset":               s.Reset && !r.Stale,
 		"refund":              !r.Stale && slices.ContainsFunc(s.Charges, func(c allocation.Charge) bool { return c.Tokens < 0 }),
 		"repair":              r.Repaired > 0 && r.Repaired == r.Now,

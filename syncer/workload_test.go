@@ -226,6 +226,9 @@ func (w *workload) report(b *allocation.Batch, s *allocation.Sync, scale allocat
 		v.charges = append(v.charges, allocation.Charge{Number: b.Seq, Tokens: 1 << 52, At: w.now})
 	}
 	s.Charges, s.Reset = slices.Clone(v.charges), !w.calm && w.oneIn(60)
+	if !w.calm && w.oneIn(20) { // the node has heard of a reset, which the record may lack
+		s.Resets = []allocation.Reset{{At: w.now - pick[allocation.Micros](w, 1, allocation.Second, hour), Period: pick(w, 0, s.Tiers[0].Period)}}
+	}
 	if s.Reset && w.oneIn(2) {
 		s.ResetPeriod = s.Tiers[len(s.Tiers)-1].Period
 	}

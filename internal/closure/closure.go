@@ -6,7 +6,9 @@
 package closure
 
 import (
+	"cmp"
 	"encoding/binary"
+	"slices"
 
 	"github.com/puzpuzpuz/xsync/v4"
 
@@ -23,7 +25,8 @@ const (
 	// nodes that are new or missed a notice. Each node waits for one to two checkEvery,
 	// and the notice from the first spares the others.
 	checkEvery = 10 * allocation.Second
-	// resetLife is how long a reset is remembered at least.
+	// resetLife is how long a reset is remembered at least. One of a longer tier is
+	// remembered for that tier's period, after which no older view has any use left.
 	resetLife = 60 * allocation.Second
 )
 
@@ -50,6 +53,13 @@ type Notice struct {
 	Until micros
 }
 
+// A Reset tells the fleet that a key's use was forgotten, and until when that matters.
+type Reset struct {
+	allocation.Reset
+	Key   allocation.KeyID
+	Until micros // on the node's clock
+}
+
 // A Closure is the latest notice of a key. It is immutable.
 type Closure struct {
 	Notice
@@ -58,8 +68,8 @@ type Closure struct {
 	Promised micros
 	// CheckAt is when a request for the key should have the node ask the ledger again.
 	CheckAt micros
-	// ResetAt is the At of the last reset. Views from before it are void.
-	ResetAt micros
+	// Resets has the key's last reset of each period, oldest first. Views from before one are void.
+	Resets []allocation.Reset
 
 	expires micros
 	life    *life
@@ -81,6 +91,7 @@ type Set struct {
 	closed   int
 	seed     uint64
 	outbox   []Notice
+	resets   []Reset // likewise unsent
 }
 
 // NewSet returns an empty set. Nodes need different seeds.
@@ -116,26 +127,59 @@ func (s *Set) keep(n Notice, now micros) {
 	jitter := (s.seed*0x9e3779b97f4a7c15 + uint64(n.At)*0xbf58476d1ce4e5b9) >> 32
 	c := &Closure{Notice: n, Promised: n.Until, CheckAt: now + checkEvery + checkEvery*micros(jitter)>>32, expires: n.Until}
 	old := s.Get(PrefixOf(n.Key))
-	switch {
-	case old == nil && s.timers.Len() >= MaxClosures:
-		return
-	case old == nil:
-	case old.Key == n.Key:
-		c.ResetAt, c.expires = old.ResetAt, max(c.expires, old.expires)
+	if old != nil && old.Key == n.Key {
+		c.Resets, c.expires = old.Resets, max(c.expires, old.expires)
 		if now < old.Promised {
 			c.Promised = min(c.Promised, old.Promised)
 		} else if now < old.Until {
 			c.Promised = min(c.Promised, old.Until)
 		}
 	}
-	if n.Reset {
-		c.ResetAt, c.expires = n.At, max(c.expires, now+resetLife)
+	if n.Reset && !slices.ContainsFunc(c.Resets, func(r allocation.Reset) bool { return r.At >= n.At }) {
+		c.add(Reset{Reset: allocation.Reset{At: n.At}, Until: now + resetLife}) // its node told no more of it
 	}
-	if c.life = new(life); old != nil {
+	s.store(c, old)
+}
+
+// PublishReset remembers a reset here for a time, and has it sent to the other nodes.
+func (s *Set) PublishReset(key allocation.KeyID, reset allocation.Reset, lasts, now micros) {
+	r := Reset{reset, key, now + max(lasts, resetLife)}
+	s.hearReset(r)
+	s.resets = append(s.resets, r)
+}
+
+func (s *Set) hearReset(r Reset) {
+	c, old := Closure{Notice: Notice{Key: r.Key}}, s.Get(PrefixOf(r.Key))
+	if old != nil && old.Key == r.Key {
+		c = *old
+	}
+	if c.add(r); c.At < r.At { // whatever is still closed says so with its next answer
+		c.At, c.Until, c.Promised = r.At-1, 0, 0
+	}
+	s.store(&c, old)
+}
+
+func (c *Closure) add(r Reset) {
+	same := func(old allocation.Reset) bool { return old.Period == r.Period }
+	if i := slices.IndexFunc(c.Resets, same); i < 0 || c.Resets[i].At < r.At {
+		c.Resets = append(slices.DeleteFunc(slices.Clone(c.Resets), same), r.Reset)
+		slices.SortFunc(c.Resets, func(a, b allocation.Reset) int { return cmp.Compare(a.At, b.At) })
+	}
+	c.expires = max(c.expires, r.Until)
+}
+
+// store puts a closure in the place of the last with its prefix, which may be nil.
+func (s *Set) store(c, old *Closure) {
+	switch {
+	case old != nil:
 		c.life = old.life
+	case s.timers.Len() < MaxClosures:
+		c.life = new(life)
+		c.life.timer.Value = PrefixOf(c.Key)
+	default:
+		return
 	}
-	c.life.timer.Value = PrefixOf(n.Key)
-	s.byPrefix.Store(PrefixOf(n.Key), c)
+	s.byPrefix.Store(PrefixOf(c.Key), c)
 	s.mark(c.life, true)
 	s.timers.Set(&c.life.timer, c.Until)
 }

@@ -67,7 +67,7 @@ func TestLatestNoticeStandsWhateverTheOrder(t *testing.T) {
 func TestResetIsRememberedThroughLaterNotices(t *testing.T) {
 	s := NewSet(1)
 	tell(t, s, Notice{Reset: true, At: 5}, Notice{At: 6, Until: second})
-	if s.Expire(resetLife - 1); s.Get(0) == nil || s.Get(0).ResetAt != 5 {
+	if s.Expire(resetLife - 1); s.Get(0) == nil || s.Get(0).Resets[0].At != 5 {
 		t.Fatalf("got %+v", s.Get(0))
 	}
 	if s.Expire(resetLife); s.Get(0) != nil {
@@ -78,7 +78,7 @@ func TestResetIsRememberedThroughLaterNotices(t *testing.T) {
 func TestKeyDoesNotInheritTheResetOfOneWithItsPrefix(t *testing.T) {
 	s, other := NewSet(1), allocation.KeyID{15: 1}
 	tell(t, s, Notice{Reset: true, At: 5}, Notice{Key: other, At: 4, Until: second})
-	if got := s.Get(0); got.Key != other || got.ResetAt != 0 {
+	if got := s.Get(0); got.Key != other || got.Resets != nil {
 		t.Errorf("got %+v", got)
 	}
 }

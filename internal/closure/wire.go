@@ -12,9 +12,12 @@ import (
 //
 //	key (16 bytes), plan (4), tier (1), reset (1), at (8), until (8)
 //
-// There until is on the fleet's clock, which is that of the Redis with the heartbeats.
+// Kind 2 is one reset: key (16), at (8), period (8), until (8). In both, until is on the
+// fleet's clock, which is that of the ledger with the overrides.
 const (
 	kindNotices   = 1
+	kindReset     = 2
+	resetSize     = 40
 	noticeSize    = 38
 	maxPerMessage = 256
 	// maxInstant keeps sums of instants from overflowing.
@@ -22,7 +25,23 @@ const (
 )
 
 // Unsent reports whether any notice has been published since the last call of Messages.
-func (s *Set) Unsent() bool { return len(s.outbox) > 0 }
+func (s *Set) Unsent() bool { return len(s.outbox)+len(s.resets) > 0 }
+
+// Resets returns the resets that were published since the last call, as entries for a
+// journal. The body of each is a message. clock is the fleet's clock less the node's.
+func (s *Set) Resets(clock micros) (entries []allocation.Entry) {
+	for _, r := range s.resets {
+		message := append([]byte{kindReset}, r.Key[:]...)
+		for _, field := range []micros{r.At, r.Period, r.Until + clock} {
+			message = binary.BigEndian.AppendUint64(message, uint64(field))
+		}
+		id := allocation.EntryID(r.Key) // which keeps the key's tag
+		binary.BigEndian.PutUint64(id[8:], uint64(r.Period))
+		entries = append(entries, allocation.Entry{ID: id, At: r.At, Until: r.Until + clock, Body: string(message)})
+	}
+	s.resets = nil
+	return entries
+}
 
 // Messages returns the notices that were published since the last call, and their
 // number. clock is the fleet's clock less the node's.
@@ -50,6 +69,11 @@ func (n *Notice) appendTo(out []byte, clock micros) []byte {
 // Receive takes in a message, and returns how many notices it had. It ignores kinds
 // that it does not know, which later releases may send.
 func (s *Set) Receive(message []byte, clock, now micros) (notices int, err error) {
+	if len(message) == 1+resetSize && message[0] == kindReset {
+		in := message[1:]
+		s.hearReset(Reset{allocation.Reset{At: readInstant(in[16:]), Period: readInstant(in[24:])}, allocation.KeyID(in), readInstant(in[32:]) - clock})
+		return 0, nil
+	}
 	if len(message) == 0 || message[0] != kindNotices {
 		return 0, nil
 	}

@@ -128,7 +128,8 @@ func (c *Control) onQuestion(e allocation.Entry, now allocation.Micros) {
 		if a, understood := c.answer(q); understood {
 			body, _ := json.Marshal(a) // none of its types can fail
 			reply := allocation.JournalSync{Journal: answersJournal(e.ID), Writes: []allocation.Entry{c.engine.Message(0, string(body))}}
-			_, _ = c.exchange(context.Background(), reply) // the asker counts the answers that it lacks
+			// The asker counts the answers that it lacks.
+			c.config.Drive(func(d *engine.Driver) { d.Call(&journal.Call{Sync: reply, Done: func(allocation.Page, error) {}}) })
 		}
 	}()
 }

@@ -206,6 +206,8 @@ func (a *attempt) ask() {
 		if b.undecided() && !b.Waiting() {
 			b.turn.Ask(&b.Claim)
 			b.trial.check.Waited = true
+		} else if b.locked {
+			b.turn.Keep(&b.Claim)
 		}
 	}
 	for i := 0; i < len(a.trials) && a.waiter == nil; i++ {

@@ -22,16 +22,20 @@ const (
 )
 
 // countTowardBan counts a request's denial, and makes it the first of a ban if it has earned one.
-func (l *Limiter) countTowardBan(key string, r *Result, now micros) {
+func (l *Limiter) countTowardBan(key string, cost tokens, r *Result, now micros) {
 	v, e := l.rule.version.Load(), l.rule.engine
 	if v.Ban.For == 0 || r.Allowed || !r.OverLimit || r.Verdict == localbucket.Blocked || r.Verdict == localbucket.Banned {
 		return
 	}
-	if r.Limit == SharedLimit || l.Overridden(key) { // other keys have used it up, or an operator has decided
+	// It is no ground if it is a guess, if other keys have used the limit up, or if an operator has decided.
+	if r.Source == localbucket.FromFallback || r.Limit == SharedLimit || l.Overridden(key) {
 		return
 	}
 	at := now + e.clock.Ahead()
 	denial := denials.Denial{Key: denials.Key{Rule: v.spec.Name, ID: override.NewID(key)}, Text: override.Shown(v.spec, key), At: at, RoomAt: at + r.RetryAfter}
+	if r.Source == localbucket.FromEstimate {
+		denial.Doubt.Requests, denial.Doubt.PerMicro = r.Plan.Doubt(r.Tier, cost)
+	}
 	if verdict, earned := e.denials.Denied(denial, v.Ban.After); earned && e.ban(verdict, v.Ban.For, now) {
 		r.Verdict, r.Remaining, r.RetryAfter = localbucket.Banned, 0, max(r.RetryAfter, allocation.ToMicros(v.Ban.For))
 		r.ResetAfter = max(r.ResetAfter, r.RetryAfter)

@@ -128,7 +128,7 @@ func (d *Driver) Close(now allocation.Micros) {
 // Drained reports, just after a Step, whether Close has done all it can.
 func (d *Driver) Drained() bool {
 	return d.engine.closed.Load() && !slices.ContainsFunc(d.lines, func(l *line) bool {
-		return !l.Down() && (l.keys.Len()+len(l.slots) > 0 || l.Busy() || d.recovery.underway())
+		return !l.Down() && (l.keys.Len()+len(l.slots) > 0 || l.urgent || l.Busy() || d.recovery.underway())
 	})
 }
 

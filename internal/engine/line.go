@@ -31,6 +31,9 @@ type ownLedger struct {
 }
 
 func (l *ownLedger) send(b *Batch, work *Work) {
+	if slices.ContainsFunc(b.Syncs, func(s allocation.Sync) bool { return s.Reset }) {
+		b.Now++ // so that what came in the same microsecond is before it
+	}
 	reply := l.Apply(&b.Batch, b.Now)
 	l.driver.Complete(b, &reply, b.sent)
 	work.Next = b.sent

@@ -36,10 +36,16 @@ func (d *Driver) sendNotices(now micros, work *Work) micros {
 	if !closures.Unsent() {
 		return never
 	}
-	if now < d.nextNotices {
+	if now < d.nextNotices && !d.Closed() {
 		return d.nextNotices
 	}
-	work.Notices, work.NoticeCount = closures.Messages(d.engine.clock.Ahead())
+	for _, reset := range closures.Resets(d.engine.clock.Ahead()) {
+		if work.Notices = append(work.Notices, []byte(reset.Body)); !d.engine.config.InProcess {
+			d.routes[allocation.KeyID(reset.ID).Tag()].notices.PostNow(reset)
+		}
+	}
+	messages, count := closures.Messages(d.engine.clock.Ahead())
+	work.Notices, work.NoticeCount = append(work.Notices, messages...), count
 	d.counts.NoticesSent, d.nextNotices = d.counts.NoticesSent+int64(work.NoticeCount), now+noticeSpacing
 	return never
 }

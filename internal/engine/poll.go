@@ -39,7 +39,7 @@ func (d *Driver) attendFollowers() {
 	for _, f := range d.followers {
 		switch l := d.routes[f.Journal().Tag]; {
 		case f.waiting || !f.Urgent():
-		case l.Down() || d.engine.closed.Load():
+		case l.Down():
 			f.Fail()
 		default:
 			l.urgent = true

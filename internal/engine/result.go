@@ -105,7 +105,7 @@ func (l *Limiter) follow(key string, cost tokens, r *Result, now micros) {
 			overflow.chargeAs(r, key, cost, now)
 		}
 	}
-	l.countTowardBan(key, r, now)
+	l.countTowardBan(key, cost, r, now)
 }
 
 // chargeAs charges a cost that was not admitted, so that r can settle it.

@@ -35,6 +35,7 @@ return function(key, record, p, n, sender, seq)
   local alone = trusted and not sync.passive and untouchedSinceSeen()
   rewind()
   catchUp()
+  recallResets()
 
   local own = enrol(seq)
   if own then
@@ -47,7 +48,8 @@ return function(key, record, p, n, sender, seq)
     trustView(alone)
   end
   if sync.reset then
-    reset(sync.reset)
+    reset(now, sync.reset)
+    lowered = nextRevision()
   end
   n = grant(own, n)
 

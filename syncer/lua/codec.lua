@@ -90,12 +90,12 @@ local function readTier(p)
 end
 
 -- readSync returns the sync at request[p], and where the next one starts. Its
--- lists stay in the request: asks, charges and seen are where their lengths are.
+-- lists stay in the request: asks, resets, charges and seen are where their lengths are.
 local function readSync(p)
   local form = request[p]
   local sync = {
     tiers = {}, report = 0, asks = false, reset = false, passive = false, look = false,
-    lease = false, charges = false, seen = false, revision = 0,
+    resets = 0, lease = false, charges = false, seen = false, revision = 0,
   }
   p = p + 1
   for i = 1, max(form, 1) do
@@ -107,6 +107,7 @@ local function readSync(p)
   end
 
   sync.reset, sync.passive, sync.look, p = request[p], request[p + 1], request[p + 2], p + 3
+  sync.resets, p = p, p + 1 + 2 * request[p]
   if request[p] > 0 then
     sync.lease = {
       life = request[p], spent = request[p + 1], keep = request[p + 2], pinned = request[p + 3],

@@ -120,7 +120,7 @@ local function adopt(tier, known)
   local a = tier.account or accountOf(tier.id)
   if a then
     local count = tier.count
-    if (a.bucket or tier.carries) and a.used > tier.capacity then
+    if (a.bucket or tier.carries) and a.used > (sync.report > 0 and 2 or 1) * tier.capacity then
       count = max(count, a.count)
     end
     if not sync.passive and (a.count ~= count or a.capacity ~= tier.capacity) then
@@ -173,8 +173,9 @@ local function charge(id, tokens, at)
     at = now
   end
   for i = 1, #accounts do
-    if id == 0 or accounts[i].id == id then
-      take(accounts[i], tokens, at)
+    local a = accounts[i]
+    if (id == 0 or a.id == id) and (at >= a.resetAt or at == now) then
+      take(a, tokens, at)
     end
   end
   if tokens < 0 then
@@ -188,24 +189,11 @@ local function undo(cost, at)
   for _, a in ipairs(accounts) do
     if not a.bucket then
       charge(a.id, -cost, at)
-    elseif a.tier then
+    elseif a.tier and at >= min(a.resetAt, now) then
       a.at = a.at - max(mulDiv(cost, a.period, 0, a.count) - (now - at), 0)
       refill(a, now)
     end
   end
-end
-
--- reset forgets the use of the tiers of one period, or of all if that is zero.
-local function reset(period)
-  for _, a in ipairs(accounts) do
-    if period == 0 or period == a.period then
-      a.used, a.log = 0, a.log and {}
-      if a.kind ~= FIXED_WINDOW then
-        a.aux = 0
-      end
-    end
-  end
-  lowered, changed = nextRevision(), true
 end
 
 local function carryTime(a)

@@ -46,7 +46,12 @@ type Denial struct {
 	Text string
 	// RoomAt is when the key's limits will have room again.
 	At, RoomAt allocation.Micros
+	Doubt      Doubt
 }
+
+// A Doubt is how many denials like it may be mistakes, and so do not count: some
+// requests, and more for each microsecond over which they came.
+type Doubt struct{ Requests, PerMicro float64 }
 
 // A Counter is safe for concurrent use.
 type Counter struct {
@@ -62,11 +67,11 @@ type sliceOfKey struct {
 
 // A count keeps two periods, since a report can come a period late when that is short.
 type count struct {
-	after  policy.Rate
-	ring   [2 * slicesPerPeriod]int64
-	newest int64 // the latest slice in ring
-	last   allocation.Micros
-	own    Denial // this node's latest, or zero
+	after       policy.Rate
+	ring        [2 * slicesPerPeriod]int64
+	newest      int64 // the latest slice in ring
+	first, last allocation.Micros
+	own         Denial // this node's latest, or zero
 }
 
 // NewCounter returns an empty counter.
@@ -118,11 +123,14 @@ func (c *Counter) add(n *count, b Batch) (Denial, bool) {
 	for i := range min(slice-n.newest, size) {
 		n.ring[(n.newest+1+i)%size] = 0
 	}
+	if n.first == 0 || b.Last < n.first || slice-n.newest >= size {
+		n.first = b.Last
+	}
 	n.newest, n.last = max(n.newest, slice), max(n.last, b.Last)
 	if slice > n.newest-size {
 		n.ring[slice%size] += b.Count
 	}
-	if n.own.At == 0 || n.most() < n.after.Count {
+	if n.own.At == 0 || !n.earned() {
 		return Denial{}, false
 	}
 	c.counts.Remove(b.Key)
@@ -130,17 +138,21 @@ func (c *Counter) add(n *count, b Batch) (Denial, bool) {
 	return n.own, true
 }
 
-// most returns the highest count of any one period in the ring.
-func (n *count) most() (most int64) {
+// earned reports whether any run of slices within one period has enough denials that are beyond doubt.
+func (n *count) earned() bool {
 	const size = int64(len(n.ring))
-	var sum int64
-	for i := range size {
-		if sum += n.ring[(n.newest+1+i)%size]; i >= slicesPerPeriod {
-			sum -= n.ring[(n.newest+1+i-slicesPerPeriod)%size]
+	slice, doubt := allocation.ToMicros(n.after.Per)/slicesPerPeriod, n.own.Doubt
+	for end := n.newest; end > n.newest-size; end-- {
+		var sum int64
+		for start := end; start > max(end-slicesPerPeriod, n.newest-size) && n.ring[end%size] > 0; start-- {
+			sum += n.ring[start%size]
+			span := min(allocation.Micros(end+1)*slice, n.last) - max(allocation.Micros(start)*slice, n.first)
+			if sum-int64(doubt.Requests+doubt.PerMicro*float64(span)) >= n.after.Count {
+				return true
+			}
 		}
-		most = max(most, sum)
 	}
-	return most
+	return false
 }
 
 // Forget starts a key's count afresh.

@@ -18,6 +18,7 @@ type Feed struct {
 	cursor allocation.Cursor
 	seen   micros // entries made until then were handed on before the ledger lost data
 	more   bool
+	hurry  bool
 
 	posted  []entry
 	sending int // of posted, from the first
@@ -36,18 +37,21 @@ func (f *Feed) Post(e allocation.Entry) {
 	}
 }
 
-// Unsent reports whether any entry has yet to reach the ledger.
-func (f *Feed) Unsent() bool { return len(f.posted) > 0 }
+// PostNow is Post for an entry that does not wait for a poll.
+func (f *Feed) PostNow(e allocation.Entry) {
+	f.Post(e)
+	f.hurry = true
+}
 
 // Journal implements Follower.
 func (f *Feed) Journal() *allocation.Journal { return &f.journal }
 
 // Urgent implements Follower.
-func (f *Feed) Urgent() bool { return f.more }
+func (f *Feed) Urgent() bool { return f.more || f.hurry }
 
 // Next implements Follower.
 func (f *Feed) Next(allocation.Micros) allocation.JournalSync {
-	f.sending = min(len(f.posted), maxWrites)
+	f.sending, f.hurry = min(len(f.posted), maxWrites), false
 	return allocation.JournalSync{Journal: f.journal, After: f.cursor, Limit: PageSize, Writes: slices.Clone(f.posted[:f.sending])}
 }
 
@@ -68,5 +72,5 @@ func (f *Feed) Complete(s *allocation.JournalSync, page *allocation.Page, now al
 // Fail implements Follower.
 func (f *Feed) Fail() {
 	f.posted = slices.DeleteFunc(f.posted, func(e entry) bool { return e.At == 0 })
-	f.more, f.sending = false, 0
+	f.more, f.hurry, f.sending = false, false, 0
 }

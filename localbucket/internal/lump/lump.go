@@ -52,7 +52,7 @@ type Terms struct {
 func NewTerms(tiers []allocation.Tier, tolerance float64, nodes int) *Terms {
 	spread, size := math.Sqrt(float64(nodes)/6), math.Inf(1)
 	for i := range tiers {
-		noise := allowedSlack(&tiers[i], tolerance) / 2
+		noise := allowedSlack(&tiers[i], tolerance) / 2 / caution(&tiers[i])
 		size = min(size, noise, max(noise/spread, noise*noise/float64(tiers[i].Capacity)))
 	}
 	size = min(size, (size+ampleSize)/2)
@@ -64,10 +64,20 @@ func NewTerms(tiers []allocation.Tier, tolerance float64, nodes int) *Terms {
 	for i := range tiers {
 		// In a large fleet, no more nodes have a count than there were requests.
 		noise := min(size*max(spread, 1), math.Sqrt(size*float64(tiers[i].Capacity)))
-		t.Slack[i] = tokens(min(allowedSlack(&tiers[i], tolerance), noiseMargin*noise))
+		t.Slack[i] = tokens(min(allowedSlack(&tiers[i], tolerance), noiseMargin*noise*caution(&tiers[i])))
 		t.leastSlack = min(t.leastSlack, t.Slack[i])
 	}
 	return t
+}
+
+// caution returns how much less noise a tier can bear. A steady client within its limit
+// leaves a bucket nearly full, so its burst absorbs noise too. It keeps a short window
+// nearly used up, and only the slack is left.
+func caution(t *allocation.Tier) float64 {
+	if t.Carries {
+		return 1.5
+	}
+	return 1
 }
 
 func allowedSlack(t *allocation.Tier, tolerance float64) float64 {

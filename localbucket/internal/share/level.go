@@ -27,7 +27,7 @@ func (l *level) advance(tier *allocation.Tier, now micros) {
 	tier.Advance(&l.spent, now)
 	if debt := l.debt; debt > 0 {
 		l.debt = 0
-		l.draw(tier, debt, now)
+		l.draw(tier, debt, now, now)
 	}
 }
 
@@ -37,13 +37,13 @@ func (l *level) left(tier *allocation.Tier, now micros) tokens {
 
 // draw charges the level. A bucket can run into debt by itself; a window would
 // forget its debt at its end, so that is kept apart.
-func (l *level) draw(tier *allocation.Tier, amount tokens, now micros) {
+func (l *level) draw(tier *allocation.Tier, amount tokens, at, now micros) {
 	if !tier.IsBucket() {
 		amount += l.debt
 		covered := min(amount, max(tier.Available(&l.state, now), 0))
 		amount, l.debt = covered, min(amount-covered, policy.MaxCount)
 	}
-	tier.Charge(&l.state, amount, now, now)
+	tier.Charge(&l.state, amount, at, now)
 }
 
 func (l *level) reportWindow(tier *allocation.Tier, add func(allocation.Charge)) {
@@ -58,7 +58,7 @@ func (l *level) lowerTo(tier *allocation.Tier, left tokens, now micros) {
 		left = max(left, 0)
 	}
 	if excess := l.left(tier, now) - left; excess > 0 {
-		l.draw(tier, excess, now)
+		l.draw(tier, excess, now, now)
 	}
 }
 
@@ -75,5 +75,5 @@ func (l *level) resize(tier *allocation.Tier, from, to fraction, unspent float64
 	if !tier.IsBucket() && to > from {
 		own += float64(unspent * float64(to-from))
 	}
-	l.draw(tier, left-tokens(math.Round(max(own/float64(to), -policy.MaxCount))), now)
+	l.draw(tier, left-tokens(math.Round(max(own/float64(to), -policy.MaxCount))), now, now)
 }

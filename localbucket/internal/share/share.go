@@ -116,13 +116,13 @@ func (s *Share) empty(v view.Current) bool {
 	return false
 }
 
-// Draw charges the share a cost, or gives one back.
-func (s *Share) Draw(v view.Current, cost tokens) {
+// Draw charges the share a cost, or gives back one that was charged at an instant.
+func (s *Share) Draw(v view.Current, cost tokens, at micros) {
 	scaled := max(min(float64(cost)/float64(s.fraction)+s.carry, policy.MaxCount), -policy.MaxCount)
 	whole := math.Floor(scaled)
 	s.carry = scaled - whole
 	for i := range v.Tiers {
-		s.levels[i].draw(&v.Tiers[i], tokens(whole), v.Now)
+		s.levels[i].draw(&v.Tiers[i], tokens(whole), at, v.Now)
 	}
 }
 

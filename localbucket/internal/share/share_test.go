@@ -36,7 +36,7 @@ func (f *fixture) pass(span micros) {
 func (f *fixture) flood(cost, cushion tokens) (admitted tokens) {
 	for wait, _ := f.Wait(f.v, cushion); wait == 0; wait, _ = f.Wait(f.v, cushion) {
 		f.Record(f.v, cost, f.v.Now)
-		f.Draw(f.v, cost)
+		f.Draw(f.v, cost, f.v.Now)
 		admitted += cost
 	}
 	return admitted
@@ -76,7 +76,7 @@ func TestAnswerLowersTheShareButNeverRaisesIt(t *testing.T) {
 	f.Resize(f.v, 0.25, 1, 20)
 	f.wantFlood(t, 10) // a quarter of what is neither used nor held by others
 
-	f.v.Clear()
+	f.v.Clear(allocation.Reset{})
 	f.Outdate()
 	f.Resize(f.v, 0.25, 1, 0)
 	f.wantFlood(t, 0)
@@ -95,7 +95,7 @@ func TestResizingMakesNoTokens(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(c.kind, 0.5)
-			f.Draw(f.v, 10)
+			f.Draw(f.v, 10, f.v.Now)
 			f.Resize(f.v, c.to, c.unspent, 0)
 			f.wantFlood(t, c.want)
 		})

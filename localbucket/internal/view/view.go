@@ -91,10 +91,12 @@ func (c Current) Advance() (windowEnded bool) {
 	return windowEnded
 }
 
-// Clear forgets all use.
-func (c Current) Clear() {
+// Clear forgets the use of the tiers that a reset covers.
+func (c Current) Clear(r allocation.Reset) {
 	for i := range c.Tiers {
-		*c.State(i) = allocation.State{}
+		if r.Covers(&c.Tiers[i]) {
+			*c.State(i) = allocation.State{}
+		}
 	}
 	c.Advance()
 }

@@ -58,7 +58,7 @@ func TestTightestTierSpeaksForTheView(t *testing.T) {
 	if wait, tier := c.Wait(8, 0); wait != 59*second || tier != 1 {
 		t.Errorf("tier %d has a cost of 8 wait %v, want the window's end", tier, wait.Duration())
 	}
-	if c.Clear(); c.MostUsed(false) != 0 || c.UntilEdge() != 59*second {
+	if c.Clear(allocation.Reset{}); c.MostUsed(false) != 0 || c.UntilEdge() != 59*second {
 		t.Errorf("once cleared, %d are used and the window has %v to go", c.MostUsed(false), c.UntilEdge().Duration())
 	}
 }

@@ -1,0 +1,62 @@
+package localbucket
+
+import (
+	"slices"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/closure"
+)
+
+// A node that resets a key tells the fleet, so that no other node restores the old use
+// from its view if Redis loses the record, nor refunds a request from before the reset.
+
+func (t *Turn) publishReset(reset allocation.Reset) {
+	var longest micros
+	for i := range t.b.plan.tiers {
+		if tier := &t.b.plan.tiers[i]; reset.Covers(tier) {
+			longest = max(longest, 2*tier.Period) // a sliding window looks that far back
+		}
+	}
+	t.table.closures.PublishReset(t.a.id, reset, longest, t.now)
+}
+
+// resets returns those of the key that the node has heard of, and forgets its use from before them.
+func (t *Turn) resets() []allocation.Reset {
+	c := t.table.closures.Get(closure.PrefixOf(t.ID()))
+	if c == nil || c.Key != t.ID() {
+		return nil
+	}
+	b := t.b
+	for _, r := range c.Resets {
+		if r.At > b.view.Revision {
+			t.view().Clear(r)
+			b.view.Revision, b.count, b.share = r.At, 0, nil
+		}
+	}
+	return c.Resets
+}
+
+// resetSince reports whether the key has been reset since an instant on the ledger's clock.
+func (t *Turn) resetSince(at micros) bool {
+	c := t.table.closures.Get(t.prefix())
+	return c != nil && len(c.Resets) > 0 && c.Resets[len(c.Resets)-1].At > at && len(t.resets()) > 0
+}
+
+func (t *Turn) prefix() closure.Prefix {
+	if t.b.plan.method == estimating {
+		return t.b.prefix
+	}
+	return closure.PrefixOf(t.ID())
+}
+
+// refundAcrossReset gives a refund only to the tiers that have not been reset since its request.
+func (t *Turn) refundAcrossReset(refund tokens, at micros) {
+	v, resets := t.view(), t.resets()
+	for i := range v.Tiers {
+		tier := &v.Tiers[i]
+		if !slices.ContainsFunc(resets, func(r allocation.Reset) bool { return r.At > at && r.Covers(tier) }) {
+			tier.Charge(v.State(i), refund, at, v.Now)
+			t.a.outbox.Add(allocation.Charge{Tier: tier.ID(), Tokens: refund, At: at})
+		}
+	}
+}
