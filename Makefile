@@ -14,20 +14,32 @@ TRAEFIK_VERSION := 3.7.1
 TRAEFIK_DIR := $(CURDIR)/.tools/traefik-$(TRAEFIK_VERSION)
 export PATH := $(PATH):$(TRAEFIK_DIR)/bin
 
-# The simulations are long and single-threaded: the race detector would only slow them.
-SIMULATIONS := /weir/sim(/|$$)
+# These take minutes, so "make test" leaves them to "make test-slow" unless PKGS names them.
+# They build every release, install the commands as a user does, and search a model with Spin.
+SLOW := ./internal/release ./allocation/model
 
-.PHONY: figures bench test-bench test lint lint-bench tools redis
+# Simulations are long and nearly single-threaded: the race detector would mostly slow them.
+# loadsim's package live runs real nodes, and so is not among them.
+SIMULATIONS := /weir/(sim(/|$$)|cmd/loadsim($$|/internal/(figures|replay|report|trace|tuning)))
+
+.PHONY: figures bench test-bench test test-slow lint lint-bench tools redis
 
 # Runs the tests of PKGS. TESTFLAGS go to go test.
 test: redis
 	@all=$$(go list $(PKGS)) || exit; \
+	[ "$(PKGS)" != ./... ] || all=$$(echo "$$all" | grep -Fxv "$$(go list $(SLOW))"); \
 	raced=$$(echo "$$all" | grep -Ev '$(SIMULATIONS)'); \
 	plain=$$(echo "$$all" | grep -E '$(SIMULATIONS)'); \
 	status=0; \
 	[ -z "$$raced" ] || go test -race -count=1 $(TESTFLAGS) $$raced || status=1; \
 	[ -z "$$plain" ] || go test -count=1 $(TESTFLAGS) $$plain || status=1; \
 	exit $$status
+
+# Runs what "make test" leaves out: the tests of SLOW, and the race detector on the commands
+# of loadsim that play several runs at once. The tests of SLOW only drive other programs.
+test-slow: redis
+	go test -count=1 -timeout 20m $(TESTFLAGS) $(SLOW)
+	go test -race -count=1 $(TESTFLAGS) -run 'Sweep|Tune|Chaos|Live' ./cmd/loadsim
 
 .PHONY: test-redis-versions redis-versions
 

@@ -74,14 +74,34 @@ func TestANoticeClosesAKeyOnNodesThatNeverSawItAndAResetOpensIt(t *testing.T) {
 	}
 }
 
+// A flood gets ahead of an exact limiter once, by up to one burst of slack, and then stays there.
+// A stalled machine lets it further ahead, but that is debt which is paid back. So each key
+// floods on until it is seen back in place, which under a wrong rate it never is.
 func TestApproximateFleetKeepsEachCustomerToTheLimit(t *testing.T) {
 	t.Parallel()
-	const rate, burst, offered = 20, 40, 100
+	const (
+		rate, burst, offered = 20, 40, 100
+		length               = 12 * time.Second
+		// noise allows for the lumps of ten in which four nodes report, each from a random start.
+		noise = 30
+	)
 	f := startWithoutGossip(t, 4, approximateRule("{rate: 20/s, burst: 40}"))
 	keys := NumberedKeys(8)
-	got := Together(len(keys), func(i int) Tally { return Pace(6*time.Second, offered, f.InTurn("api", keys[i])) })
-	exact := float64(len(keys)) * (burst + got.Refill(rate))
-	got.WantBetween(t, 0.8*exact, exact+float64(len(keys))*5*burst)
+	got := Together(len(keys), func(i int) Tally {
+		began, next := time.Now(), f.InTurn("api", keys[i])
+		for c := Pace(length, offered, next); ; c.Add(Pace(200*time.Millisecond, offered, next)) {
+			c.Elapsed = time.Since(began)
+			exact := burst + c.Refill(rate)
+			ahead := float64(c.Admitted) - exact
+			if ahead >= -noise && ahead <= burst+noise {
+				return c
+			}
+			if c.Elapsed > length+Patience {
+				t.Errorf("%s: %v; want %.0f and up to one burst", keys[i], c, exact)
+				return c
+			}
+		}
+	})
 	var reports float64
 	for _, m := range f.Nodes {
 		reports += m.metric("weir_reports_total")

@@ -24,9 +24,9 @@ import (
 // keepsAnswers puts both versions through the same tour, and compares the routes, statuses,
 // headers, JSON fields and metrics that each shows.
 func keepsAnswers(t *testing.T, old, today version) {
-	released := tour(t, old)
+	released := tour(t, old, old.name)
 	requireWholeTour(t, old, released)
-	requireKept(t, released, tour(t, today))
+	requireKept(t, released, tour(t, today, old.name))
 }
 
 const tourPolicy = `
@@ -38,7 +38,8 @@ rules:
   - {name: envoy, match: {domain: edge, descriptor: user}, limits: 2/year}
 `
 
-func tour(t *testing.T, v version) surface {
+// tour visits what a release has.
+func tour(t *testing.T, v version, release string) surface {
 	s, redis, envoyAddr := surface{}, testenv.StartRedis(t), testenv.FreeAddr(t)
 	w := v.serve(t, tourPolicy, redis.URL, "--gossip", testenv.FreeAddr(t), "--rls", envoyAddr)
 	s.addRequests(t, w)
@@ -47,32 +48,37 @@ func tour(t *testing.T, v version) surface {
 	s.addScrape(t, w)
 	s.addFailures(t, w, redis)
 	s.addLoadsim(t, v)
+	if release != firstRelease {
+		s.addControls(t, v)
+	}
 	return s
 }
 
-// requireWholeTour fails if the release's source or manual has a JSON field, a route or a
-// metric that the tour did not see, and so would not guard.
+// requireWholeTour fails if the release has a route, a metric or a documented JSON
+// field that the tour did not see, and so would not guard.
 func requireWholeTour(t *testing.T, old version, seen surface) {
 	var code strings.Builder
 	check(t, filepath.WalkDir(old.source, func(path string, _ fs.DirEntry, err error) error {
 		top, _, _ := strings.Cut(strings.TrimPrefix(path, old.source+"/"), "/")
-		if strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go") && top != "examples" && top != "bench" {
+		betweenNodes := filepath.Dir(path) == filepath.Join(old.source, "internal/control")
+		if !betweenNodes && strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go") && top != "examples" && top != "bench" {
 			code.WriteString(readFile(t, path))
 		}
 		return err
 	}))
+	manual := manualOf(t, old)
+	fields := slices.DeleteFunc(matches(`json:"(\w+)`, code.String()), func(m []string) bool { return !manual.quotes(m[1]) })
 	lines := strings.Join(slices.Collect(maps.Keys(seen)), "\n")
-	for _, kind := range []struct{ text, declared, seen string }{
-		{code.String(), `json:"(\w+)`, `field \S*\.NAME$`},
-		{code.String(), `\.Handle(?:Func)?\("([^"]+)"`, `^NAME: status 200$`},
-		{readFile(t, filepath.Join(old.source, "docs/metrics.md")), `(weir_\w+)`, `^NAME: `},
+	for pattern, names := range map[string][][]string{
+		`field \S*\.NAME$`:   fields,
+		`^NAME: status 200$`: matches(`\.Handle(?:Func)?\("([^"]+)"`, code.String()),
+		`^NAME: `:            matches(`(weir_\w+)`, readFile(t, filepath.Join(old.source, "docs/metrics.md"))),
 	} {
-		names := matches(kind.declared, kind.text)
 		if len(names) == 0 {
-			t.Errorf("nothing in %s matches %s", old.name, kind.declared)
+			t.Errorf("%s has no name for %s", old.name, pattern)
 		}
 		for _, m := range names {
-			if matches("(?m)"+strings.Replace(kind.seen, "NAME", regexp.QuoteMeta(m[1]), 1), lines) == nil {
+			if matches("(?m)"+strings.Replace(pattern, "NAME", regexp.QuoteMeta(m[1]), 1), lines) == nil {
 				t.Errorf("%s has %s, and the tour must be extended to see it", old.name, m[1])
 			}
 		}

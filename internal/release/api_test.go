@@ -12,8 +12,58 @@ import (
 const module = "github.com/weir/weir"
 
 func keepsExportedNames(t *testing.T, old, today version) {
+	manual := manualOf(t, old)
 	for _, change := range incompatibleChanges(t, old.source, today.source) {
-		t.Errorf("since %s: %s", old.name, change)
+		if breaks(manual, change) {
+			t.Errorf("since %s: %s", old.name, change)
+		} else {
+			t.Logf("not in the manual of %s: %s", old.name, change)
+		}
+	}
+}
+
+// breaks reports whether a line of apidiff is about a name that a manual shows.
+// A line that it cannot read counts as such.
+func breaks(m manual, change string) bool {
+	if found := matches(`^package \S+/(\w+): `, change); found != nil {
+		return m.shows(found[0][1], "", "")
+	}
+	// As in "./node.New: ", "./node.Config.MaxWait: " and "./node.(*Rule).Allow, method set of ".
+	found := matches(`^\S*/(\w+)\.\(?\*?(\w+)(?:\[.*?\])?\)?(?:\.(\w+))?[:,] `, change)
+	if found == nil {
+		return true
+	}
+	return m.shows(found[0][1], found[0][2], found[0][3])
+}
+
+func TestOnlyNamesThatAManualShowsArePromised(t *testing.T) {
+	t.Parallel()
+	m := manual{
+		quoted: quotedCode("Pass `ReasonBanned` to `Top10`.\n```go\nn, err := node.New(node.Config{Gossip: &gossip.Config{Bind: a}})\nd := api.Allow()\n```\n" +
+			"```console\nHottest\n```"),
+		examples: "defer n.Close() // Top",
+	}
+	for change, want := range map[string]bool{
+		"./node.New: changed from func(int) to func(int64)": true,
+		"./node.ReasonBanned: removed":                      true,
+		"./node.Config.Gossip: removed":                     true,
+		"./node.(*Rule).Allow: removed":                     true,
+		"./node.(*Node).Close: removed":                     true,
+		"./gossip.Config.Bind: removed":                     true,
+		"package " + module + "/gossip: removed":            true,
+		"something new from apidiff":                        true,
+		"./node.(*Node).Top: removed":                       false,
+		"./node.Offender: removed":                          false,
+		"./node.Config.Hottest: removed":                    false,
+		"./node.Config.Pass: removed":                       false,
+		"./gossip.New: removed":                             false,
+		"./localbucket.(*Turn).Allow: removed":              false,
+		"./sim.Config: removed":                             false,
+		"package " + module + "/sim: removed":               false,
+	} {
+		if got := breaks(m, change); got != want {
+			t.Errorf("%s: breaks a promise: %v", change, got)
+		}
 	}
 }
 

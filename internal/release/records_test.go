@@ -39,17 +39,6 @@ func quotaPolicy(limit int) string {
 	return policy
 }
 
-// opensRecords has each version take over from the other: as in an upgrade, and in a rollback.
-func opensRecords(t *testing.T, old, today version) {
-	for _, pair := range [][2]version{{old, today}, {today, old}} {
-		t.Run(pair[0].name+" to "+pair[1].name, func(t *testing.T) {
-			t.Parallel()
-			t.Run("after a stop", func(t *testing.T) { takesOverUse(t, pair[0], pair[1]) })
-			t.Run("after a crash", func(t *testing.T) { takesOverLeases(t, pair[0], pair[1]) })
-		})
-	}
-}
-
 func takesOverUse(t *testing.T, first, second version) {
 	redis, policy := testenv.StartRedis(t), quotaPolicy(1000)
 	writer := first.serve(t, policy, redis.URL)

@@ -13,30 +13,47 @@ import (
 	"github.com/weir/weir/internal/testenv"
 )
 
+// firstRelease had no overrides, bans, caps, shared limits or approximate rules.
+const firstRelease = "3ef0bb6"
+
 // releases returns the released commits. To release another, add it here.
-func releases() []string { return []string{"3ef0bb6"} }
+func releases() []string { return []string{firstRelease, "40791e7"} }
+
+// A guard checks one promise that the working tree makes to a release.
+type guard func(t *testing.T, old, today version)
+
+func guardsOf(commit string) map[string]guard {
+	guards := map[string]guard{
+		"exported names": keepsExportedNames,
+		"flags":          keepsFlags,
+		"policy fields":  keepsPolicyFields,
+		"policy files":   readsPolicyFiles,
+		"answers":        keepsAnswers,
+		"records":        bothWays(takesOverUse),
+		"leases":         bothWays(takesOverLeases),
+		"one limit":      sharesOneLimit,
+		"outage":         sharesAnOutage,
+	}
+	if commit == firstRelease {
+		guards["newer rules"] = runsBesideNewerRules
+		guards["overrides"] = ignoresOverrides
+		return guards
+	}
+	guards["other records"] = bothWays(takesOverOtherRecords)
+	guards["stored journal"] = bothWays(takesOverTheJournal)
+	guards["shared journal"] = bothWays(sharesTheJournal)
+	guards["slots"] = bothWays(sharesSlots)
+	guards["closures"] = bothWays(sharesClosures)
+	return guards
+}
 
 func TestRelease(t *testing.T) {
 	t.Parallel()
-	var released []version
-	for _, commit := range releases() {
-		released = append(released, build(t, commit, checkOut(t, commit)))
-	}
 	today := build(t, "today", testenv.Root(t))
-	for _, old := range released {
-		t.Run(old.name, func(t *testing.T) {
-			for name, guard := range map[string]func(t *testing.T, old, today version){
-				"exported names": keepsExportedNames,
-				"flags":          keepsFlags,
-				"policy fields":  keepsPolicyFields,
-				"policy files":   readsPolicyFiles,
-				"answers":        keepsAnswers,
-				"records":        opensRecords,
-				"one limit":      sharesOneLimit,
-				"newer rules":    runsBesideNewerRules,
-				"overrides":      ignoresOverrides,
-				"outage":         sharesAnOutage,
-			} {
+	for _, commit := range releases() {
+		t.Run(commit, func(t *testing.T) {
+			old := build(t, commit, checkOut(t, commit))
+			for name, guard := range guardsOf(commit) {
 				t.Run(name, func(t *testing.T) {
 					t.Parallel()
 					guard(t, old, today)
@@ -83,7 +100,7 @@ func checkOut(t *testing.T, commit string) string {
 func build(t *testing.T, name, source string) version {
 	t.Helper()
 	v := version{name, source, t.TempDir()}
-	run(t, source, "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", v.bin, "./cmd/...")
+	run(t, source, "go", "build", "-buildvcs=false", "-ldflags=-w", "-o", v.bin, "./cmd/weir", "./cmd/loadsim")
 	return v
 }
 

@@ -1,6 +1,7 @@
 package release
 
 import (
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -27,6 +28,9 @@ func (v version) serve(t *testing.T, policy, redisURL string, flags ...string) s
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Query().Has("fail") {
 			w.WriteHeader(http.StatusInternalServerError)
+		}
+		if r.URL.Query().Has("hold") && http.NewResponseController(w).Flush() == nil {
+			<-r.Context().Done()
 		}
 	}))
 	t.Cleanup(upstream.Close)
@@ -106,6 +110,21 @@ func (s server) request(t *testing.T, target string, cost int) answer {
 	req.Header.Set("X-Cost", strconv.Itoa(cost))
 	req.Header.Set("X-Plan", req.URL.Query().Get("plan"))
 	return send(t, req)
+}
+
+// hold keeps a request in flight until release is called, or the test ends. It tries until one is admitted.
+func (s server) hold(t *testing.T, target string) (release func()) {
+	t.Helper()
+	ctx, release := context.WithCancel(t.Context())
+	testenv.Eventually(t, s.name+" to have a slot for "+target, func() bool {
+		req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+s.listen+target+"&hold", nil)
+		check(t, err)
+		resp, err := http.DefaultClient.Do(req)
+		check(t, err)
+		context.AfterFunc(ctx, func() { _ = resp.Body.Close() })
+		return resp.StatusCode == http.StatusOK
+	})
+	return release
 }
 
 // spend makes a request that must be admitted.
