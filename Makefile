@@ -24,15 +24,15 @@ SIMULATIONS := /weir/(sim(/|$$)|cmd/loadsim($$|/internal/(figures|replay|report|
 
 .PHONY: figures bench test-bench test test-slow lint lint-bench tools redis
 
-# Runs the tests of PKGS. TESTFLAGS go to go test.
+# Runs the tests of PKGS. TESTFLAGS go to go test. Vetting is left to "make lint", which does all of it.
 test: redis
 	@all=$$(go list $(PKGS)) || exit; \
 	[ "$(PKGS)" != ./... ] || all=$$(echo "$$all" | grep -Fxv "$$(go list $(SLOW))"); \
 	raced=$$(echo "$$all" | grep -Ev '$(SIMULATIONS)'); \
 	plain=$$(echo "$$all" | grep -E '$(SIMULATIONS)'); \
 	status=0; \
-	[ -z "$$raced" ] || go test -race -count=1 $(TESTFLAGS) $$raced || status=1; \
-	[ -z "$$plain" ] || go test -count=1 $(TESTFLAGS) $$plain || status=1; \
+	[ -z "$$raced" ] || go test -race -count=1 -vet=off $(TESTFLAGS) $$raced || status=1; \
+	[ -z "$$plain" ] || go test -count=1 -vet=off $(TESTFLAGS) $$plain || status=1; \
 	exit $$status
 
 # Runs what "make test" leaves out: the tests of SLOW, and the race detector on the commands

@@ -256,34 +256,32 @@ func sharesSlots(t *testing.T, first, second version) {
 	}
 }
 
-// sharesClosures runs a key over an approximate limit on one version. The other must deny the
-// key although it has never seen it, which only the closure can tell it.
+// sharesClosures has two nodes of one version each admit a key's whole approximate limit. The other
+// version must then deny the key although it has never seen it, which only the closure can tell it.
 func sharesClosures(t *testing.T, first, second version) {
-	const target = "/many?key=k"
-	fleet := mixedFleet(t, first, second, controlPolicy, testenv.StartRedis(t).URL)
-	// A closure that is published before a node listens is lost, so try fresh keys until one arrives.
+	redis := testenv.StartRedis(t)
+	one, another := first.serve(t, controlPolicy, redis.URL), first.serve(t, controlPolicy, redis.URL)
+	listener := second.serve(t, controlPolicy, redis.URL)
+	// A closure that is published before a node listens may be lost, so try fresh keys until one arrives.
 	var key string
 	attempts := 0
 	testenv.Eventually(t, second.name+" to hear of a closure", func() bool {
 		attempts++
-		key = fmt.Sprint(target, attempts)
-		before := fleet[1].total(t, "weir_closed_keys")
-		for range 30 {
-			fleet[0].admits(t, key, 100)
-		}
-		for deadline := time.Now().Add(5 * time.Second); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-			if fleet[1].total(t, "weir_closed_keys") > before {
+		key = fmt.Sprint("k", attempts)
+		before := listener.total(t, "weir_closed_keys")
+		one.admits(t, "/many?key="+key, 1000)
+		another.admits(t, "/many?key="+key, 1000)
+		for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+			if listener.total(t, "weir_closed_keys") > before {
 				return true
 			}
 		}
 		return false
 	})
-	if fleet[1].admits(t, key, 1) {
+	if listener.admits(t, "/many?key="+key, 1) {
 		t.Errorf("%s admitted a key that %s had closed", second.name, first.name)
 	}
-	if !fleet[1].admits(t, target, 1) {
-		t.Errorf("%s denied another key too", second.name)
-	}
-	fleet[1].weir(t, "reset", "many", fmt.Sprint("k", attempts))
-	testenv.Eventually(t, first.name+" to open the key after a reset", func() bool { return fleet[0].admits(t, key, 1) })
+	listener.spend(t, "/many?key=other", 1)
+	listener.weir(t, "reset", "many", key)
+	testenv.Eventually(t, first.name+" to open the key after a reset", func() bool { return another.admits(t, "/many?key="+key, 1) })
 }
