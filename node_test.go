@@ -197,7 +197,8 @@ func TestClientKeysReachNeitherRedisNorTheLog(t *testing.T) {
 	commands, err := admin.SlowLogGet(t.Context(), -1).Result()
 	fleettest.Must(t, err)
 	seen, names := fmt.Sprint(commands), admin.Keys(t.Context(), "*").Val()
-	if len(names) != 3 || !strings.Contains(seen, "evalsha") {
+	lasting := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return strings.HasSuffix(name, ":shard") })
+	if len(lasting) != 3 || !strings.Contains(seen, "evalsha") {
 		t.Fatalf("Redis has %q, want two records and the fleet, and the commands that wrote them", names)
 	}
 	for _, name := range names {

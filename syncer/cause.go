@@ -25,6 +25,8 @@ const (
 	ReadOnly          Cause = "read-only"
 	NotReady          Cause = "not ready" // loading, busy, failing over, or unable to save
 	WrongClient       Cause = "client and server disagree on Cluster mode"
+	ProxyIgnoresTags  Cause = "proxy needs hash tags turned on"
+	ProxyRefusesHello Cause = "proxy does not support HELLO"
 	PoolExhausted     Cause = "connection pool exhausted" // the client's, so Redis may be well
 	TLSFailure        Cause = "TLS failure"
 	Unreachable       Cause = "unreachable"
@@ -38,6 +40,10 @@ func Classify(err error) Cause {
 	switch {
 	case err == nil:
 		return ""
+	case errors.Is(err, errIgnoresTags):
+		return ProxyIgnoresTags
+	case errors.Is(err, errNoHello):
+		return ProxyRefusesHello
 	case redis.IsAuthError(err) || says(err, "without any password configured"):
 		return WrongPassword
 	case redis.IsPermissionError(err) || says(err, "The user executing the script", "ACL failure"):

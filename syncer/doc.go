@@ -30,6 +30,7 @@
 //
 //	PREFIX:v1:{TAG}:HASH   a string: the record of one rule and key
 //	PREFIX:v1:{TAG}:fleet  a sorted set: the live nodes, in the first tag
+//	PREFIX:v1:{TAG}:shard  a string, for 10 s after a node starts: tells a proxy's shards apart
 //	PREFIX:v1:{TAG}:HASH:slots  a string: the key's requests in flight
 //	PREFIX:v1:{TAG}:NAME          a sorted set: a journal; TAG may also be "control"
 //	PREFIX:v1:{TAG}:NAME:version  a string: its epoch and head, as in its header

@@ -29,6 +29,9 @@ func (s *Syncer) Exchange(ctx context.Context, b *allocation.Batch) (allocation.
 	if err := validate(b); err != nil {
 		return allocation.Reply{}, err
 	}
+	if err := s.learnPlacement(ctx); err != nil {
+		return allocation.Reply{}, err
+	}
 	x := &exchange{batch: b, reply: emptyReply(b)}
 	x.reply.Now = b.Now
 	if s.fakeNow != nil {

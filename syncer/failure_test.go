@@ -15,7 +15,7 @@ import (
 func TestFlushedScriptIsSentAgainAndChargesOnce(t *testing.T) {
 	t.Parallel()
 	client := testenv.StartRedis(t).Client()
-	s := newSyncer(t, client)
+	s := settledSyncer(t, client)
 	wantUsed(t, mustExchange(t, s, asking(keyOf(1))), 1)
 	check(t, client.ScriptFlush(t.Context()).Err())
 	wantUsed(t, mustExchange(t, s, asking(keyOf(1))), 2)

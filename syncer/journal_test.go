@@ -65,7 +65,7 @@ func TestScriptKeepsJournalsAsTheGoLedgerDoes(t *testing.T) {
 func TestOneChangeCostsTheSameInAnyJournal(t *testing.T) {
 	t.Parallel()
 	client := testenv.StartRedis(t).Client()
-	s, cursor := newSyncer(t, client), allocation.Cursor{}
+	s, cursor := settledSyncer(t, client), allocation.Cursor{}
 	write := func(from, to, limit int) {
 		sync := allocation.JournalSync{Journal: testJournal(), After: cursor, Limit: limit}
 		for i := from; i < to; i++ {

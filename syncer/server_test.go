@@ -180,7 +180,10 @@ func TestClosedConnectionsOlderThanTheSyncerFailAtMostOneBatch(t *testing.T) {
 func TestShardedServiceBehindOneAddressIsSyncedTagByTag(t *testing.T) {
 	t.Parallel()
 	client := testenv.StartShardedService(t).Client()
-	s := newSyncer(t, client)
+	s := settledSyncer(t, client)
+	if !s.byTag.Swap(false) { // from here on, as if it had been sharded after the node started
+		t.Error("the shards were not noticed at the start")
+	}
 	wantUsed(t, mustExchange(t, s, asking(keyIn(1, 1000), keyIn(1, 1001))), 1) // a trial shows nothing
 	b := asking(manyKeys(200)...)
 	b.Heartbeat = &allocation.Heartbeat{}

@@ -22,9 +22,9 @@ type Syncer struct {
 	script  script
 
 	// byTag is whether a script call may touch only one hash tag. It is set from the
-	// start on Cluster, and else by the first CROSSSLOT: that is the only sign that
-	// a service behind one address is sharded.
-	byTag atomic.Bool
+	// start on Cluster, and else by learnPlacement or a later CROSSSLOT.
+	byTag          atomic.Bool
+	placementKnown atomic.Bool
 
 	topology                     topology
 	servers                      [allocation.Tags + 1]server // by shard

@@ -126,7 +126,7 @@ func everyKind() []allocation.Tier {
 func TestDenialsWriteNothingAndWritesHaveATTL(t *testing.T) {
 	t.Parallel()
 	client := testenv.StartRedis(t).Client()
-	s, b := newSyncer(t, client), asking(keyOf(1), keyOf(2))
+	s, b := settledSyncer(t, client), asking(keyOf(1), keyOf(2))
 	b.Syncs[0].Asks[0].Cost, b.Syncs[1].Asks[0].Cost, b.Syncs[1].Tiers = 1000, 100, everyKind()
 	mustExchange(t, s, b)
 	mustExchange(t, s, beating(1, 1, "a:1"))
