@@ -303,7 +303,7 @@ func TestADescriptorBringsAPlanOrALimit(t *testing.T) {
 }
 
 func TestIgnoreCaseHoldsForDescriptors(t *testing.T) {
-	withEnvoy(t, []string{perUser + "limits: 1/h, ignore_case: true, plans: {pro: 2/h}, overrides: {Ann: pro}"}, func(t *testing.T, e *envoy) {
+	withEnvoy(t, []string{perUser + "limits: 1/h, ignore_case: true, plans: {pro: 2/h}, overrides: {Ann: pro}"}, func(_ *testing.T, e *envoy) {
 		long := strings.Repeat("k", 300)
 		e.expect("y", describe("user="+long))
 		e.expect("n", describe("user="+strings.ToUpper(long)))

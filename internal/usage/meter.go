@@ -98,7 +98,7 @@ func (m *Meter) Cost(terms []policy.CostTerm, header http.Header, ending Ending)
 	}
 	found := inHeader || inBody
 	whole := m.began && m.fields.depth == 0 && m.fields.progress.isFinal(ending, m.fields.inEvents)
-	return Cost{Amount: roundUp(sum), Found: found, Partial: wantsBody && !(found && whole)}
+	return Cost{Amount: roundUp(sum), Found: found, Partial: wantsBody && (!found || !whole)}
 }
 
 // thousands matches a value such as 1,500, which may be one number or a list of two.

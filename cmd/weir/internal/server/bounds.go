@@ -27,9 +27,33 @@ func boundStreamWrites(next http.Handler, timeout time.Duration) http.Handler {
 			return
 		}
 		stream := &stallStream{w, http.NewResponseController(w), timeout}
+		body := &streamBody{ReadCloser: r.Body}
+		defer body.stop()
+		r.Body = body
 		next.ServeHTTP(stream, r)
 		stream.setDeadline() // for what net/http still has to write
 	})
+}
+
+// A streamBody is the body of an HTTP/2 request, which the proxy's transport may still be
+// reading when the handler returns. If such a read overlaps the response's last frame,
+// net/http can panic, and every stream on the connection is lost.
+type streamBody struct {
+	io.ReadCloser
+	reading sync.Mutex
+}
+
+func (b *streamBody) Read(p []byte) (int, error) {
+	b.reading.Lock()
+	defer b.reading.Unlock()
+	return b.ReadCloser.Read(p)
+}
+
+// stop makes reads fail, and waits for the one under way.
+func (b *streamBody) stop() {
+	_ = b.Close() // never fails
+	b.reading.Lock()
+	defer b.reading.Unlock()
 }
 
 type stallStream struct {

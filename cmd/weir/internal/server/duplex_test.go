@@ -92,3 +92,19 @@ func TestAnUpstreamsRefusalSurvivesItsHangUp(t *testing.T) {
 		c.expect(http.StatusForbidden, "no room")
 	}
 }
+
+func TestAnUpstreamsRefusalReachesAnHTTP2Upload(t *testing.T) {
+	t.Parallel()
+	s := proxyTo(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Connection", "close")
+		w.WriteHeader(http.StatusForbidden)
+	}, "rules: [{name: api, limits: 1M/s}]")
+	client, upload := http2Client(t), strings.Repeat("x", 200<<10)
+	for range *exchanges / 2 {
+		resp, err := client.Post("http://"+s.addr, "text/plain", strings.NewReader(upload))
+		check(t, err)
+		if check(t, resp.Body.Close()); resp.StatusCode != http.StatusForbidden {
+			t.Fatalf("got %d", resp.StatusCode)
+		}
+	}
+}

@@ -209,7 +209,7 @@ func (p *play) askHTTP1(ctx context.Context, addr, target string) (*http.Respons
 		upload()
 	}
 	for in := bufio.NewReader(conn); ; upload() {
-		if resp, err := http.ReadResponse(in, nil); err != nil || resp.StatusCode != http.StatusContinue { //nolint:bodyclose // a 100 has none
+		if resp, err := http.ReadResponse(in, nil); err != nil || resp.StatusCode != http.StatusContinue {
 			return resp, err
 		}
 	}
