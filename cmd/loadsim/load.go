@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/weir/weir/cmd/loadsim/internal/replay"
 	"github.com/weir/weir/internal/timespan"
 	"github.com/weir/weir/policy"
 	"github.com/weir/weir/sim"
@@ -34,9 +33,6 @@ func (f *loadFlags) apply(sh *shell, c *sim.Config) error {
 	t.Load, t.Duration, t.Keys, t.Zipf, t.Cost = float64(f.Load), f.Duration, f.Keys, f.Zipf, c.Rule.Cost
 	t.Shape, t.Costs, t.Lasts = sim.Shape(f.Shape), sim.Mix[int64](f.Costs), sim.Mix[time.Duration](f.Lasts)
 	t.Shape.Trough = float64(f.Trough)
-	if note := replay.RemoveBan(&c.Rule); note != "" {
-		fmt.Fprintln(sh.log, "Warning: rule", c.Rule.Name, note)
-	}
 	switch {
 	case f.Zipf > 0 && f.Keys == 1:
 		return fmt.Errorf("--zipf %v has one key to choose from: add --keys, such as --keys 10000", f.Zipf)

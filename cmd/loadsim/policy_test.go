@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -309,15 +311,23 @@ func TestWhoIsThrottledInARealLog(t *testing.T) {
 	}
 }
 
-func TestABanIsNotPlayedButItsKeysAreCounted(t *testing.T) {
+func TestABanIsPlayed(t *testing.T) {
 	t.Parallel()
 	// Ann and Bob are each denied three times, but only Ann's denials fall within a minute.
-	const log = "time_s,user\n0,ann\n1,ann\n2,ann\n60,ann\n0,bob\n1,bob\n2,bob\n61,bob\n"
-	banning := " --policy " + policyOf(t, "name: login, limits: 1/hour, ban: {after: 3/min, for: 10m}")
-	got := loadsim(t, log, "replay --key user"+banning)
-	contains(t, got.out, "Rule login would also ban 1 key")
-	contains(t, loadsim(t, log, "replay --json --key user"+banning).out, `"keys_banned":1`)
-	for _, said := range []string{got.log, loadsim(t, log, "suggest --key user"+banning).log, loadsim(t, "", "run --load 5 --duration 1s"+banning).log} {
-		contains(t, said, "Warning: rule login has a ban, which is not played")
+	// Both have room again after five minutes, when Ann is still banned. After twelve she is not.
+	const log = "time_s,user\n0,ann\n1,ann\n2,ann\n30,ann\n300,ann\n720,ann\n0,bob\n1,bob\n2,bob\n61,bob\n300,bob\n720,bob\n"
+	banning := " --policy " + policyOf(t, "name: login, limits: 1/2m, ban: {after: 3/min, for: 10m}")
+	denials := filepath.Join(t.TempDir(), "denials.csv")
+	got := loadsim(t, log, "replay --nodes 1 --key user --denials "+denials+banning)
+	if contains(t, got.out, "Rule login bans 1 key"); strings.Contains(got.log, "ban") {
+		t.Errorf("a warning speaks of the ban: %s", got.log)
+	}
+	rows, err := os.ReadFile(denials)
+	if banned, denied := strings.Count(string(rows), "banned"), strings.Count(string(rows), "denied"); err != nil || banned != 2 || denied != 5 {
+		t.Errorf("got %s, %v: want 2 rows that are banned and 5 that are denied", rows, err)
+	}
+	asJSON := loadsim(t, log, "replay --nodes 1 --json --key user"+banning).out
+	for _, want := range []string{`"keys_banned":1`, `"exact_denied":7`, `"admitted":5`} {
+		contains(t, asJSON, want)
 	}
 }

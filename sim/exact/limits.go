@@ -3,6 +3,7 @@ package exact
 import (
 	"cmp"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/policy"
@@ -70,6 +71,11 @@ func newLimits(limits []policy.Limit, by Scale) *Limits {
 		gauges = append(gauges, g)
 	}
 	return &Limits{limits, inFlight, gauges}
+}
+
+// blocks reports whether any tier has a rate of zero.
+func (l *Limits) blocks() bool {
+	return slices.ContainsFunc(l.gauges, func(g gauge) bool { return g.limit.Rate.Count == 0 })
 }
 
 // countsLike reports whether two tiers can share a meter.

@@ -86,6 +86,8 @@ type Claim struct {
 	// Over is set by Decide if the check does not fit. A soft rule is over only
 	// for a request that the other rules admit, as in a node.
 	Over bool
+	// Banned is set with Over if the key has a ban, or has just earned one.
+	Banned bool
 	// Lasts is how many microseconds the request stays in flight if it is admitted.
 	Lasts int64
 	// SharedUse is what all keys have spent of a shared limit. It starts as the Rule's own.
@@ -96,23 +98,25 @@ type Claim struct {
 	borrows        bool
 	cost, actual   int64
 	soft, always   bool
+	ban            policy.Ban
 }
 
 // Claim prepares a check for Decide.
 func (r *Rule) Claim(c *Check, use *Use) Claim {
 	return Claim{
 		use: use, limits: r.Limits(c), shared: r.Shared, SharedUse: &r.sharedUse, cost: c.Cost, actual: c.Cost + c.Correction,
-		soft: Soft(r.spec), always: r.spec.Charge == policy.ChargeAlways,
+		soft: Soft(r.spec), always: r.spec.Charge == policy.ChargeAlways, ban: r.spec.Ban,
 	}
 }
 
 // Decide admits a request if every claim fits, soft ones aside. It then charges
-// those that fit; the others are charged only under charge: always.
+// those that fit; the others are charged only under charge: always, and then not during a ban.
 func Decide(claims []Claim, now int64) (allowed bool) {
 	allowed = true
 	for i := range claims {
 		c := &claims[i]
-		c.Over = !c.fits(now) || !c.use.hasSlot(c.limits, now)
+		c.Banned = c.cost > 0 && c.use.record.banned(now)
+		c.Over = c.Banned || !c.fits(now) || !c.use.hasSlot(c.limits, now)
 		allowed = allowed && (c.soft || !c.Over)
 	}
 	for i := range claims {
@@ -122,8 +126,11 @@ func Decide(claims []Claim, now int64) (allowed bool) {
 		}
 		switch {
 		case !allowed:
-			if c.Over = c.Over && !c.soft; c.always {
+			if c.Over = c.Over && !c.soft; c.always && !c.Banned {
 				c.use.add(c.limits, c.cost, now)
+			}
+			if c.Over && c.countsTowardBan(now) {
+				c.countDenial(now)
 			}
 		case !c.Over || c.always:
 			c.charge(now)

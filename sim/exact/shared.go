@@ -1,7 +1,5 @@
 package exact
 
-import "slices"
-
 // fits reports whether a claim's tokens are there. Under a shared limit, one that does not
 // fit its key's limits borrows: it must leave half the bucket, or find it full.
 func (c *Claim) fits(now int64) bool {
@@ -9,14 +7,13 @@ func (c *Claim) fits(now int64) bool {
 	if c.shared == nil || c.cost == 0 {
 		return guaranteed
 	}
-	blocked := slices.ContainsFunc(c.limits.gauges, func(g gauge) bool { return g.limit.Rate.Count == 0 })
 	need := c.cost
 	if c.borrows = !guaranteed; c.borrows {
 		g := &c.shared.gauges[0]
 		capacity := int64(g.tokens(g.capacity))
 		need = max(min(need+capacity/2, capacity), need)
 	}
-	return !blocked && c.SharedUse.fits(c.shared, need, now)
+	return !c.limits.blocks() && c.SharedUse.fits(c.shared, need, now)
 }
 
 func (c *Claim) charge(now int64) {

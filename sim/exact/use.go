@@ -8,6 +8,7 @@ type Use struct {
 	limits  *Limits // under which it was last looked at
 	meters  []meter // one for each of their gauges
 	running *running
+	record  *record // nil until the key is denied under a rule that bans
 }
 
 // adopt moves a key to other limits, as the policy's manual describes: a tier of
@@ -93,5 +94,5 @@ func (u *Use) Idle(now int64) bool {
 			return false
 		}
 	}
-	return u.inFlight(now) == 0
+	return u.inFlight(now) == 0 && u.record.idle(now)
 }

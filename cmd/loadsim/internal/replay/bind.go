@@ -49,11 +49,8 @@ func Bind(rules []policy.Rule, log *trace.Trace, opts Options) (*Policy, error) 
 		}
 		b.bindAction(&rule)
 		b.bindCaps(&rule)
-		banAfter := b.bindBan(&rule)
 		p.Rules = append(p.Rules, rule)
-		t := b.bind(&rule)
-		t.banAfter = banAfter
-		p.terms = append(p.terms, t)
+		p.terms = append(p.terms, b.bind(&rule))
 		rewritten = append(rewritten, rule)
 	}
 	if err := b.err(p); err != nil {
@@ -98,17 +95,6 @@ func (b *binder) bindAction(rule *policy.Rule) {
 		b.note("has on_breach: delay, and its queue is not replayed: a request that counts as denied would first wait for up to %v",
 			cmp.Or(rule.Queue.Wait, policy.DefaultQueueWait))
 	}
-}
-
-// bindBan returns the denials that earn a ban, or the zero Rate.
-func (b *binder) bindBan(rule *policy.Rule) policy.Rate {
-	after := rule.Ban.After
-	note := RemoveBan(rule)
-	if note == "" {
-		return policy.Rate{}
-	}
-	b.note("%s", note)
-	return after
 }
 
 // bind rewrites a rule for the gateway, and returns what the gateway cannot apply.

@@ -53,7 +53,7 @@ type Denial struct {
 	At                time.Duration // on the log's clock, since its first request
 	Client, Rule, Key string
 	Cost              int64
-	// Outcome is "denied", "shadow" or "degrade" for a request over the limit, or else
+	// Outcome is "denied", "banned", "shadow" or "degrade" for a request over the limit, or else
 	// the gateway's code for its refusal.
 	Outcome string
 }
@@ -74,8 +74,8 @@ type assessor struct {
 	impact   Impact
 	limiters []*limiter // of the policy, and then of any baseline
 	roster   *roster
-	over     []map[int]struct{} // the clients that each rule finds over its limit
-	bans     []banWatch         // by rule
+	over     []map[int]struct{}    // the clients that each rule finds over its limit
+	banned   []map[string]struct{} // the keys that each rule bans
 }
 
 // Assess plays a log through the exact limiter, at the times that a Config gives its rows.
@@ -104,8 +104,8 @@ func newAssessor(q Assessment) *assessor {
 	if q.Baseline != nil {
 		a.limiters, a.impact.Baseline = append(a.limiters, newLimiter(q.Baseline)), new(Change)
 	}
-	for _, t := range q.Policy.terms {
-		a.bans = append(a.bans, banWatch{after: t.banAfter, denials: map[string][]int64{}})
+	for range q.Policy.Rules {
+		a.banned = append(a.banned, map[string]struct{}{})
 		a.over = append(a.over, map[int]struct{}{})
 	}
 	a.roster = newRoster(log, q.KeyGiven, a.limiters)
@@ -130,11 +130,11 @@ func (a *assessor) play(row trace.Request, now, lasts int64) error {
 		}
 	}
 	a.roster.count(client, denied, before)
-	return a.blame(row, client, now)
+	return a.blame(row, client)
 }
 
 // blame counts, and passes on, each rule's objection to the latest row.
-func (a *assessor) blame(row trace.Request, client int, now int64) error {
+func (a *assessor) blame(row trace.Request, client int) error {
 	l := a.limiters[0]
 	if l.refusal != nil {
 		a.impact.Rules[l.refuser()].Refused++
@@ -145,13 +145,14 @@ func (a *assessor) blame(row trace.Request, client int, now int64) error {
 			continue
 		}
 		check := &l.checks[i]
-		a.bans[check.Rule].denied(check.Key, now)
 		if client != nobody {
 			a.over[check.Rule][client] = struct{}{}
 		}
 		rule, outcome := &l.Rules[check.Rule], "denied"
 		if exact.Soft(rule) {
 			outcome = string(rule.OnBreach)
+		} else if l.claims[i].Banned {
+			outcome, a.banned[check.Rule][check.Key] = "banned", struct{}{}
 		}
 		if err := a.tell(Denial{row.At, a.roster.name(client), rule.Name, check.Key, check.Cost, outcome}); err != nil {
 			return err
@@ -172,7 +173,7 @@ func (a *assessor) finish() *Impact {
 	impact.Clients, impact.ClientsBy = int64(len(a.roster.names)), a.roster.by
 	impact.Throttled = a.roster.list(func(c clientCounts) bool { return c.denied > 0 })
 	for i, clients := range a.over {
-		impact.Rules[i].Clients, impact.Rules[i].Banned = int64(len(clients)), a.bans[i].banned
+		impact.Rules[i].Clients, impact.Rules[i].Banned = int64(len(clients)), int64(len(a.banned[i]))
 	}
 	if change := impact.Baseline; change != nil {
 		change.Newly = slices.DeleteFunc(slices.Clone(impact.Throttled), func(c Client) bool { return c.Before > 0 })

@@ -27,10 +27,9 @@ type Policy struct {
 
 // terms are what the flags decide for a rule.
 type terms struct {
-	keyName  string
-	plan     string // of every key, if set
-	cost     costUse
-	banAfter policy.Rate // zero without a ban
+	keyName string
+	plan    string // of every key, if set
+	cost    costUse
 }
 
 // A costUse is what the log's own cost is to a rule.

@@ -123,7 +123,7 @@ func (s *search) denials(count, most int64) (denied int64) {
 	if rule == nil {
 		limit := s.limit
 		limit.Rate.Count = count
-		rule = exact.NewRule(&policy.Rule{Limits: []policy.Limit{limit}, Charge: s.policy.Rules[0].Charge}, exact.Whole())
+		rule = exact.NewRule(&policy.Rule{Limits: []policy.Limit{limit}, Charge: s.policy.Rules[0].Charge, Ban: s.policy.Rules[0].Ban}, exact.Whole())
 		if len(s.rules) < leastSweep { // costs in tokens would make it grow without end
 			s.rules[count] = rule
 		}

@@ -123,7 +123,7 @@ func (r *Replay) remarks() (sentences []string) {
 			say("Rule %s applies to no request in the log.", rule.Name)
 		}
 		if banned := r.Impact.Rules[i].Banned; banned > 0 {
-			say("Rule %s would also ban %s, and so deny more requests than are counted here.", rule.Name, plural(banned, "key"))
+			say("Rule %s bans %s. Requests during a ban count as denied.", rule.Name, plural(banned, "key"))
 		}
 		if exact.Soft(spec) && rule.ExactDenials.Count > 0 {
 			say("Rule %s has on_breach: %s, and so denies nothing. It finds %s over its limit.", rule.Name, spec.OnBreach, plural(rule.ExactDenials.Count, "request"))
