@@ -24,13 +24,18 @@ func TestTokenBucketMatchesAnExactLimiter(t *testing.T) {
 		{"moving overload", "1000/s", 0, Traffic{Load: 3000, Duration: long, Skew: 0.9, Move: 2 * second}, 0.5, 0.12, 12},
 		{"under the limit", "1000/s", 0, Traffic{Load: 800, Duration: long}, 0.05, 0.08, 0.5},
 		{"moving under the limit", "1000/s", 0, Traffic{Load: 800, Duration: long, Skew: 0.9, Move: 2 * second}, 0.05, 0.08, 0.5},
-		{"large limit", "50000/s", 0, Traffic{Load: 40_000, Duration: long}, 0.05, 0.002, 0.05},
+		{"large limit", "50000/s", 0, Traffic{Load: 40_000, Duration: sized(short, long)}, 0.05, 0.002, 0.05},
 		{"flood", "1000/s", 0, Traffic{Load: 100_000, Duration: short}, 1.5, 0.001, 0.2},
 		{"small burst", "1000/s", 50, Traffic{Load: 3000, Duration: long}, 0.5, 0.6, 100},
 		{"many keys", "100/s", 1000, Traffic{Load: 20_000, Duration: short, Keys: 10_000, Zipf: 1.1}, 0.5, 0.2, 5},
 	} {
 		for _, nodes := range []int{8, 64} {
 			for _, tolerance := range tolerances() {
+				// The quick size has the fleet with the most bounds, and its opposite where the traffic moves.
+				quick := (nodes == 8 && tolerance > 0) || (nodes == 64 && tolerance == 0 && c.traffic.Move > 0)
+				if !sized(quick, true) {
+					continue
+				}
 				parallel(t, fmt.Sprintf("%s/%d nodes/%v", c.name, nodes, tolerance), func(t *testing.T) {
 					rule := ruleOf(tolerance, limitOf(t, c.rate, c.burst, policy.TokenBucket))
 					r := simulateHealthy(t, Config{Rule: rule, Nodes: nodes, Traffic: c.traffic})
@@ -80,7 +85,7 @@ func TestLimitThatIsSmallBesideTheFleetCostsNoMoreThanACentralOne(t *testing.T) 
 	config := func(t *testing.T, tolerance policy.Tolerance) Config {
 		return Config{
 			Rule: ruleOf(tolerance, limitOf(t, "20/s", 40, policy.TokenBucket)), Nodes: 40,
-			Traffic: Traffic{Load: 50_000, Duration: 10 * second, Keys: 50_000, Zipf: 1.1},
+			Traffic: Traffic{Load: 50_000, Duration: sized(2*second, 10*second), Keys: 50_000, Zipf: 1.1},
 		}
 	}
 	// At 100%, each node has an allowance of exactly one request.
@@ -104,16 +109,19 @@ func TestLimitThatIsSmallBesideTheFleetCostsNoMoreThanACentralOne(t *testing.T) 
 
 func TestEveryAlgorithmMatchesItsExactLimiter(t *testing.T) {
 	t.Parallel()
+	type fleet struct {
+		nodes int
+		skew  float64
+	}
+	fleets := []fleet{{8, 0.9}, {64, 0}, {8, 0}, {64, 0.9}}
 	for _, c := range []struct {
 		rate     string
 		duration time.Duration
 		err      float64
-	}{{"60000/min", 10 * minute, 1}, {"1000/s", 30 * second, 5}} {
+		fleets   []fleet
+	}{{"60000/min", sized(3*minute, 10*minute), 1, fleets[:sized(1, 4)]}, {"1000/s", 30 * second, 5, fleets[:sized(2, 4)]}} {
 		for _, algorithm := range algorithms() {
-			for _, fleet := range []struct {
-				nodes int
-				skew  float64
-			}{{8, 0}, {8, 0.9}, {64, 0}, {64, 0.9}} {
+			for _, fleet := range c.fleets {
 				parallel(t, fmt.Sprintf("%s/%s/%d nodes/skew %v", algorithm, c.rate, fleet.nodes, fleet.skew), func(t *testing.T) {
 					r := simulateHealthy(t, Config{
 						Rule: ruleOf(0.05, limitOf(t, c.rate, 0, algorithm)), Nodes: fleet.nodes,

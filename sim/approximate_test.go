@@ -62,6 +62,9 @@ func TestCustomersAreLimitedLocally(t *testing.T) {
 			Config{Nodes: 3, Traffic: Traffic{Load: 2000, Duration: minute, Keys: 1000}}, 0.12, 0, 0,
 		},
 	} {
+		if light := c.config.Traffic.Load < 4000; !sized(light || name == "40 nodes", true) {
+			continue
+		}
 		parallel(t, name, func(t *testing.T) {
 			c.config.Rule, c.config.Seed = approximate(t, c.limits), 1
 			r := simulateLocal(t, c.config)
@@ -123,8 +126,8 @@ func TestNoClientBeatsItsSustainedRate(t *testing.T) {
 // Each request goes to a process that has never seen the key, and none outlives its next turn.
 func TestAClientThatAlwaysFindsAFreshNodeKeepsItsRate(t *testing.T) {
 	t.Parallel()
-	const nodes, run = 1000, 10 * minute
-	requests := steady(0, nodes, run/nodes)
+	nodes := sized(400, 1000)
+	requests := steady(0, nodes, 600*ms)
 	for i := range requests {
 		requests[i].Node = i + 1
 	}

@@ -28,7 +28,8 @@ type Trial struct {
 // have held steady for 5 s, then heals everything and checks that accuracy
 // returns. Most seeds play their faults again: under a cap on requests in flight,
 // under a shared limit, in approximate mode, or with reads, resets, settlements and
-// changes of plan. It fails only if the context ends.
+// changes of plan. Every even seed also draws a fleet with many customers, and checks
+// how each of them fares. Chaos fails only if the context ends.
 func Chaos(ctx context.Context, seed uint64) (*Trial, error) {
 	s := drawScenario(seed)
 	trial, err := s.try(ctx, func(*world) {})
@@ -42,6 +43,14 @@ func Chaos(ctx context.Context, seed uint64) (*Trial, error) {
 		for _, violation := range second.Violations {
 			trial.violate("the second time: %s", violation)
 		}
+	}
+	if seed%2 == 0 && err == nil {
+		var third *Trial
+		if third, err = drawCustomers(seed).try(ctx, func(*world) {}); err != nil {
+			return nil, err
+		}
+		trial.Scenario += "\nand for customers, " + third.Scenario
+		trial.Violations = append(trial.Violations, third.Violations...)
 	}
 	return trial, err
 }
@@ -64,11 +73,7 @@ func (s *scenario) variant() *scenario {
 // try runs the scenario in a world that tamper has seen first.
 func (s *scenario) try(ctx context.Context, tamper func(*world)) (trial *Trial, err error) {
 	trial = &Trial{Scenario: s.String()}
-	defer func() {
-		if cause := recover(); cause != nil { // a seed is then a full report of it
-			trial.violate("panic: %v\n%s", cause, debug.Stack())
-		}
-	}()
+	defer trial.catchPanic()
 	if s.Config, err = s.complete(); err != nil {
 		return nil, fmt.Errorf("seed %d drew an invalid scenario: %w", s.Seed, err)
 	}
@@ -132,6 +137,13 @@ func (s *scenario) matched() Config {
 
 func (t *Trial) violate(format string, values ...any) {
 	t.Violations = append(t.Violations, fmt.Sprintf(format, values...))
+}
+
+// catchPanic, when deferred, makes a panic a violation, so that a seed is a full report of it.
+func (t *Trial) catchPanic() {
+	if cause := recover(); cause != nil {
+		t.violate("panic: %v\n%s", cause, debug.Stack())
+	}
 }
 
 func (s *scenario) String() string {

@@ -53,6 +53,8 @@ type Config struct {
 	NodeRTTs []time.Duration
 	// Shards is how many Redis primaries share the keys. Zero means 1.
 	Shards int
+	// MaxKeys is as for a real node; zero means its default.
+	MaxKeys int
 	// Queue has requests wait as in a gateway: in the queue of a rule with on_breach: delay,
 	// and for a leaky bucket. The exact limiter has no queue, and denies them.
 	Queue bool
@@ -111,6 +113,7 @@ func (c *Config) checkFleet() error {
 	return cmp.Or(
 		within("number of nodes", c.Nodes, 1, maxNodes),
 		within("number of shards", c.Shards, 0, allocation.Tags),
+		within("most keys of a node", c.MaxKeys, 0, maxKeys),
 		within("sync interval", c.SyncInterval, time.Millisecond, maxSetting),
 		within("max wait", c.MaxWait, time.Microsecond, maxSetting),
 		within("round trip", c.RTT, 2*time.Microsecond, maxSetting),

@@ -2,9 +2,9 @@
 // simulated Redis, network and gossip, and scores what they admit.
 //
 // [Run] plays one workload or trace, with scripted faults. [Chaos] draws a whole
-// scenario from a seed and checks it against Weir's promise. [Arrivals] and
-// [Scorer] give the same traffic and the same scoring to a program that drives
-// real nodes.
+// scenario from a seed and checks it against Weir's promise, for the fleet and for
+// each customer. [Arrivals] and [Scorer] give the same traffic and the same scoring
+// to a program that drives real nodes.
 //
 // The score rests on plain exact limiters that share no arithmetic with the
 // engine. One, as a central limiter, gives Result.Exact. Another, widened by
@@ -15,7 +15,7 @@
 //
 // # What is not simulated
 //
-// Deciding and running the ledger take no time, and there is one Redis shard.
+// Deciding and running the ledger take no time, and all shards of Redis fail together.
 // Gossip's membership is a model: nodes always know where to find each other,
 // meet in 0.5 to 3 s, and declare a silent peer dead after 5 to 8 s.
 //

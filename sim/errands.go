@@ -9,7 +9,6 @@ import (
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/localbucket"
 	"github.com/weir/weir/policy"
 )
 
@@ -139,41 +138,17 @@ func (s *scenario) scriptQueries(w *world) {
 			began := at
 			w.at(allocation.ToMicros(at), func() {
 				if p := w.route(node); p != nil {
-					p.query(purpose, &check, func() { e.unanswered = append(e.unanswered, began) })
+					p.query(purpose, check, func(c *engine.Check) {
+						if !answered(c) {
+							e.unanswered = append(e.unanswered, began)
+						}
+					})
 				}
 			})
 		}
 	}
 	script(engine.Read, e.readEvery, s.Traffic.Duration)
 	script(engine.Reset, e.resetEvery, s.healed)
-}
-
-// answered returns the verdicts of a read or a reset that has had its answer.
-func answered() []localbucket.Verdict {
-	return []localbucket.Verdict{localbucket.Free, localbucket.Blocked, localbucket.Banned}
-}
-
-// query reads or resets a key, as Usage and Reset do.
-func (p *process) query(purpose engine.Purpose, check *Check, unanswered func()) {
-	r := &engine.Request{Checks: []engine.Check{p.checkOf(check)}, Purpose: purpose}
-	var (
-		advance func()
-		done    bool
-	)
-	advance = func() {
-		if done {
-			return
-		}
-		if done = p.engine.Advance(r, p.clock()); !done {
-			p.world.at(p.when(r.Deadline), func() { p.do(advance) })
-			return
-		}
-		if p.stepSoon(); !slices.Contains(answered(), r.Checks[0].Verdict) {
-			unanswered()
-		}
-	}
-	r.Wake = func() { p.after(0, advance) }
-	advance()
 }
 
 // settleLater may have an admitted check settled at another cost, and returns any refund.

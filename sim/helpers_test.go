@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"math"
+	"os"
 	"runtime/debug"
 	"testing"
 	"time"
@@ -20,6 +21,15 @@ const (
 func TestMain(m *testing.M) {
 	debug.SetGCPercent(800)
 	m.Run()
+}
+
+// sized returns full if WEIR_TEST_FULL is set, as it is in CI, and otherwise quick. Both sizes
+// of a test are held to the same bounds.
+func sized[T any](quick, full T) T {
+	if os.Getenv("WEIR_TEST_FULL") != "" {
+		return full
+	}
+	return quick
 }
 
 func limitOf(t testing.TB, rate string, burst int64, algorithm policy.Algorithm) policy.Limit {

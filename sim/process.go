@@ -45,7 +45,7 @@ func (w *world) boot(node int) *process {
 	}
 	var err error
 	p.engine, p.driver, err = engine.New(engine.Config{
-		Policy: w.policy, Node: allocation.NodeID(w.boots), ExpectedNodes: w.config.Nodes,
+		Policy: w.policy, Node: allocation.NodeID(w.boots), ExpectedNodes: w.config.Nodes, MaxKeys: w.config.MaxKeys,
 		SyncInterval: allocation.ToMicros(w.config.SyncInterval), MaxWait: allocation.ToMicros(w.config.MaxWait),
 		Clock: w.redis.epoch + w.now + w.between(-w.maxSkew, w.maxSkew), Wake: p.stepSoon,
 	})

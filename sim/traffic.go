@@ -30,6 +30,7 @@ const (
 	chaosStream
 	varietyStream
 	variantStream
+	customerStream
 )
 
 func newRand(seed, stream uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, stream)) }
