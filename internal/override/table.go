@@ -5,6 +5,11 @@ import "sync/atomic"
 // A table is a hash table that anyone may read without a lock, while one goroutine
 // at a time writes. Most keys have no entry, so it is built to say so quickly: each
 // chain has a word that sums up its fingerprints, and a miss reads only that word.
+//
+// That word is why this is not an xsync.Map. With one, a decision for a key that has
+// no entry takes about a tenth longer: 1.29 times as long as under a rule with no
+// overrides, against 1.16 (node's BenchmarkOverrides, "50k other keys", best of three
+// interleaved runs). Keys that have an entry gain less, or nothing.
 type table[V any] struct {
 	chains atomic.Pointer[chains[V]] // nil while the table is empty
 	size   int
