@@ -1,5 +1,11 @@
 package allocation
 
+import (
+	"slices"
+
+	"github.com/weir/weir/policy"
+)
+
 // evictionSample is how many records compete to be dropped from a full Ledger.
 const evictionSample = 16
 
@@ -16,6 +22,7 @@ type Ledger struct {
 	roster   roster
 	slots    slotBook
 	journals journals
+	receipts receipts
 	tx       transaction
 }
 
@@ -32,6 +39,7 @@ func (l *Ledger) Apply(b *Batch, now Micros) Reply {
 	if b.Heartbeat != nil {
 		reply.Membership = l.roster.beat(b.Node, b.Seq, b.Heartbeat, now)
 	}
+	l.tx.repeated = b.Receipt != 0 && !l.receipts.take(b, now)
 	for i := range b.Syncs {
 		reply.Results[i] = l.sync(b, &b.Syncs[i], now)
 	}
@@ -78,6 +86,29 @@ func (l *Ledger) sync(b *Batch, s *Sync, now Micros) Result {
 		slot.record, tx.record = tx.record, slot.record
 	}
 	return result
+}
+
+// DropJournals forgets every journal.
+func (l *Ledger) DropJournals() { l.journals = journals{} }
+
+// Keys returns the keys that have a record of tokens.
+func (l *Ledger) Keys() []KeyID { return slices.Clone(l.order) }
+
+// Take removes a key's record, and returns it as a sync that raises another ledger to it. It
+// reports false if there is nothing to raise.
+func (l *Ledger) Take(key KeyID, now Micros) (Sync, bool) {
+	slot := l.records[key]
+	if slot == nil || now >= slot.expires {
+		return Sync{}, false
+	}
+	s := Sync{Key: key, Revision: slot.revision, Moved: true, Passive: true}
+	for _, a := range slot.accounts[max(len(slot.accounts)-policy.MaxTiers, 0):] {
+		if a.Advance(&a.State, now); a.Available(&a.State, now) < a.Capacity {
+			s.Tiers, s.Seen = append(s.Tiers, a.Tier), append(s.Seen, a.State)
+		}
+	}
+	slot.expires = 0 // for sweep
+	return s, len(s.Tiers) > 0
 }
 
 func (l *Ledger) insert(key KeyID) *stored {

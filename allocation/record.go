@@ -39,10 +39,11 @@ type account struct {
 // A transaction is one sync of one record.
 type transaction struct {
 	record
-	sync    *Sync
-	node    NodeID
-	now     Micros
-	changed bool
+	sync     *Sync
+	node     NodeID
+	now      Micros
+	changed  bool
+	repeated bool // the ledger has had the batch's counts
 }
 
 // copyFrom starts on a private copy, since a sync that only denies writes nothing.
@@ -62,7 +63,7 @@ func (tx *transaction) apply(seq int64) Result {
 	if h := tx.holderOf(tx.node); h != nil && h.seq >= seq {
 		return Result{Now: tx.now, Stale: true}
 	}
-	alone := !tx.sync.Passive && tx.untouchedSinceSeen()
+	alone := !tx.sync.Passive && !tx.sync.Moved && tx.untouchedSinceSeen()
 	current := tx.sync.Revision >= tx.lowered
 	tx.rewind()
 	tx.catchUp()
@@ -70,9 +71,7 @@ func (tx *transaction) apply(seq int64) Result {
 
 	own := tx.enrol(seq)
 	tx.chargeReport(own)
-	if tx.sync.Report != 0 {
-		tx.charge(0, tx.sync.Report, tx.now)
-	}
+	tx.chargeEstimates()
 	if current {
 		tx.trustView(alone)
 	}
@@ -219,6 +218,23 @@ func (tx *transaction) charge(id TierID, tokens Tokens, at Micros) {
 		tx.lowered = tx.nextRevision()
 	}
 	tx.changed = true
+}
+
+// chargeEstimates charges a report to the rates, and a count to the quotas. A plan without a
+// quota counts nothing, so its reports go to those of other plans too.
+func (tx *transaction) chargeEstimates() {
+	s := tx.sync
+	counted := slices.ContainsFunc(s.Tiers, func(t Tier) bool { return t.IsQuota() })
+	for i := range tx.accounts {
+		switch a := &tx.accounts[i]; {
+		case !counted || !a.IsQuota():
+			if s.Report != 0 {
+				tx.charge(a.ID(), s.Report, tx.now)
+			}
+		case s.Count != 0 && !tx.repeated:
+			tx.charge(a.ID(), s.Count, s.CountAt)
+		}
+	}
 }
 
 // take charges the account. Another plan's bucket is not run into debt.

@@ -39,6 +39,10 @@ type Batch struct {
 	// newer than the node's last lease or report for the key. Plain asks leave no
 	// such trace, so a repeated one is charged again, which is the safe side.
 	Seq int64
+	// Receipt names the Counts of the syncs, if there are any: it is the Seq of the batch
+	// in which they first went. The ledger takes those of one receipt once. The node has had
+	// an answer for every receipt below Settled, so the ledger need not remember those.
+	Receipt, Settled int64
 	// Now is the node's estimate of the ledger's clock. It decides nothing, but a
 	// wrong one can cost a round trip.
 	Now       Micros
@@ -69,8 +73,13 @@ type Sync struct {
 	Asks  []Ask
 	Lease LeaseRequest
 	// Report is spending in approximate mode, charged now and as debt if need be.
-	// Like an ask it leaves no trace of its node, so it is never sent twice.
+	// Like an ask it leaves no trace of its node, so it is never sent twice. If
+	// Tiers has a quota, it is for the other tiers only.
 	Report Tokens
+	// Count is that mode's spending of the quotas, as of CountAt. The batch's
+	// Receipt lets it be sent again.
+	Count   Tokens
+	CountAt Micros
 	// Charges is spending outside any lease, in rising order of Number. The
 	// node repeats each charge until a reply acknowledges it.
 	Charges []Charge
@@ -78,6 +87,8 @@ type Sync struct {
 	// plus all that the node has spent since. It may be empty. Logs are not read.
 	Seen     []State
 	Revision Micros
+	// Moved says that Seen is from another ledger. Each tier then rises to it, logs included.
+	Moved bool
 	// Reset forgets the key's use: in the tiers of every plan that have ResetPeriod or,
 	// if that is zero, in all.
 	Reset       bool

@@ -81,6 +81,30 @@ func (t *Tier) ID() TierID { return TierID(t.Period)*8 + TierID(t.Kind) }
 // IsBucket tells the two buckets from the three windows.
 func (t *Tier) IsBucket() bool { return t.Kind == TokenBucket || t.Kind == LeakyBucket }
 
+// Lasts reports whether the tier is of an hour or more, and so outlasts an outage.
+func (t *Tier) Lasts() bool { return t.Period >= lastingPeriod }
+
+// IsQuota reports whether the tier is of a day or more.
+func (t *Tier) IsQuota() bool { return t.Period >= 24*lastingPeriod }
+
+// Forgives reports whether the tier forgets its debt after a period.
+func (t *Tier) Forgives() bool { return !t.IsBucket() && !t.Carries }
+
+// Coarsen returns an instant that the tier, in a state, treats much like the given one. Many
+// instants give the same, so that their charges can be joined.
+func (t *Tier) Coarsen(s *State, at Micros) Micros {
+	switch {
+	case t.IsBucket():
+		return OnArrival
+	case t.Kind == SlidingLog:
+		return at - at%(t.Period/maxLogEntries)
+	case t.Kind == SlidingWindow && at >= s.At-t.Period, t.Kind == FixedWindow && at >= Micros(s.Aux):
+		return s.At - 1
+	default:
+		return at
+	}
+}
+
 // HasEdges reports whether the tier counts in windows that begin and end.
 func (t *Tier) HasEdges() bool { return t.Kind == FixedWindow || t.Kind == SlidingWindow }
 

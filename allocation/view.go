@@ -24,13 +24,15 @@ func (tx *transaction) lostSinceSeen() bool {
 // A window rises to the view: by maximum, never by sum, so that any number of
 // nodes can repair a record that Redis lost. A bucket falls to the view of a
 // node that was alone, which saw when its tokens were spent and so how many of
-// them have been refilled.
+// them have been refilled. It rises to a view from another ledger.
 func (tx *transaction) trustView(alone bool) {
 	for i := range tx.sync.Seen {
 		seen, a := &tx.sync.Seen[i], tx.accountOf(tx.sync.Tiers[i].ID())
 		switch {
 		case !a.IsBucket():
 			tx.raise(a, seen)
+		case tx.sync.Moved && seen.Used > a.Used:
+			a.Used, a.Aux, tx.changed = seen.Used, 0, true
 		case alone && (seen.Used < a.Used || (seen.Used == a.Used && seen.Aux > a.Aux)):
 			a.Used, a.Aux, tx.changed = seen.Used, seen.Aux, true
 		}
@@ -50,8 +52,8 @@ func (tx *transaction) raise(a *account, seen *State) {
 	case a.Kind == SlidingLog:
 		// Two logs shed entries at different instants, so their sums are only
 		// compared after a loss.
-		if (revision > tx.revision || revision < tx.repaired) && seen.Used > a.Used {
-			tx.charge(a.ID(), seen.Used-a.Used, seen.At)
+		if (revision > tx.revision || revision < tx.repaired || tx.sync.Moved) && seen.Used > a.Used {
+			tx.raiseLog(a, seen)
 		}
 	case seen.At == a.At:
 		if seen.Used > a.Used {
@@ -60,6 +62,20 @@ func (tx *transaction) raise(a *account, seen *State) {
 		if a.Kind == SlidingWindow && seen.Aux > a.Aux {
 			a.Aux, tx.changed = seen.Aux, true
 		}
+	}
+}
+
+// raiseLog charges what a log lacks: at the instants of the view's latest entries, as far as
+// it has any. The script is never sent them.
+func (tx *transaction) raiseLog(a *account, seen *State) {
+	lacking, entries := seen.Used-a.Used, seen.entries()
+	for i := len(entries) - 1; i >= 0 && lacking > 0; i-- {
+		tokens := min(entries[i].Tokens, lacking)
+		tx.charge(a.ID(), tokens, entries[i].At)
+		lacking -= tokens
+	}
+	if lacking > 0 {
+		tx.charge(a.ID(), lacking, seen.At)
 	}
 }
 

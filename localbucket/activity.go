@@ -2,31 +2,25 @@ package localbucket
 
 import (
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/localbucket/internal/lease"
 	"github.com/weir/weir/localbucket/internal/outbox"
 	"github.com/weir/weir/localbucket/internal/syncstate"
 )
 
-// An activity is what a key has while it is busy, or has business with the ledger.
-// Activities are reused from key to key.
+// An activity holds a busy key's gate and its syncWork. A quiet key has none, which keeps
+// it small. Activities are reused from key to key.
 type activity struct {
 	gate gate // read without the lock, and so never cleared
-	business
+	syncWork
 }
 
-// business is the part of an activity that is guarded by the bucket's lock.
-type business struct {
-	id     allocation.KeyID
-	lease  lease.Lease
-	demand allocation.Demand
-	tally  Tally
+// syncWork holds a key's waiting requests and unsent reports. The bucket's lock guards it.
+type syncWork struct {
+	id      allocation.KeyID
+	leasing *leasing // nil for an approximate key
 
-	others     tokens // what other nodes held, at the last answer
-	trustUntil micros // until when that answer may deny requests
-	overload   overload
+	trustUntil micros // until when the last answer may deny requests
 	retry      retry
-	// servedUntil is how far what the key has borrowed here would go at its own rate.
-	servedUntil micros
+	admitted   tokens // by an approximate key, since its last sync
 
 	state  syncstate.State
 	claims []*Claim // waiting for a sync
@@ -34,15 +28,15 @@ type business struct {
 	flight flight
 
 	nextSync  micros
-	keepUntil micros // when the activity may end
+	keepUntil micros // when the activity may end, as far as requests go
+	holdUntil micros // and as far as a lease that was written off goes
 	alarm     micros // the earliest that the agenda has for the key
-	requested bool   // a request has come since the last sync
-	tentative bool   // the last claim that fell back was Tentative
-	restoring bool   // the ledger is to be checked against the view
-}
 
-// An overload is a stretch in which the key's leases were paced, but for short breaks.
-type overload struct{ first, last micros }
+	requested bool // a request has come since the last sync
+	denied    bool // and one was denied
+	pressing  bool // its next report cannot wait for others
+	restoring bool // the ledger is to be checked against the view
+}
 
 // A retry is the last denial's word that a cost would fit at some instant.
 type retry struct {
@@ -50,15 +44,9 @@ type retry struct {
 	cost tokens
 }
 
-// A Tally counts a key's requests since they were last handed on.
-type Tally struct {
-	Allowed, Denied int64
-	offered         tokens
-	guaranteed      tokens // of those offered
-}
-
-// maxOffered keeps a flood of the largest costs from overflowing a tally.
-const maxOffered = 1 << 60
+// kept reports whether a request may be the client that was last denied, back
+// at the time it was told. Pacing does not turn that one away again.
+func (r retry) kept(cost tokens, now micros) bool { return cost <= r.cost && now >= r.at }
 
 func (a *activity) on(event syncstate.Event) { a.state = a.state.After(event) }
 
@@ -76,42 +64,28 @@ func (t *Turn) activate() *activity {
 func (t *Turn) startActivity() {
 	b := t.b
 	t.a = t.table.activities.Get().(*activity)
-	t.a.business = business{
-		id: allocation.NewKeyID(b.plan.space.name, b.key), demand: allocation.NewDemand(t.now),
-		overload: overload{last: -never / 2}, nextSync: t.now, keepUntil: t.now, alarm: never,
-	}
-	if b.plan.method == estimating {
+	t.a.syncWork = syncWork{id: allocation.NewKeyID(b.plan.space.name, b.key), nextSync: t.now, keepUntil: t.now, alarm: never}
+	if b.plan.estimates() {
 		t.a.nextSync += answerLife
 	}
 	b.activity.Store(t.a)
 }
 
 func (t *Turn) endActivity() {
-	t.flushTally()
 	t.b.activity.Store(nil)
-	t.a.business = business{}
+	t.a.syncWork = syncWork{}
 	t.table.activities.Put(t.a)
 	t.a, t.b.streak = nil, 0
 }
 
-// offer counts requests, admitted or not, as demand.
+// offer counts requests, admitted or not, if the key has an activity to count them in.
 func (t *Turn) offer(requests int64, cost tokens) {
 	a := t.a
-	a.demand.Add(requests, cost)
-	a.tally.offered = min(a.tally.offered+cost, maxOffered)
+	if a == nil {
+		return
+	}
 	a.requested, a.keepUntil = true, t.now+max(answerLife, t.b.plan.interval)
-	// A paced lease was sized for less, and would deny the difference until its end.
-	if a.lease.Paced(t.now) && !a.state.Underway() && a.demand.Surging() {
-		a.hurry()
+	if !t.b.plan.estimates() {
+		t.startLeasing().offer(t, requests, cost)
 	}
 }
-
-// record counts decided requests, if the key has an activity to count them in.
-func (t *Turn) record(allowed, denied int64, cost tokens) {
-	if a := t.a; a != nil {
-		a.tally.Allowed, a.tally.Denied = a.tally.Allowed+allowed, a.tally.Denied+denied
-		t.offer(allowed+denied, cost)
-	}
-}
-
-func (t *Turn) flushTally() { t.a.tally = Tally{} }

@@ -6,6 +6,10 @@ import (
 	"github.com/weir/weir/localbucket/internal/syncstate"
 )
 
+// reviewAfter is how long a key may owe the ledger. With the wait for a batch, the
+// ledger hears within 10 s.
+const reviewAfter = 8 * allocation.Second
+
 // An attendant is the state of whoever calls Table.Attend.
 type attendant struct {
 	turn    Turn
@@ -25,11 +29,11 @@ func (a *activity) syncBy(at micros) {
 }
 
 // unfinished reports whether the activity holds something that the ledger must hear.
-func (a *activity) unfinished() bool { return a.lease.Open() || !a.outbox.Empty() || a.restoring }
+func (a *activity) unfinished() bool { return a.leasing.open() || !a.outbox.Empty() || a.restoring }
 
 // hasNews reports whether the key has anything to tell the ledger by its next tick.
 func (t *Turn) hasNews() bool {
-	return (t.a != nil && t.a.unfinished()) || (t.b.share != nil && t.b.share.Unreported()) || t.lumpsDue() != 0
+	return (t.a != nil && t.a.unfinished()) || (t.b.share() != nil && t.b.share().Unreported()) || t.reportDue()
 }
 
 // due returns when the agenda should next look at the key, and whether that is to
@@ -40,13 +44,11 @@ func (t *Turn) due() (at micros, sync bool) {
 		return never, false
 	case len(a.claims) > 0 || a.state == syncstate.Due || a.state == syncstate.QueuedReport:
 		return t.now, true
-	case a.state == syncstate.Stalled && a.demand.Pending():
-		return a.nextSync, true
 	case a.state == syncstate.Stalled && a.unfinished():
 		return never, false
 	case a.state == syncstate.Stalled || (a.state != syncstate.Scheduled && !t.hasNews()):
-		return max(a.keepUntil, a.trustUntil), false
-	case t.fleet.Closing && a.lease.Pinned() == 0:
+		return max(a.keepUntil, a.trustUntil, a.holdUntil), false
+	case t.fleet.Closing && a.leasing.pinned() == 0:
 		return t.now, true
 	default:
 		return a.nextSync, true
@@ -60,7 +62,7 @@ func (t *Turn) unlockAndPost() {
 			due = never
 		}
 	}
-	if b.allowance.Owed() > 0 && b.flags&(underReview|posted) == 0 {
+	if b.owes() && b.flags&(underReview|posted) == 0 {
 		due = min(due, t.now+reviewAfter)
 	}
 	full := false
@@ -123,21 +125,27 @@ func (t *Turn) attend(sync func(*Turn)) {
 			t.a.alarm = due
 			at.alarms.Set(b, due)
 		}
-		if t.a.state == syncstate.Idle { // a closed key is denied for long without a sync
-			t.flushTally()
-		}
 		break
 	}
-	if b.allowance.Owed() > 0 && b.flags&underReview == 0 {
-		b.flags = b.flags&^paidBack | underReview
+	if b.owes() && b.flags&underReview == 0 {
+		b.review()
+		b.flags |= underReview
 		at.reviews = append(at.reviews, review{t.now + reviewAfter, b})
 	}
 	b.mu.Unlock()
 }
 
+// review has a key report what it has owed since the last review, in the interval's batch.
+func (t *Turn) review() {
+	if interval := t.b.plan.SyncInterval; t.b.review() {
+		t.activate().syncBy(t.now - t.now%interval + interval)
+	}
+	t.b.flags &^= underReview
+}
+
 // rest makes a key quiet again, unless a request holds part of its lease.
 func (t *Turn) rest() {
-	if t.a.lease.Pinned() > 0 {
+	if t.a.leasing.pinned() > 0 {
 		t.a.keepUntil = t.now + answerLife
 	} else {
 		t.endActivity()
@@ -147,8 +155,8 @@ func (t *Turn) rest() {
 // Urgent reports whether requests depend on the key's next sync: some wait for it, or
 // the key is busy. Any other sync is a report, which can go behind those.
 func (t *Turn) Urgent() bool {
-	a := t.a
-	return a != nil && (len(a.claims) > 0 || a.lease.Open() || a.demand.Busy() || a.demand.Rising())
+	a, l := t.a, t.leasing()
+	return a != nil && (len(a.claims) > 0 || a.pressing || (l != nil && (l.Open() || l.demand.Busy() || l.demand.Rising())))
 }
 
 // Enqueue notes that the key is waiting for its place in a batch. If it is not Urgent
@@ -173,14 +181,14 @@ func (t *Turn) Nudge(restore bool) bool {
 	if t.a != nil {
 		t.a.on(syncstate.Resume)
 	}
-	if restore && t.remembersWindow() {
+	if (restore && t.remembersWindow()) || t.worthTelling() {
 		t.activate().restoring = true
 	}
-	due := t.hasNews() || (b.share != nil && !b.share.Outdated()) || (b.allowance.Owed() > 0 && t.fleet.Closing)
+	due := t.hasNews() || (b.share() != nil && !b.share().Outdated()) || (b.owes() && t.fleet.Closing)
 	if due {
 		t.activate().hurry()
 	}
-	return due
+	return due && t.Reachable()
 }
 
 // remembersWindow reports whether the view holds use that only a node could

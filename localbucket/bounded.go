@@ -2,46 +2,68 @@ package localbucket
 
 import (
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/localbucket/internal/lease"
+	"github.com/weir/weir/localbucket/internal/allowance"
+	"github.com/weir/weir/localbucket/internal/syncstate"
 )
 
-// weighBounded admits only what a lease or the allowance covers. The view can deny,
-// and so spare the ledger an ask that it would refuse.
-func (t *Turn) weighBounded(cost tokens, out *Outcome) {
-	switch a := t.a; {
-	case a != nil && a.lease.Released(t.now) >= cost:
-		out.Verdict, out.Source = Admitted, FromLease
-	case t.allowanceLeft() >= cost:
-		out.Verdict, out.Source = Admitted, FromAllowance
-	case a == nil:
-	case a.lease.Paced(t.now) && !a.retry.kept(cost, t.now):
-		t.denyFromPace(cost, out)
-	case a.lease.Left(t.now) >= cost:
-		out.Verdict, out.Source = Admitted, FromLease
-	case t.now < a.trustUntil:
-		t.denyFromMemory(cost, out)
+// largeCost is the ledger's measure of one: at least an eighth of the capacity.
+const largeCost = 8
+
+// bounded is the state of a key in bounded mode. It admits only what a lease or the
+// allowance covers, and owes the ledger what it spends from the allowance. Its lease is
+// kept apart, in a [leasing], since a quiet key has none.
+type bounded struct {
+	allowance allowance.Allowance
+	paidBack  bool // nothing was owed at some moment since the last review
+	bursty    bool // the key's last overload was a short one
+	exact     bool // for solo: the view is the whole truth
+}
+
+func (t *Turn) allowanceTerms() allowance.Terms {
+	return t.b.plan.allowance.Part(t.fleet.Fraction, t.fleet.Since, t.fleet.Until)
+}
+
+func (b *bounded) advance(t *Turn) {
+	windowEnded, terms := t.view().Advance(), t.allowanceTerms()
+	if b.allowance.Refill(terms, t.b.touched, t.now); b.allowance.Owed() == 0 {
+		return
+	}
+	if terms.Size >= 1 { // or it has shrunk since it was spent, and forgives nothing
+		b.allowance.Forgive(terms, t.view().MostUsed(true))
+	}
+	b.afterRefill(t, windowEnded)
+}
+
+func (b *bounded) afterRefill(t *Turn, windowEnded bool) {
+	if b.allowance.Owed() == 0 {
+		b.paidBack = true
+	} else if windowEnded { // so that the next window is not charged with it
+		b.flush(t, t.b.touched+t.b.view.Clock)
 	}
 }
 
-// kept reports whether a request may be the client that was last denied, back
-// at the time it was told. Pacing does not turn that one away again.
-func (r retry) kept(cost tokens, now micros) bool { return cost <= r.cost && now >= r.at }
-
-func (t *Turn) denyFromPace(cost tokens, out *Outcome) {
-	l := &t.a.lease
-	if l.Left(t.now) >= cost {
-		_, tier := t.pool()
-		t.deny(out, FromLease, l.ReleaseTime(cost)-t.now, tier)
-		return
+// weigh can also deny by the view, and so spare the ledger an ask that it would refuse.
+func (b *bounded) weigh(t *Turn, cost tokens, out *Outcome) {
+	switch l := t.leasing(); {
+	case t.b.away() != nil && t.denyIfSpent(out):
+	case l != nil && l.Released(t.now) >= cost:
+		out.Verdict, out.Source = Admitted, FromLease
+	case b.left(t) >= cost:
+		out.Verdict, out.Source = Admitted, FromAllowance
+	case l == nil:
+	case l.Paced(t.now) && !t.a.retry.kept(cost, t.now):
+		l.denyFromPace(t, cost, out)
+	case l.Left(t.now) >= cost:
+		out.Verdict, out.Source = Admitted, FromLease
+	case t.now < t.a.trustUntil:
+		denyFromMemory(t, cost, out)
 	}
-	wait, tier := t.waitFor(cost)
-	t.deny(out, FromLease, max(wait, l.PaceEnd()-t.now), tier)
 }
 
 // denyFromMemory denies a request that the ledger's last answer rules out, even by
 // the time an ask would arrive. A large cost that only others' leases keep out asks
 // all the same, so that the ledger makes room for the next.
-func (t *Turn) denyFromMemory(cost tokens, out *Outcome) {
+func denyFromMemory(t *Turn, cost tokens, out *Outcome) {
 	if left, _ := t.view().Least(); cost <= left && cost > 1 && cost >= t.b.plan.maxCost/largeCost {
 		return
 	}
@@ -50,81 +72,79 @@ func (t *Turn) denyFromMemory(cost tokens, out *Outcome) {
 	}
 }
 
-// largeCost is the ledger's measure of one: at least an eighth of the capacity.
-const largeCost = 8
+// left returns what may be spent from the allowance now. That is nothing once the key is
+// contended, which is when a tier has less than half left.
+func (b *bounded) left(t *Turn) tokens {
+	left := b.allowance.Left(t.allowanceTerms(), t.now)
+	if left < 1 || (t.a != nil && t.a.state == syncstate.Stalled) {
+		return 0
+	}
+	return min(left, t.view().AboveHalf()-t.heldElsewhere())
+}
 
-func (t *Turn) spendLease(cost tokens) {
-	if low := t.a.lease.Spend(cost); low && !t.a.state.Underway() {
-		t.a.hurry()
+func (b *bounded) budget(t *Turn) tokens {
+	if untilReport := b.allowance.UntilReport(t.allowanceTerms()); untilReport > 0 {
+		return min(b.left(t), untilReport-1)
+	}
+	return b.left(t)
+}
+
+func (b *bounded) spend(t *Turn, cost tokens) {
+	if b.allowance.Spend(cost); b.allowance.UntilReport(t.allowanceTerms()) <= 0 {
+		t.activate().hurry()
 	}
 }
 
-// leaseRequest accounts for the lease and sizes the next.
-func (t *Turn) leaseRequest(asks []allocation.Ask) allocation.LeaseRequest {
-	a, plan, interval := t.a, t.b.plan, t.interval()
-	r := allocation.LeaseRequest{Life: 3 * max(plan.SyncInterval, interval)}
-	if plan.method == leasing && plan.queue < 0 && !t.fleet.Closing {
-		r.Floor = a.demand.Floor(plan.rate*float64(interval), t.fleet.Nodes)
-		if pool, _ := t.pool(); r.Floor == 0 || pool >= r.Floor {
-			r.Want = a.demand.Want()
-		}
-	}
-	if r.Want > 0 {
-		r.Demand = a.demand.PerSecond(interval)
-	}
-	if !a.lease.Request(&r, asks, t.now) {
-		return allocation.LeaseRequest{}
-	}
-	return r
+func (b *bounded) review() (due bool) {
+	due, b.paidBack = b.allowance.Owed() > 0 && !b.paidBack, false
+	return due
 }
 
-func (t *Turn) takeLease(r *allocation.Result, sent micros) {
-	a := t.a
-	rhythm := lease.Rhythm{UsualCost: a.demand.MeanCost(), Tick: t.tick(r.Paced), RoundTrip: t.fleet.RoundTrip}
-	a.nextSync = sent + rhythm.Tick
-	if low := a.lease.Grant(r, rhythm, t.now); low {
-		a.hurry()
-	} else if r.Paced {
-		a.syncBy(a.nextSync)
+// flush has what is owed go with the next sync, dated at an instant.
+func (b *bounded) flush(t *Turn, at micros) allowance.Report {
+	report := b.allowance.Report(t.allowanceTerms(), t.now)
+	if report.Tokens > 0 {
+		a := t.activate()
+		a.outbox.Add(allocation.Charge{Tokens: report.Tokens, At: at})
+		a.requested = true
+	}
+	return report
+}
+
+// leavePlan drops the allowance, which was sized for other limits.
+func (b *bounded) leavePlan(t *Turn) {
+	b.flush(t, allocation.OnArrival)
+	b.allowance.Drop()
+	b.exact = false
+}
+
+func (b *bounded) prepare(t *Turn, s *allocation.Sync) {
+	b.exact = b.exact && !s.Reset && len(s.Asks) == 0
+	t.a.flight.owed = b.flush(t, allocation.OnArrival)
+	if t.b.plan.windowed || s.Lease.Life > 0 || !t.a.outbox.Empty() {
+		s.Seen = t.view().Seen(0)
 	}
 }
 
-// A paced key runs one tick behind the ledger, and what it has not released when an
-// overload ends is lost. So the tick is a small part of the overload's age so far, and
-// smaller still for a key whose last overload was short.
-const (
-	ticksPerOverload = 8
-	ticksPerBurst    = 32
-	// overloadBreak is the intervals without pacing that end an overload. Shorter breaks
-	// come when the traffic moves to another node.
-	overloadBreak = 3
-	// The tick is at least 1/fastestTick of the interval, and tickPerNode for each
-	// node, which bounds what one key costs Redis.
-	fastestTick = 16
-	tickPerNode = allocation.Millisecond / 2
-)
+func (b *bounded) takeAnswer(t *Turn, f *flight, r *allocation.Result) {
+	t.takeView(r)
+	l := t.startLeasing()
+	if l.others, t.a.trustUntil = r.Others, f.sent+answerLife; r.Others > 0 { // they may give it back at their next sync
+		t.a.trustUntil = min(t.a.trustUntil, t.now+t.interval())
+	}
+	t.announceSpent(r)
+	t.view().Charge(f.spentSince, r.Now)
+	b.allowance.Restore(t.allowanceTerms(), f.owed, r.Spare, t.now)
+}
 
-// tick returns the time from this sync to the next.
-func (t *Turn) tick(paced bool) micros {
-	a, b, interval := t.a, t.b, t.interval()
-	o := &a.overload
-	ongoing := t.now-o.last <= overloadBreak*interval
-	if !paced {
-		if ongoing {
-			if b.flags &^= bursty; o.last-o.first < ticksPerBurst*interval {
-				b.flags |= bursty
-			}
-		}
-		return interval
+// asNew reports whether a new bucket's allowance would be as good.
+func (b *bounded) asNew(t *Turn) bool {
+	plan, terms := t.b.plan, t.allowanceTerms()
+	if terms.Size < 1 {
+		return true
 	}
-	if o.last = t.now; !ongoing {
-		o.first = t.now
-	}
-	tick := (t.now - o.first) / ticksPerOverload
-	if b.flags&bursty != 0 {
-		tick = (t.now - o.first) / ticksPerBurst
-	}
-	nodes := micros(t.fleet.Nodes)
-	oneRequestEach := micros(min(float64(nodes)*float64(a.demand.MeanCost())/b.plan.rate, float64(interval)))
-	return min(max(tick, interval/fastestTick, nodes*tickPerNode, 2*t.fleet.RoundTrip, oneRequestEach), interval)
+	// While the record lasts, its revision lets the ledger believe when this node
+	// spent from its allowance.
+	recordLife := 2*float64(plan.maxCost)/plan.rate + float64(idleAfter)
+	return b.allowance.AsNew(terms, plan.space.lastEviction, t.now) && float64(t.view().Now-t.b.view.Revision) >= recordLife
 }

@@ -7,7 +7,6 @@ import (
 	"unsafe"
 
 	"github.com/weir/weir/internal/closure"
-	"github.com/weir/weir/localbucket/internal/allowance"
 	"github.com/weir/weir/localbucket/internal/lump"
 	"github.com/weir/weir/localbucket/internal/share"
 	"github.com/weir/weir/localbucket/internal/view"
@@ -19,17 +18,18 @@ type Bucket struct {
 	key     string // first, for the index
 	mu      sync.Mutex
 	plan    *Plan  // of the last request
-	touched micros // the instant to which the view and the allowance are advanced
+	touched micros // the instant to which the key is advanced
 
-	prefix closure.Prefix // set under an approximate plan
+	prefix closure.Prefix
 	phase  lump.Phase
+	epoch  uint8 // of the Place that the key last followed
 	flags  flags
 	streak uint8 // decisions in quick succession
 
-	count     lump.Count
-	share     *share.Share // nil unless the key has fallen back lately
-	view      view.View
-	allowance allowance.Allowance
+	approximate approximate // zero in the other modes
+	bounded     *bounded    // nil in approximate mode
+	extra       *extra      // nil for most keys
+	view        view.View
 
 	// Written under mu. It is read first and placed last, so that both ends of a cold
 	// bucket are fetched from memory at once.
@@ -39,14 +39,37 @@ type Bucket struct {
 type flags uint8
 
 const (
-	evicted       flags = 1 << iota
-	posted              // in the agenda's inbox
-	underReview         // in the agenda's list of allowances to check
-	paidBack            // nothing was owed at some moment since the last review
-	replanned           // the view was carried over from another plan
-	authoritative       // on a node without Redis, the view is the whole truth
-	bursty              // the last overload was a short one
+	evicted     flags = 1 << iota
+	posted            // in the agenda's inbox
+	underReview       // in the agenda's list of keys that owe the ledger
+	unsure            // the view is from another plan, or has spending that may not have arrived
+	moved             // the view is from another ledger
 )
+
+// extra is what only a key needs that is at its limit, or in an outage.
+type extra struct {
+	pressure pressure
+	share    *share.Share // nil unless the key has fallen back lately
+	prepaid  tokens       // what the ledger charges for a lease that was not spent; outage spending uses it up
+	away     *away        // nil unless a peer stands in for Redis
+}
+
+func (b *Bucket) withExtra() *extra {
+	if b.extra == nil {
+		b.extra = new(extra)
+	}
+	return b.extra
+}
+
+func (b *Bucket) share() *share.Share {
+	if b.extra == nil {
+		return nil
+	}
+	return b.extra.share
+}
+
+// knowsLedger reports whether the view rests on an answer under the key's present plan.
+func (b *Bucket) knowsLedger() bool { return b.view.Revision != 0 && b.flags&unsure == 0 }
 
 // newBucket returns a bucket with its own copy of the key, since the caller's may
 // be a slice of a whole request. A key of usual length shares the bucket's

@@ -21,7 +21,7 @@ func TestAQuietBucketFitsItsSizeClass(t *testing.T) {
 // leased returns a plan whose key "k" has a lease of the given size, for ever.
 func leased(t *testing.T, size tokens) *Plan {
 	t.Helper()
-	table := NewTable(1, &Fleet{Nodes: 1, Share: 1}, func() {})
+	table := NewTable(1, &Fleet{Nodes: 1}, func() {})
 	limits := []policy.Limit{{Rate: policy.Rate{Count: policy.MaxCount, Per: 24 * time.Hour}}}
 	plan, err := table.NewSpace("r").NewPlan(limits, Settings{SyncInterval: allocation.Second})
 	if err != nil {
@@ -29,7 +29,7 @@ func leased(t *testing.T, size tokens) *Plan {
 	}
 	var turn Turn
 	plan.Lock("k", 0, &turn)
-	turn.activate().lease.Grant(&allocation.Result{Lease: size, Life: never / 2}, lease.Rhythm{}, 0)
+	turn.startLeasing().Grant(&allocation.Result{Lease: size, Life: never / 2}, lease.Rhythm{}, 0)
 	turn.Unlock()
 	return plan
 }

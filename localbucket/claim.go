@@ -32,10 +32,6 @@ type Claim struct {
 	Purpose Purpose
 	// Period, unless it is zero, narrows a Reset to the tiers of that period.
 	Period allocation.Micros
-	// Tentative keeps a claim that falls back from counting as demand, unless it is committed.
-	Tentative bool
-	// Guaranteed marks a claim on a shared limit that is within its key's own limits.
-	Guaranteed bool
 	// Wake is called, within a turn, when the ledger has answered or failed to.
 	Wake func()
 
@@ -77,7 +73,7 @@ func (t *Turn) Weigh(c *Claim) {
 		return
 	}
 	if c.stage == pinned {
-		if t.follow(c.Plan); t.a.lease.Honours(c.Cost, t.now) {
+		if t.follow(c.Plan); t.a.leasing.Honours(c.Cost, t.now) {
 			c.Outcome = Outcome{Verdict: Admitted, Source: FromLease}
 			return
 		}
@@ -103,12 +99,9 @@ func (t *Turn) Ask(c *Claim) {
 }
 
 func (t *Turn) offerOnce(c *Claim) {
-	if c.offered || !c.Spends() || t.a == nil {
-		return
-	}
-	t.offer(1, c.Cost)
-	if c.offered = true; c.Guaranteed {
-		t.a.tally.guaranteed = min(t.a.tally.guaranteed+c.Cost, maxOffered)
+	if !c.offered && c.Spends() && t.a != nil {
+		c.offered = true
+		t.offer(1, c.Cost)
 	}
 }
 
@@ -119,7 +112,7 @@ func (t *Turn) Commit(c *Claim) {
 	}
 	held := c.stage == pinned && !c.kept
 	if c.stage == pinned {
-		t.a.lease.Pin(-c.Cost)
+		t.a.leasing.Pin(-c.Cost)
 		if held && t.suffersFromDelay(c.Cost) {
 			t.a.hurry()
 		}
@@ -133,7 +126,7 @@ func (t *Turn) Commit(c *Claim) {
 	if held {
 		c.Outcome.Source = FromAsk
 	}
-	if t.finish(c); c.Outcome.Verdict == Admitted && c.Outcome.Source == FromFallback {
+	if c.stage = concluded; c.Outcome.Verdict == Admitted && c.Outcome.Source == FromFallback {
 		c.stage = spentShare
 	}
 }
@@ -150,17 +143,6 @@ func (t *Turn) suffersFromDelay(cost tokens) bool {
 func (t *Turn) Repeat(c *Claim) {
 	if c.Outcome.Verdict == Denied && c.Outcome.Source == FromFallback && t.hot() {
 		t.armGate(c.Cost, &c.Outcome)
-	}
-}
-
-func (t *Turn) finish(c *Claim) {
-	c.stage = concluded
-	switch {
-	case t.a == nil:
-	case c.Outcome.Verdict == Admitted:
-		t.a.tally.Allowed++
-	default:
-		t.a.tally.Denied++
 	}
 }
 
@@ -181,7 +163,7 @@ func (t *Turn) Release(c *Claim) {
 
 func (t *Turn) unpin(c *Claim) {
 	c.stage = loose
-	if t.a.lease.Pin(-c.Cost); !c.kept {
+	if t.a.leasing.Pin(-c.Cost); !c.kept {
 		t.a.hurry() // to give it back
 	}
 	c.kept = false
@@ -189,7 +171,7 @@ func (t *Turn) unpin(c *Claim) {
 
 func (t *Turn) pin(c *Claim) {
 	c.stage = pinned
-	t.a.lease.Pin(c.Cost)
+	t.startLeasing().Pin(c.Cost)
 }
 
 // withdraw takes a claim out of the queue. One that has been sent stays in its

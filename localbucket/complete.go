@@ -20,7 +20,7 @@ func (t *Turn) Complete(r *allocation.Result) (quota bool) {
 	}
 	a.on(syncstate.Answer)
 	f := a.flight
-	a.flight.claims = nil
+	a.flight.claims, a.flight.counted, a.flight.admitted = nil, 0, 0
 	if f.readOnly {
 		t.answerRead(&f, r)
 		return false
@@ -30,25 +30,26 @@ func (t *Turn) Complete(r *allocation.Result) (quota bool) {
 	a.outbox.Acknowledged()
 	if f.reset {
 		t.publishReset(allocation.Reset{At: r.Now, Period: f.period})
+		if b.extra != nil {
+			b.extra.pressure = pressure{}
+		}
 	}
 	if r.Full {
 		t.answerFull(&f)
 		return false
 	}
 	t.returnLateGrants(&f, r)
-	t.takeView(&f, r)
-	b.allowance.Restore(t.allowanceTerms(), f.owed, r.Spare, t.now)
+	t.takeAnswer(&f, r)
+	b.flags &^= moved
+	t.dropObsoleteShare()
 	t.pinHolds(&f, r)
 	if f.leasing {
-		t.takeLease(r, f.sent)
+		a.leasing.take(t, r, f.sent)
 	}
 	t.answerAsks(&f, r)
 	answerQueries(&f, t.view())
 	t.serveQueue()
-	if b.plan.method == estimating && a.tally.Denied == 0 && t.gap >= hotGap {
-		a.keepUntil = t.now // the activity was only there for the report
-	}
-	t.flushTally()
+	a.denied = false
 	b.plan.space.overdraft.Add(int64(min(max(-r.Spare-r.Others, 0), f.charged)))
 	return b.plan.quota && t.remembersWindow()
 }
@@ -77,7 +78,7 @@ func (t *Turn) returnLateGrants(f *flight, r *allocation.Result) {
 			continue
 		}
 		f.spentSince -= c.Cost
-		if s := t.b.share; c.stage == spentShare && s != nil {
+		if s := t.b.share(); c.stage == spentShare && s != nil {
 			if s.Advance(t.view()); s.Record(t.view(), -c.Cost, t.view().Now) {
 				continue // the grant stands in for the share's report
 			}
@@ -87,40 +88,15 @@ func (t *Turn) returnLateGrants(f *flight, r *allocation.Result) {
 	}
 }
 
-// takeView replaces the view with the answer, plus what that does not have yet.
-func (t *Turn) takeView(f *flight, r *allocation.Result) {
-	a, b := t.a, t.b
-	if b.flags&authoritative != 0 {
-		b.view.Revision = r.Revision
-		return
-	}
+// takeView replaces the view with an answer.
+func (t *Turn) takeView(r *allocation.Result) {
+	b := t.b
 	if r.Lowered > b.view.Revision { // a refund or a reset: the share starts again from the view
-		t.reportShare()
-		b.share = nil
+		t.dropShare()
 	}
-	if f.reset {
-		b.count = 0
-	}
-	counts := t.countByTier(b.plan.tiers)
 	b.view.Take(r, t.now)
-	switch b.flags &^= replanned; b.plan.method {
-	case estimating:
-		t.announce(r, f.reset)
-		chargeEach(t.view(), &counts)
-	case alone:
-		if left, _ := t.view().Least(); left >= 0 { // only the ledger knows at what rate a larger plan's use is paid back
-			b.flags |= authoritative
-		}
-	case leasing:
-		a.others, a.trustUntil = r.Others, f.sent+answerLife
-		if r.Others > 0 { // they may give it back at their next sync
-			a.trustUntil = min(a.trustUntil, t.now+t.interval())
-		}
-	}
-	t.view().Charge(f.spentSince, r.Now)
-	if b.share != nil {
-		b.share.Outdate()
-		t.dropObsoleteShare()
+	if b.flags &^= unsure; b.share() != nil {
+		b.share().Outdate()
 	}
 }
 
@@ -158,7 +134,7 @@ func (t *Turn) answerAsks(f *flight, r *allocation.Result) {
 			t.denyFromView(&c.Outcome, FromAsk, wait, tier)
 			t.refuse(c.Cost, &c.Outcome)
 		}
-		t.finish(c)
+		c.stage = concluded
 		c.Wake()
 	}
 }
@@ -169,7 +145,9 @@ func (t *Turn) admitAsk(c *Claim, later tokens) {
 	if queue := t.b.plan.queue; queue >= 0 {
 		c.Outcome.Delay = t.queueDelay(*t.b.view.State(queue), t.heldElsewhere()-later-c.Cost)
 	}
-	t.a.retry = retry{}
+	if t.a.retry = (retry{}); t.b.extra != nil {
+		t.b.extra.admit(t, FromAsk, c.Cost)
+	}
 }
 
 // answerQueries concludes the sync's reads and resets.
@@ -185,17 +163,17 @@ func answerQueries(f *flight, v view.Current) {
 // answerRead concludes a sync that only read. One under other limits leaves the view alone.
 func (t *Turn) answerRead(f *flight, r *allocation.Result) {
 	if f.plan.sameLimits(t.b.plan) {
-		t.takeView(f, r)
+		t.takeAnswer(f, r)
 		answerQueries(f, t.view())
 		return
 	}
-	answer, counts := view.Of(r, t.now), t.countByTier(f.plan.tiers)
+	answer, counts := view.Of(r, t.now), t.b.approximate.byTier(t, f.plan.tiers)
 	v := view.Current{View: &answer, Tiers: f.plan.tiers, Now: r.Now}
 	chargeEach(v, &counts)
 	answerQueries(f, v)
 }
 
-// answerFull concludes a sync for which the ledger of a node without Redis had no room.
+// answerFull concludes a sync for which a ledger in memory had no room.
 func (t *Turn) answerFull(f *flight) {
 	if f.reset {
 		t.view().Clear(allocation.Reset{Period: f.period})

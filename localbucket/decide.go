@@ -27,48 +27,15 @@ func (p *Plan) Decide(b *Bucket, key string, cost allocation.Tokens, now allocat
 		return false
 	case Admitted:
 		t.admit(cost, out)
-		t.record(1, 0, cost)
 	default:
 		t.refuse(cost, out)
-		t.record(0, 1, cost)
 	}
+	t.offer(1, cost)
 	if t.hot() {
 		t.armGate(cost, out)
 	}
 	t.Unlock()
 	return true
-}
-
-// weigh finds what would decide a request, and spends nothing.
-func (t *Turn) weigh(p *Plan, cost tokens, out *Outcome) {
-	*out = Outcome{}
-	if p != t.b.plan {
-		if p.method == alone && !p.sameLimits(t.b.plan) {
-			return // the ledger must first hear of the use under the old limits
-		}
-		t.follow(p)
-	}
-	switch p.method {
-	case estimating:
-		t.weighEstimate(cost, out)
-	case leasing:
-		t.weighBounded(cost, out)
-	case alone:
-		t.weighAlone(cost, out)
-	}
-}
-
-// weighAlone decides for a node without Redis. No other node spends, so its view is exact.
-func (t *Turn) weighAlone(cost tokens, out *Outcome) {
-	if t.b.flags&authoritative == 0 || t.fleet.Closing {
-		return
-	}
-	if left, _ := t.pool(); left >= cost {
-		out.Verdict, out.Source = Admitted, FromAllowance
-		return
-	}
-	wait, tier := t.waitFor(cost)
-	t.deny(out, FromMemory, wait, tier)
 }
 
 // admit spends a cost from the source that was found for it, and completes the outcome.
@@ -81,35 +48,50 @@ func (t *Turn) admit(cost tokens, out *Outcome) {
 	}
 	t.spend(out.Source, cost)
 	t.describeAdmission(out, 0)
-	if plan := t.b.plan; out.Source == FromFallback {
+	if out.Source == FromFallback {
 		t.describeShare(out)
 	} else if out.Source == FromEstimate && t.closed != nil { // the promise is kept
 		t.activate().retry = retry{at: t.closed.Until}
-	} else if plan.method == alone && 2*out.Remaining <= plan.tiers[out.Tier].Capacity {
-		t.activate() // the key may soon be denied, and is worth a tally
 	}
 }
 
 func (t *Turn) spend(source Source, cost tokens) {
 	switch source {
-	case FromEstimate:
-		t.addToCount(cost)
 	case FromLease:
-		t.spendLease(cost)
-	case FromAllowance:
-		t.spendAllowance(cost)
+		t.a.leasing.spend(t, cost)
 	case FromFallback:
 		t.spendShare(cost)
+	default:
+		t.spendOwn(cost)
 	}
 	v := t.view()
 	v.Charge(cost, v.Now)
-	if a := t.a; a != nil && source != FromEstimate { // the count has that
+	switch a := t.a; {
+	case a == nil:
+	case source == FromEstimate: // the counts have it for the next answer
+		a.admitted += cost
+	default:
 		a.flight.spentSince += cost
 		a.retry = retry{}
 	}
+	if t.b.extra != nil {
+		t.b.extra.admit(t, source, cost)
+	}
 }
 
-// refuse remembers when a denied request was told to come back.
+func (e *extra) admit(t *Turn, source Source, cost tokens) {
+	if source != FromFallback {
+		e.pressure.admit(cost, t.now)
+	}
+	if e.away != nil {
+		e.away.record(t, cost, allocation.OnArrival)
+	}
+}
+
+// refuse remembers a denial, and when its request was told to come back.
 func (t *Turn) refuse(cost tokens, out *Outcome) {
-	t.activate().retry = retry{t.now + out.RetryAfter, cost}
+	a := t.activate()
+	if a.retry, a.denied = (retry{t.now + out.RetryAfter, cost}), true; out.Verdict == Denied && !t.fleet.Alone {
+		t.b.withExtra().pressure.denied(out, t.now)
+	}
 }

@@ -12,14 +12,11 @@ const answerLife = allocation.Second
 // heldElsewhere returns the available tokens that are set aside for other
 // nodes, or for other requests on this one.
 func (t *Turn) heldElsewhere() tokens {
-	switch a := t.a; {
-	case a == nil:
-		return 0
-	case t.now < a.trustUntil:
-		return a.others + a.lease.Pinned()
-	default:
-		return a.lease.Pinned()
+	l := t.leasing()
+	if l != nil && t.now < t.a.trustUntil {
+		return l.others + l.Pinned()
 	}
+	return l.pinned()
 }
 
 // pool returns what the view leaves for this node, and the tier that has least.
@@ -40,18 +37,18 @@ func (t *Turn) describeAdmission(out *Outcome, later tokens) {
 	v := t.view()
 	left, tier := v.Least()
 	out.Tier, out.Remaining = uint8(tier), max(left-t.heldElsewhere()+later, 0)
-	out.ResetAfter, out.At = v.UntilFull(tier), v.Now
+	out.ResetAfter, out.At, out.StandIn = v.UntilFull(tier), v.Now, t.b.away() != nil
 }
 
 // deny makes out a denial that names a tier and a time to retry.
 func (t *Turn) deny(out *Outcome, source Source, wait micros, tier int) {
 	left, _ := t.pool()
-	if a := t.a; a != nil && a.lease.Paced(t.now) { // the pool is not this node's to spend
-		left = min(left, a.lease.Released(t.now))
+	if l := t.leasing(); l != nil && l.Paced(t.now) { // the pool is not this node's to spend
+		left = min(left, l.Released(t.now))
 	}
 	wait = max(wait, 1)
 	*out = Outcome{
-		Verdict: Denied, Source: source, Tier: uint8(tier), Remaining: max(left, 0),
+		Verdict: Denied, Source: source, Tier: uint8(tier), Remaining: max(left, 0), StandIn: t.b.away() != nil,
 		RetryAfter: wait, ResetAfter: max(t.view().UntilFull(tier), wait),
 	}
 }

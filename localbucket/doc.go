@@ -5,10 +5,10 @@
 // weighs the request. For a busy key it leaves the gate open behind it, through which
 // [Bucket.Repeat] repeats that decision for a millisecond, with one atomic operation.
 //
-// The parts of a bucket are packages of their own, under internal: the view, the
-// lease, the allowance, the outage share, the count of approximate mode, and the
-// state of the key's sync. This package puts them together. It reads no clock and
-// starts no goroutine: time is an argument.
+// Each mode is a type that owns its state, and mode.go is the one switch between them.
+// Their parts are packages of their own, under internal: the view, the lease, the
+// allowance, the outage share, the lumps of approximate mode, and the state of the key's
+// sync. The package reads no clock and starts no goroutine: time is an argument.
 //
 // # Lock order
 //

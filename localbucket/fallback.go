@@ -7,25 +7,31 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// cushionRequests is how many requests a node can admit in a row from its share of an
-// approximate rule, however small. With it, a client at half its limit loses under 1%.
-const cushionRequests = 4
+const (
+	// cushionRequests is how many requests a node can admit in a row from an even share of an
+	// approximate rule, however small. With it, a client at half its limit loses under 1%.
+	cushionRequests = 4
+	// longestGuess bounds the RetryAfter of a denial in an outage, which may end at any moment.
+	longestGuess = 5 * allocation.Second
+)
 
 // FallBack sets an undecided claim's outcome without the ledger, and spends
 // nothing. The key syncs as soon as it may, to report and to earn a lease. If
 // the ledger is known to be down it is due at once, and so stalls.
-func (t *Turn) FallBack(c *Claim, action policy.OutageAction, down bool) {
+func (t *Turn) FallBack(c *Claim) {
 	t.resets()
-	a, first := t.activate(), t.b.share == nil
+	a, first := t.activate(), t.b.share() == nil
 	if t.withdraw(c); c.Spends() { // a read under another plan must not refill the share at its rate
 		t.follow(c.Plan)
 	}
-	if a.tentative = c.Tentative; !c.Tentative {
-		t.offerOnce(c)
-	}
+	t.offerOnce(c)
 	c.stage = unanswered
-	if a.on(syncstate.Schedule); down || (!a.demand.Busy() && a.demand.Rising()) {
+	down, action := !t.Reachable(), c.Plan.OnOutage
+	if a.on(syncstate.Schedule); down || (a.leasing != nil && !a.leasing.demand.Busy() && a.leasing.demand.Rising()) {
 		a.hurry()
+	}
+	if c.Plan.MaxWait == 0 && !t.cutOff() {
+		action = policy.Share // not waiting is no outage
 	}
 	if action == policy.Closed || !c.Spends() {
 		c.Outcome = Outcome{Verdict: Unavailable, Source: FromFallback, RetryAfter: allocation.Second}
@@ -34,60 +40,99 @@ func (t *Turn) FallBack(c *Claim, action policy.OutageAction, down bool) {
 	if first && down { // most keys of a flood never come again
 		a.keepUntil = t.now
 	}
-	s := t.currentShare()
-	s.Outage = s.Outage || down
-	c.Outcome = Outcome{Verdict: Admitted, Source: FromFallback}
-	if action == policy.Open {
+	if down && action != policy.Open && t.denyIfSpent(&c.Outcome) {
 		return
 	}
-	if wait, tier := t.shareWait(c.Cost); wait > 0 {
-		t.deny(&c.Outcome, FromFallback, wait, tier)
-		c.Outcome.Remaining = 0
-	} else if queue := t.b.plan.queue; queue >= 0 {
-		c.Outcome.Delay = t.queueDelay(s.State(queue), 0)
+	s := t.currentShare()
+	s.Outage = s.Outage || down
+	if c.Outcome = (Outcome{Verdict: Admitted, Source: FromFallback}); action != policy.Open {
+		t.weighShare(s, c.Cost, &c.Outcome)
 	}
+}
+
+func (t *Turn) weighShare(s *share.Share, cost tokens, out *Outcome) {
+	wait, tier := t.shareWait(cost)
+	if wait == 0 {
+		if queue := t.b.plan.queue; queue >= 0 {
+			out.Delay = t.queueDelay(s.State(queue), 0)
+		}
+		return
+	}
+	t.deny(out, FromFallback, wait, tier)
+	if out.Remaining = 0; t.b.plan.MaxWait > 0 || t.cutOff() {
+		out.RetryAfter = min(out.RetryAfter, longestGuess)
+	}
+}
+
+// part returns how much of its limit the key may have on this node without the ledger.
+//
+// Under on_outage: local that is all of it, since a good customer who keeps to one node
+// looks just like one part of a flood. But a key that was at its limit keeps the part that
+// it had here, or at least an even one.
+func (t *Turn) part() allocation.Fraction {
+	plan, even := t.b.plan, 1/allocation.Fraction(t.fleet.Nodes)
+	if plan.OnOutage != policy.Local || (plan.MaxWait == 0 && !t.cutOff()) {
+		return even
+	}
+	p := &t.b.withExtra().pressure
+	if s := t.b.share(); s != nil && !s.Outdated() && t.now < p.until { // nothing has been learnt since
+		return s.Fraction()
+	}
+	return max(p.part(plan.rate, t.now, t.now), even)
 }
 
 // currentShare returns the key's share, which it starts if need be, at its present size.
 func (t *Turn) currentShare() *share.Share {
-	a, b, v := t.activate(), t.b, t.view()
-	agreed, found := t.fleet.Shares[a.id]
-	if !found {
-		agreed = Share{Fraction: t.fleet.Share}
+	t.dropObsoleteShare()
+	extra, v, part := t.b.withExtra(), t.view(), t.part()
+	if extra.share == nil {
+		extra.share = share.New(len(v.Tiers), part)
 	}
-	if t.dropObsoleteShare(); b.share == nil {
-		b.share = share.New(len(v.Tiers), min(agreed.Fraction, t.fleet.Share))
+	var others tokens
+	if l := t.leasing(); l != nil {
+		others = l.others
 	}
-	b.share.Advance(v)
-	b.share.Resize(v, agreed.Fraction, agreed.Unspent, a.others)
-	return b.share
+	extra.share.Advance(v)
+	extra.share.Resize(v, part, others)
+	return extra.share
 }
 
 // dropObsoleteShare lets the next fallback start from the ledger's last answer. After
-// an outage that waits until Redis has been steady for a while, so that one which
+// an outage that waits until the ledger has been steady for a while, so that one which
 // comes and goes grants no fresh bursts.
 func (t *Turn) dropObsoleteShare() {
-	s := t.b.share
+	s := t.b.share()
 	if s == nil || !s.Outdated() || (s.Outage && t.now < t.fleet.SteadyFrom) {
 		return
 	}
-	if s.Advance(t.view()); s.Outage || !s.OwesWindow(t.view(), quotaPeriod) {
+	if s.Advance(t.view()); s.Outage || !s.OwesWindow(t.view()) {
+		t.dropShare()
+	}
+}
+
+func (t *Turn) dropShare() {
+	if t.b.share() != nil {
 		t.reportShare()
-		t.b.share = nil
+		t.b.extra.share, t.b.extra.prepaid = nil, 0
 	}
 }
 
 func (t *Turn) shareWait(cost tokens) (wait micros, tier int) {
 	var cushion tokens
-	if t.b.plan.method == estimating {
+	if plan := t.b.plan; plan.estimates() && plan.OnOutage == policy.Share {
 		cushion = cushionRequests * cost
 	}
-	return t.b.share.Wait(t.view(), cushion)
+	return t.b.share().Wait(t.view(), cost, cushion)
 }
 
 func (t *Turn) spendShare(cost tokens) {
-	s, v := t.b.share, t.view()
-	s.Record(v, cost, v.Now)
+	s, v := t.b.share(), t.view()
+	if l := t.leasing(); l != nil && l.Forfeit(t.now) {
+		t.b.extra.prepaid, _ = l.WriteOff()
+	}
+	paid := min(cost, t.b.extra.prepaid)
+	t.b.extra.prepaid -= paid
+	s.Record(v, cost-paid, v.Now)
 	if wait, _ := t.shareWait(cost); wait == 0 { // a rule that fails open runs up no debt
 		s.Draw(v, cost, v.Now)
 	}
@@ -95,24 +140,14 @@ func (t *Turn) spendShare(cost tokens) {
 
 // describeShare replaces the view's figures with the share's.
 func (t *Turn) describeShare(out *Outcome) {
-	left, tier, untilFull := t.b.share.Least(t.view())
+	left, tier, untilFull := t.b.share().Least(t.view())
 	out.Tier, out.Remaining, out.ResetAfter = uint8(tier), max(left, 0), untilFull
 }
 
 // reportShare has what the share has admitted go with the next sync.
 func (t *Turn) reportShare() {
-	if s := t.b.share; s != nil && s.Unreported() {
+	if s := t.b.share(); s != nil && s.Unreported() {
 		s.Advance(t.view())
-		s.Report(t.view(), allocation.OnArrival, t.activate().outbox.Add)
+		s.Report(t.view(), t.activate().outbox.Add)
 	}
-}
-
-// Unspent returns the least that the share has left of any window, from 0 to 1.
-func (t *Turn) Unspent() allocation.Fraction {
-	s := t.b.share
-	if s == nil {
-		return 1
-	}
-	s.Advance(t.view())
-	return max(1-s.Fullness(t.view(), true), 0)
 }

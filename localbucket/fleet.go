@@ -11,19 +11,15 @@ type Fleet struct {
 	// been at least this large since Since, when the allowances started empty.
 	Fraction     allocation.Fraction
 	Since, Until allocation.Micros
-	// Clock is the ledger's clock less the node's, or a guess until Redis answers.
+	// Clock is the ledger's clock less the node's, or a guess until the ledger answers.
 	Clock allocation.Micros
 	// RoundTrip is how long a sync usually takes.
 	RoundTrip allocation.Micros
-	// Share is the node's part of a limit while it has no ledger, for every key
-	// that is not in Shares.
-	Share  allocation.Fraction
-	Shares map[allocation.KeyID]Share
 	// Closing stops new leases and allowances.
 	Closing bool
-	// Down says for each tag whether its shard is out of reach. SteadyFrom is when
-	// Redis will have been back for long enough to be trusted.
-	Down       [allocation.Tags]bool
+	// Places says where each tag's ledger is. SteadyFrom is when they will all have
+	// been answering for long enough to be trusted.
+	Places     [allocation.Tags]Place
 	SteadyFrom allocation.Micros
 
 	// Alone says that the node has the ledger to itself, and Seed is its source of
@@ -32,10 +28,12 @@ type Fleet struct {
 	Seed  uint64
 }
 
-// A Share is a node's part of one busy key's limit, as agreed with its peers.
-type Share struct {
-	Fraction allocation.Fraction
-	// Unspent is the least that any peer has left of its windows, relative to
-	// its share. Share that is taken over from them comes with no more.
-	Unspent allocation.Fraction
+// A Place is where the ledger of some keys is.
+type Place struct {
+	// Down says that it is out of reach.
+	Down bool
+	// Peer says that a node of the fleet has it, and StandIn that this is for lack of Redis.
+	Peer, StandIn bool
+	// Epoch changes whenever the ledger moves.
+	Epoch uint8
 }

@@ -11,6 +11,8 @@ import (
 const (
 	// evictionSample is how many buckets compete to make room in a full table.
 	evictionSample = 16
+	// maxRetired bounds the keys that have made room and are still reporting.
+	maxRetired = 1 << 16
 	// idleAfter is how long a bucket with nothing to remember is kept untouched.
 	idleAfter = 60 * allocation.Second
 )
@@ -31,39 +33,36 @@ func (t *Turn) loss() loss {
 	b, v := t.b, t.view()
 	if a := t.a; a != nil {
 		awaited := a.state.Underway() && a.state != syncstate.QueuedReport
-		if awaited || len(a.claims) > 0 || a.lease.Pinned() > 0 || a.lease.Open() {
+		if awaited || len(a.claims) > 0 || a.leasing.pinned() > 0 || a.leasing.open() || t.now < a.holdUntil {
 			return forbidden
 		}
 	}
 	used := v.Fullness(false)
-	if t.dropObsoleteShare(); b.share != nil {
-		b.share.Advance(v)
+	if t.dropObsoleteShare(); b.share() != nil {
+		b.share().Advance(v)
 		if wait, _ := t.shareWait(1); wait > 0 {
 			return irreplaceable
 		}
-		used = max(used, b.share.Fullness(v, false))
+		used = max(used, b.share().Fullness(v))
 	}
+	if b.extra != nil && b.extra.share == nil && b.extra.away == nil && !b.extra.pressure.active(t.now) {
+		b.extra = nil
+	}
+	own := t.ownLoss(used)
 	switch {
-	case b.plan.method == alone && used >= 0.5:
-		return irreplaceable
-	case t.hasNews():
-		return 1 + loss(min(used, 1))
-	case used > 0 || t.a != nil || b.allowance.Owed() > 0 || !t.allowanceAsNew():
-		return max(loss(min(used, 1)), trifling)
+	case t.unreported():
+		return max(own, 1+loss(min(used, 1)))
+	case used > 0 || t.a != nil || (b.extra != nil && b.extra.pressure.active(t.now)):
+		return max(own, loss(min(used, 1)), trifling)
 	default:
-		return nothing
+		return own
 	}
 }
 
-func (t *Turn) allowanceAsNew() bool {
-	b, terms := t.b, t.allowanceTerms()
-	if terms.Size < 1 {
-		return true
-	}
-	// While the record lasts, its revision lets the ledger believe when this node
-	// spent from its allowance.
-	recordLife := 2*float64(b.plan.maxCost)/b.plan.rate + float64(idleAfter)
-	return b.allowance.AsNew(terms, b.plan.space.lastEviction, t.now) && float64(t.view().Now-b.view.Revision) >= recordLife
+// unreported reports whether to forget the key would lose spending.
+func (t *Turn) unreported() bool {
+	b := t.b
+	return t.hasNews() || b.approximate.quota != 0 || (b.away() != nil && !b.away().outbox.Empty())
 }
 
 // Sweep looks at up to n buckets, drops those that are idle and as good as new, and
@@ -73,6 +72,7 @@ func (t *Table) Sweep(now allocation.Micros, n int) (dropped int) {
 		return 0
 	}
 	defer t.mu.Unlock()
+	t.pruneRetired(now, n)
 	for n = min(n, int(t.keys.Load())); n > 0; n-- {
 		t.sweeping %= len(t.spaces)
 		ring := t.spaces[t.sweeping].ring
@@ -105,6 +105,22 @@ func (t *Table) expire(b *Bucket, position int, now micros) bool {
 	return true
 }
 
+// pruneRetired looks at up to n retired buckets, and lets go of those that have reported all.
+func (t *Table) pruneRetired(now micros, n int) {
+	var turn Turn
+	for n = min(n, len(t.retired)); n > 0; n-- {
+		b := t.retired[0]
+		if t.retired[0], t.retired = nil, t.retired[1:]; !b.mu.TryLock() {
+			t.retired = append(t.retired, b)
+		} else if t.begin(b, now, &turn); turn.unreported() || (turn.a != nil && turn.a.state.Underway()) {
+			t.retired = append(t.retired, b)
+			turn.Unlock()
+		} else {
+			turn.drop()
+		}
+	}
+}
+
 // makeRoom evicts a key for one of the given space. The rule with the most keys gives
 // way, so that no rule can take the table from the others.
 func (t *Table) makeRoom(own *Space, now micros) bool {
@@ -121,6 +137,7 @@ func (t *Table) makeRoom(own *Space, now micros) bool {
 // evict drops the bucket whose loss is least among the next few of a space, if
 // that is less than a bound.
 func (t *Table) evict(s *Space, least loss, now micros) bool {
+	t.pruneRetired(now, 2)
 	var victim, turn Turn
 	var position int
 	for range min(evictionSample, s.ring.Len()) {

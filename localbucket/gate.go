@@ -30,6 +30,9 @@ const (
 	oneGeneration = oneDenied << countBits
 )
 
+// A gate's label has the outcome's source, above it the tier, and then this bit.
+const standInLabel = 1 << 16
+
 // A gate repeats a turn's decision for up to a millisecond, without the lock.
 // A turn arms it with some tokens, or with a denial; requests count themselves
 // through it in one word; the next turn shuts it and books what they did.
@@ -89,7 +92,7 @@ func (b *Bucket) Repeat(p *Plan, cost allocation.Tokens, now allocation.Micros, 
 		if g.word.CompareAndSwap(word, next) {
 			out.Verdict, out.Source, out.Tier = verdict, Source(label), uint8(label>>8)
 			out.Remaining, out.RetryAfter, out.ResetAfter = remaining, retry, max(reset, 0)
-			out.Delay, out.At = 0, now+clock
+			out.Delay, out.At, out.StandIn = 0, now+clock, label&standInLabel != 0
 			return true
 		}
 	}
@@ -118,24 +121,14 @@ func (t *Turn) armGate(cost tokens, out *Outcome) {
 // gateBudget returns how much can be spent from a source, and until when, before
 // something needs a turn.
 func (t *Turn) gateBudget(source Source) (budget tokens, until micros) {
-	b, untilReport := t.b, tokens(0)
-	switch {
-	case source == FromLease:
-		return t.a.lease.Budget(t.now)
-	case source == FromEstimate && t.closed != nil:
+	switch source {
+	case FromLease:
+		return t.a.leasing.Budget(t.now)
+	case FromFallback:
 		return 0, 0
-	case source == FromEstimate:
-		budget, until, untilReport = t.room(), never, b.count.UntilDue(t.lumps().Size, b.phase)
-	case b.plan.method == alone:
-		budget, _ = t.pool()
-		until = never
 	default:
-		budget, until, untilReport = t.allowanceLeft(), t.fleet.Until, b.allowance.UntilReport(t.allowanceTerms())
+		return t.ownBudget()
 	}
-	if untilReport > 0 {
-		budget = min(budget, untilReport-1)
-	}
-	return budget, until
 }
 
 func (g *gate) open(t *Turn, budget tokens, expires micros, out *Outcome) {
@@ -146,7 +139,11 @@ func (g *gate) open(t *Turn, budget tokens, expires micros, out *Outcome) {
 	g.plan.Store(t.b.plan)
 	g.expires.Store(int64(expires))
 	g.budget.Store(int64(budget))
-	g.label.Store(uint32(out.Source) | uint32(out.Tier)<<8)
+	label := uint32(out.Source) | uint32(out.Tier)<<8
+	if out.StandIn {
+		label |= standInLabel
+	}
+	g.label.Store(label)
 	g.remaining.Store(int64(out.Remaining))
 	g.retryAt.Store(int64(t.now + out.RetryAfter))
 	g.resetAt.Store(int64(t.now + out.ResetAfter))
@@ -174,5 +171,5 @@ func (t *Turn) shutGate(now micros) {
 	if admitted > 0 {
 		t.spend(Source(g.label.Load()), spent)
 	}
-	t.record(admitted, denied, spent+tokens(denied)*-tokens(min(g.budget.Load(), 0)))
+	t.offer(admitted+denied, spent+tokens(denied)*-tokens(min(g.budget.Load(), 0)))
 }

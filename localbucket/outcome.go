@@ -51,7 +51,9 @@ type Outcome struct {
 	Source  Source
 	Tier    uint8
 	// Charged says that the ledger itself charged the request, so that At is exact.
-	Charged    bool
+	Charged bool
+	// StandIn says that a peer stood in for Redis.
+	StandIn    bool
 	Remaining  allocation.Tokens
 	RetryAfter allocation.Micros
 	ResetAfter allocation.Micros
@@ -59,6 +61,9 @@ type Outcome struct {
 	// At is when the tokens were spent, on the ledger's clock. An estimate errs early.
 	At allocation.Micros
 }
+
+// Guess reports whether the verdict was reached without the ledger.
+func (o *Outcome) Guess() bool { return o.Source == FromFallback }
 
 // Usage is the state of one tier.
 type Usage struct {

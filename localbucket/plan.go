@@ -17,9 +17,6 @@ const (
 	// A sliding window or log loses whatever is unspent or unreported at each
 	// moment, so it syncs this many times in a period.
 	slidingSyncs = 40
-	// quotaPeriod is the shortest window that is worth guarding against a loss
-	// of Redis's data while its key is idle.
-	quotaPeriod = 3600 * allocation.Second
 )
 
 // Settings are what the plans of one rule have in common.
@@ -34,15 +31,6 @@ type Settings struct {
 	Shared *Plan
 }
 
-// A method is how a plan's requests are decided.
-type method uint8
-
-const (
-	leasing    method = iota // in bounded mode
-	estimating               // in approximate mode
-	alone                    // without Redis, which is exact in either mode
-)
-
 // A Plan is a set of limits ready to decide by. It is immutable.
 type Plan struct {
 	Settings
@@ -54,15 +42,21 @@ type Plan struct {
 
 	space    *Space
 	tiers    []allocation.Tier
-	method   method
+	mode     mode
 	blocked  bool
 	windowed bool
-	quota    bool
-	tightest uint8  // the tier with the least capacity
-	maxCost  tokens // that capacity
-	queue    int    // the leaky bucket's index, or -1
-	interval micros
-	rate     float64 // tokens a microsecond that every tier sustains
+	// lasting says that some tier Lasts, and quota that such a tier is a window, which is
+	// worth guarding against a loss of Redis's data while its key is idle.
+	lasting, quota bool
+	leases         bool
+	// An approximate plan samples its rates and counts its quotas. It may have either, or both.
+	samples, counts bool
+	maxQuota        tokens // the largest capacity of a quota
+	tightest        uint8  // the tier with the least capacity
+	maxCost         tokens // that capacity
+	queue           int    // the leaky bucket's index, or -1
+	interval        micros
+	rate            float64 // tokens a microsecond that every tier sustains
 
 	allowance   allowance.Terms             // the whole fleet's
 	lumps       *atomic.Pointer[lump.Terms] // for the fleet's size when they were last used
@@ -94,12 +88,18 @@ func (s *Space) NewPlan(limits []policy.Limit, settings Settings) (*Plan, error)
 	switch {
 	case !p.Counts():
 	case s.table.alone:
-		p.method = alone
+		p.mode = soloMode
 	case settings.Mode == policy.Approximate:
 		p.prepareEstimates()
 	default:
-		p.allowance = allowance.ForFleet(p.tiers, float64(p.Tolerance))
+		p.allowance, p.leases = allowance.ForFleet(p.tiers, float64(p.Tolerance)), p.queue < 0
 	}
+	hash := fnv.New32a()
+	for i := range p.tiers {
+		t := &p.tiers[i]
+		_, _ = fmt.Fprintln(hash, int64(t.ID()), int64(t.Count), int64(t.Capacity), p.Limits[i].Zone, t.StartsOn)
+	}
+	p.fingerprint = hash.Sum32()
 	return p, nil
 }
 
@@ -115,8 +115,8 @@ func (p *Plan) add(t allocation.Tier) {
 	case allocation.SlidingWindow, allocation.SlidingLog:
 		interval = float64(t.Period) / slidingSyncs
 	}
-	if !t.IsBucket() {
-		p.windowed, p.quota = true, p.quota || t.Period >= quotaPeriod
+	if p.lasting = p.lasting || t.Lasts(); !t.IsBucket() {
+		p.windowed, p.quota = true, p.quota || t.Lasts()
 	}
 	p.tiers = append(p.tiers, t)
 	p.rate = min(p.rate, rate)
@@ -125,14 +125,15 @@ func (p *Plan) add(t allocation.Tier) {
 
 // prepareEstimates has short windows carry their debt, or a client could get ahead in each.
 func (p *Plan) prepareEstimates() {
-	p.method, p.lumps = estimating, new(atomic.Pointer[lump.Terms])
-	hash := fnv.New32a()
+	p.mode, p.lumps = approximateMode, new(atomic.Pointer[lump.Terms])
 	for i := range p.tiers {
 		t := &p.tiers[i]
-		t.Carries = !t.IsBucket() && t.Period < quotaPeriod
-		_, _ = fmt.Fprintln(hash, int64(t.ID()), int64(t.Count), int64(t.Capacity), p.Limits[i].Zone, t.StartsOn)
+		if t.Carries = !t.IsBucket() && !t.Lasts(); t.IsQuota() {
+			p.counts, p.maxQuota = true, max(p.maxQuota, t.Capacity)
+		} else {
+			p.samples = true
+		}
 	}
-	p.fingerprint = hash.Sum32()
 	p.resizeLumps(p.space.table.fleet.Load().Nodes)
 }
 
@@ -168,12 +169,15 @@ func (p *Plan) Counts() bool { return len(p.tiers) > 0 }
 // Queues reports whether the plan gives its requests a Delay.
 func (p *Plan) Queues() bool { return p.Counts() && p.queue >= 0 }
 
+// TakesStandIn reports whether a peer's ledger may decide the plan's requests while Redis is down.
+func (p *Plan) TakesStandIn() bool { return p.OnOutage == policy.Local || p.OnOutage == policy.Share }
+
 // Rule returns the name of the plan's rule.
 func (p *Plan) Rule() string { return p.space.name }
 
 // sameLimits reports whether a lease and an allowance under p are good under q.
 func (p *Plan) sameLimits(q *Plan) bool {
-	return p == q || (p.method == q.method && p.Tolerance == q.Tolerance && slices.Equal(p.Limits, q.Limits))
+	return p == q || (p.mode == q.mode && p.Tolerance == q.Tolerance && slices.Equal(p.Limits, q.Limits))
 }
 
 // tierLike returns the index of the tier with t's identity, or -1.

@@ -13,12 +13,13 @@ const maxAsks = 256
 
 // A flight is what a sync on its way took along. A key has one at a time.
 type flight struct {
-	plan       *Plan
-	sent       micros
-	claims     []*Claim
-	owed       allowance.Report
-	charged    tokens // by the charges that went for the first time
-	spentSince tokens // by the node, since the sync was sent
+	plan              *Plan
+	sent              micros
+	claims            []*Claim
+	owed              allowance.Report
+	charged           tokens // by the charges that went for the first time
+	spentSince        tokens // by the node, since the sync was sent
+	counted, admitted tokens // as an approximate key had them
 
 	period                   micros // of the reset
 	readOnly, leasing, reset bool
@@ -36,8 +37,7 @@ func (t *Turn) Prepare(s *allocation.Sync, seq int64) {
 		*s = allocation.Sync{Key: a.id, Tiers: a.flight.plan.tiers, Resets: resets, Passive: true, Look: true}
 		return
 	}
-	*s = allocation.Sync{Key: a.id, Tiers: b.plan.tiers, Revision: b.view.Revision, Report: t.lumpsDue(), Resets: resets}
-	b.count.Reported(s.Report)
+	*s = allocation.Sync{Key: a.id, Tiers: b.plan.tiers, Revision: b.view.Revision, Resets: resets}
 	for _, c := range claims {
 		if c.Purpose == Reset {
 			s.Reset, s.ResetPeriod = true, c.Period
@@ -45,23 +45,25 @@ func (t *Turn) Prepare(s *allocation.Sync, seq int64) {
 			s.Asks = append(s.Asks, allocation.Ask{Cost: c.Cost, Hold: c.Purpose == Hold})
 		}
 	}
-	if s.Reset || len(s.Asks) > 0 {
-		b.flags &^= authoritative
+	if a.leasing != nil {
+		s.Lease = a.leasing.request(t, s.Asks)
 	}
-	a.demand.Update(t.now, t.interval())
-	s.Lease = t.leaseRequest(s.Asks)
-	a.flight = flight{plan: b.plan, sent: t.now, claims: claims, owed: t.reportAllowance(), leasing: s.Lease.Life > 0, reset: s.Reset, period: s.ResetPeriod}
+	a.flight = flight{
+		plan: b.plan, sent: t.now, claims: claims, admitted: a.admitted, leasing: s.Lease.Life > 0, reset: s.Reset, period: s.ResetPeriod,
+	}
 	t.reportShare()
+	a.nextSync = t.prepareOwn(s)
 	s.Charges, a.flight.charged = a.outbox.Send(seq)
-	s.Seen = t.seen(s)
+	if s.Moved = b.flags&moved != 0; s.Moved {
+		s.Seen = t.view().Moved(tokens(b.approximate.rates))
+	} else if b.flags&unsure != 0 {
+		s.Seen = nil
+	}
 	// A reset may have moved the key to a plan that no request has used.
-	s.Passive = len(s.Asks) == 0 && (s.Reset || (!a.requested && s.Report <= 0))
+	s.Passive = len(s.Asks) == 0 && (s.Reset || (!a.requested && s.Report <= 0 && s.Count <= 0))
 
 	a.flight.requested, a.flight.restoring = a.requested, a.restoring
-	a.requested, a.restoring, a.nextSync = false, false, t.now+t.interval()
-	if b.plan.method == estimating {
-		a.nextSync = t.now + answerLife
-	}
+	a.requested, a.restoring, a.pressing, a.admitted = false, false, false, 0
 }
 
 // board takes the first claim for the sync, and all that have the same limits.
@@ -73,13 +75,13 @@ func (t *Turn) board() (claims []*Claim, readOnly bool) {
 	if len(a.claims) == 0 {
 		return nil, false
 	}
-	first, unreported := a.claims[0], b.allowance.Owed() > 0 || t.hasNews()
+	first, unreported := a.claims[0], b.owes() || t.hasNews()
 	same := first.Plan.sameLimits(b.plan)
-	if !same && unreported && !first.yielded && (first.Purpose == Look || b.plan.method == alone) {
+	if !same && unreported && !first.yielded && (first.Purpose == Look || t.needsSyncBefore(first.Plan)) {
 		first.yielded = true
 		return a.takeClaims(func(c *Claim) bool { return c.Spends() && c.Plan.sameLimits(b.plan) }), false
 	}
-	if readOnly = first.Purpose == Look && (!same || (!unreported && b.flags&authoritative == 0)); !readOnly {
+	if readOnly = first.Purpose == Look && (!same || (!unreported && b.flags&moved == 0 && (b.bounded == nil || !b.bounded.exact))); !readOnly {
 		t.follow(first.Plan)
 	}
 	return a.takeClaims(func(c *Claim) bool { return c.Plan.sameLimits(first.Plan) && (!readOnly || c.Purpose == Look) }), readOnly
@@ -103,20 +105,6 @@ func (a *activity) takeClaims(goes func(*Claim) bool) []*Claim {
 	return claims
 }
 
-// seen returns the view, if the ledger can correct its record by it.
-func (t *Turn) seen(s *allocation.Sync) []allocation.State {
-	switch plan := t.b.plan; {
-	case t.b.flags&replanned != 0:
-		return nil
-	case plan.method == estimating && plan.quota:
-		return t.view().Seen(t.lumps().Size)
-	case plan.method != estimating && (plan.windowed || s.Lease.Life > 0 || len(s.Charges) > 0):
-		return t.view().Seen(0)
-	default:
-		return nil
-	}
-}
-
 // giveUp takes back the sync in flight, if any, and puts its claims first in line again.
 func (t *Turn) giveUp() {
 	a := t.a
@@ -132,37 +120,32 @@ func (t *Turn) giveUp() {
 	a.requested, a.restoring = a.requested || f.requested, a.restoring || f.restoring
 	a.outbox.Lost()
 	if f.leasing {
-		a.lease.Lost()
+		a.leasing.Lost()
 	}
+	if f.counted != 0 { // which the driver sends again
+		t.b.flags, f.counted = t.b.flags|unsure, 0
+	}
+	f.admitted = 0
 }
 
-// A Load is what a key was offered while the ledger was out of reach.
-type Load struct {
-	Offered    allocation.Tokens // since the last Load
-	Guaranteed allocation.Tokens // the part of Offered that came in Guaranteed claims
-	Busy       bool
-	// UsualCost is that of one request, by which to tell a change in the load from chance.
-	// It is zero for Tentative claims: their load follows the share, so every change counts.
-	UsualCost allocation.Tokens
-}
-
-// Stall tells the key that its sync, sent or not, will get no answer. Its
-// claims fall back, and what it has to report waits for a Nudge. While requests
-// come, it is due again at least as often as every says.
-func (t *Turn) Stall(every allocation.Micros) Load {
+// Stall tells the key that its sync, sent or not, will get no answer. Its claims fall
+// back, and what it has to report waits for a Nudge.
+func (t *Turn) Stall() {
 	a := t.a
 	t.giveUp()
 	for _, c := range a.claims {
 		c.stage = unanswered
 		c.Wake()
 	}
-	a.demand.Update(t.now, t.interval())
-	load := Load{Offered: a.tally.offered, Guaranteed: a.tally.guaranteed, Busy: a.demand.Busy()}
-	if !a.tentative {
-		load.UsualCost = a.demand.MeanCost()
-	}
-	t.flushTally()
+	a.claims = nil
 	a.on(syncstate.Stall)
-	a.claims, a.nextSync = nil, t.now+min(t.interval(), every)
-	return load
+}
+
+// Retry takes back a sync that got no answer, for another ledger or another way to the same.
+// Its claims wait on.
+func (t *Turn) Retry() {
+	t.giveUp()
+	t.a.on(syncstate.Stall)
+	t.a.on(syncstate.Resume)
+	t.a.hurry()
 }

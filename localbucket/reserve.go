@@ -18,15 +18,15 @@ func (t *Turn) KeepReserve(c *Claim, reserve allocation.Tokens) {
 		return
 	}
 	left, _ := t.pool()
-	if t.a != nil { // or the node with the largest lease would see most, and starve the others
-		left -= t.a.lease.Left(t.now)
+	if l := t.leasing(); l != nil { // or the node with the largest lease would see most, and starve the others
+		left -= l.Left(t.now)
 	}
 	source := FromMemory
 	switch {
 	case out.Source == FromFallback && c.Plan.OnOutage == policy.Open:
 		return
 	case out.Source == FromFallback:
-		left, _, _ = t.b.share.Least(t.view())
+		left, _, _ = t.b.share().Least(t.view())
 		left, source = left-c.Cost, FromFallback
 	case c.stage == pinned: // the pool is without its cost already
 		source = FromAsk
@@ -43,9 +43,9 @@ func (t *Turn) KeepReserve(c *Claim, reserve allocation.Tokens) {
 
 // Borrow notes that a claim which the key has just denied goes ahead on a shared limit.
 func (t *Turn) Borrow(c *Claim) {
-	if a := t.a; a != nil {
+	if l := t.leasing(); l != nil {
 		worth := micros(min(float64(c.Cost)/c.Plan.rate, float64(answerLife)))
-		a.servedUntil = min(max(a.servedUntil, t.now)+worth, t.now+2*t.interval())
+		l.servedUntil = min(max(l.servedUntil, t.now)+worth, t.now+2*t.interval())
 	}
 }
 
@@ -53,11 +53,11 @@ func (t *Turn) Borrow(c *Claim) {
 // to lease, and this node alone is lending it more than that limit. Otherwise every node
 // would ask for each of its tokens, and only one get it.
 func (t *Turn) PreferBorrowing(c *Claim) {
-	a := t.a
-	if a == nil || t.now >= a.servedUntil || c.stage != loose || c.Outcome.Verdict != Undecided {
+	l := t.leasing()
+	if l == nil || t.now >= l.servedUntil || c.stage != loose || c.Outcome.Verdict != Undecided {
 		return
 	}
-	if a.demand.Busy() && a.demand.Floor(c.Plan.rate*float64(t.interval()), t.fleet.Nodes) > 0 {
-		t.deny(&c.Outcome, FromMemory, a.servedUntil-t.now, 0)
+	if l.demand.Busy() && l.demand.Floor(c.Plan.rate*float64(t.interval()), t.fleet.Nodes) > 0 {
+		t.deny(&c.Outcome, FromMemory, l.servedUntil-t.now, 0)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/weir/weir/allocation"
-	"github.com/weir/weir/internal/closure"
 )
 
 // A node that resets a key tells the fleet, so that no other node restores the old use
@@ -22,31 +21,35 @@ func (t *Turn) publishReset(reset allocation.Reset) {
 
 // resets returns those of the key that the node has heard of, and forgets its use from before them.
 func (t *Turn) resets() []allocation.Reset {
-	c := t.table.closures.Get(closure.PrefixOf(t.ID()))
+	c := t.table.closures.Get(t.b.prefix)
 	if c == nil || c.Key != t.ID() {
 		return nil
 	}
 	b := t.b
 	for _, r := range c.Resets {
 		if r.At > b.view.Revision {
-			t.view().Clear(r)
-			b.view.Revision, b.count, b.share = r.At, 0, nil
+			t.forgetBefore(r)
 		}
 	}
 	return c.Resets
 }
 
-// resetSince reports whether the key has been reset since an instant on the ledger's clock.
-func (t *Turn) resetSince(at micros) bool {
-	c := t.table.closures.Get(t.prefix())
-	return c != nil && len(c.Resets) > 0 && c.Resets[len(c.Resets)-1].At > at && len(t.resets()) > 0
+func (t *Turn) forgetBefore(r allocation.Reset) {
+	b := t.b
+	t.view().Clear(r)
+	b.view.Revision, b.approximate.rates = r.At, 0
+	if !slices.ContainsFunc(b.plan.tiers, func(tier allocation.Tier) bool { return tier.IsQuota() && !r.Covers(&tier) }) {
+		b.approximate.quota = 0
+	}
+	if b.extra != nil {
+		b.extra.share, b.extra.pressure = nil, pressure{}
+	}
 }
 
-func (t *Turn) prefix() closure.Prefix {
-	if t.b.plan.method == estimating {
-		return t.b.prefix
-	}
-	return closure.PrefixOf(t.ID())
+// resetSince reports whether the key has been reset since an instant on the ledger's clock.
+func (t *Turn) resetSince(at micros) bool {
+	c := t.table.closures.Get(t.b.prefix)
+	return c != nil && len(c.Resets) > 0 && c.Resets[len(c.Resets)-1].At > at && len(t.resets()) > 0
 }
 
 // refundAcrossReset gives a refund only to the tiers that have not been reset since its request.

@@ -54,7 +54,7 @@ func (p *Plan) UntilWindowEnds(tier uint8, at allocation.Micros) allocation.Micr
 // The noise of the lumps can close a key that an exact limiter never denies, and it then
 // stays closed for a pause. A client right at its limit loses up to a tenth that way.
 func (p *Plan) Doubt(tier uint8, cost allocation.Tokens) (requests, perMicro float64) {
-	if p.method != estimating {
+	if !p.estimates() {
 		return 0, 0
 	}
 	const slacks, part = 3, 0.25

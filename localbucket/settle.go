@@ -22,13 +22,16 @@ func (t *Turn) Settle(p *Plan, correction allocation.Tokens, at allocation.Micro
 		return
 	}
 	t.dropObsoleteShare()
-	recorded := t.b.share != nil && t.settleShare(correction, at)
+	if a := t.b.away(); a != nil {
+		a.record(t, correction, at)
+	}
+	recorded := t.b.share() != nil && t.settleShare(correction, at)
 	v := t.view()
 	if v.Charge(correction, min(at, v.Now)); recorded {
 		return
 	}
-	if t.b.plan.method == estimating && t.b.share == nil && v.InWindow(at) {
-		t.addToCount(correction)
+	if t.b.plan.estimates() && t.b.share() == nil && v.InWindow(at) {
+		t.spendOwn(correction)
 		return
 	}
 	t.activate().requested = t.a.requested || own
@@ -40,7 +43,7 @@ func (t *Turn) Settle(p *Plan, correction allocation.Tokens, at allocation.Micro
 // their own would pile up, and lock the key out when Redis returns.
 func (t *Turn) settleShare(correction tokens, at micros) (recorded bool) {
 	s, v := t.currentShare(), t.view()
-	recorded = s.Outage && t.fleet.Down[t.a.id.Tag()] && s.Record(v, correction, min(at, v.Now))
+	recorded = s.Outage && !t.Reachable() && s.Record(v, correction, min(at, v.Now))
 	if wait, _ := t.shareWait(1); wait == 0 || correction < 0 || t.b.plan.OnOutage != policy.Open {
 		s.Draw(v, correction, min(at, v.Now))
 	}
@@ -49,14 +52,13 @@ func (t *Turn) settleShare(correction tokens, at micros) (recorded bool) {
 
 func (t *Turn) queueCharge(c allocation.Charge) {
 	a := t.a
-	t.reportAllowance() // before the refund that may undo it
-	t.reportShare()
+	t.flush() // before the refund that may undo it
 	a.outbox.Add(c)
 	a.flight.spentSince += c.Tokens
 	a.keepUntil = t.now + answerLife
 	a.syncBy(t.now + t.interval())
-	if pool, _ := t.pool(); pool < a.lease.Left(t.now) {
-		a.lease.Surrender()
+	if pool, _ := t.pool(); a.leasing != nil && pool < a.leasing.Left(t.now) {
+		a.leasing.Surrender()
 		a.hurry()
 	} else if t.b.plan.queue >= 0 { // a place in the queue is only of use at once
 		a.hurry()

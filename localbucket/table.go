@@ -28,6 +28,7 @@ type Table struct {
 
 	mu       sync.Mutex // for adding and removing buckets
 	spaces   []*Space   // those that have any
+	retired  []*Bucket  // out of their spaces, and still reporting
 	sweeping int        // an index of spaces
 	random   *rand.PCG
 
@@ -67,8 +68,8 @@ func (t *Table) Stats() Stats {
 func (t *Table) Buckets() []*Bucket {
 	t.mu.Lock()
 	spaces := slices.Clone(t.spaces)
+	buckets := append(make([]*Bucket, 0, int(t.keys.Load())+len(t.retired)), t.retired...)
 	t.mu.Unlock()
-	buckets := make([]*Bucket, 0, t.keys.Load())
 	for _, s := range spaces {
 		for end := t.maxKeys; end > 0; {
 			buckets, end = s.appendBefore(buckets, end)
@@ -144,9 +145,8 @@ func (p *Plan) Lock(key string, now allocation.Micros, turn *Turn) bool {
 func (t *Table) insert(p *Plan, key string, now micros) *Bucket {
 	s, b := p.space, newBucket(key)
 	b.plan, b.view = p, view.New(len(p.tiers), t.fleet.Load().Clock)
-	if p.method == estimating {
-		b.identify()
-	}
+	b.prefix = closure.PrefixOf(allocation.NewKeyID(s.name, key))
+	b.enterMode()
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -159,7 +159,7 @@ func (t *Table) insert(p *Plan, key string, now micros) *Bucket {
 	// The key may be one that was evicted, so its allowance starts empty as of then.
 	b.touched, b.phase = s.lastEviction, lump.Phase(t.random.Uint64())
 	if t.alone && !s.ledgerKnowsMore.Load() {
-		b.flags = authoritative
+		b.bounded.exact = true
 	}
 	if s.ring.Len() == 0 {
 		t.spaces = append(t.spaces, s)
@@ -173,14 +173,26 @@ func (t *Table) insert(p *Plan, key string, now micros) *Bucket {
 // remove drops the bucket of a turn, which is at a position in its ring, and ends the turn.
 func (t *Table) remove(turn *Turn, position int) {
 	b, s := turn.b, turn.b.plan.space
-	if turn.a != nil {
-		turn.endActivity()
-	}
-	b.flags |= evicted
 	s.index.Remove(b)
-	b.mu.Unlock()
+	if b.plan.estimates() && turn.unreported() && len(t.retired) < maxRetired {
+		// It reports first. A bounded key cannot, since a node has one account of a key.
+		turn.activate().hurry()
+		t.retired = append(t.retired, b)
+		turn.Unlock()
+	} else {
+		turn.drop()
+	}
 	t.keys.Add(-1)
 	if s.ring.Remove(position); s.ring.Len() == 0 {
 		t.spaces = slices.DeleteFunc(t.spaces, func(other *Space) bool { return other == s })
 	}
+}
+
+// drop ends the turn, and with it the bucket.
+func (t *Turn) drop() {
+	if t.a != nil {
+		t.endActivity()
+	}
+	t.b.flags |= evicted
+	t.b.mu.Unlock()
 }

@@ -14,7 +14,7 @@ type Turn struct {
 	fleet  *Fleet
 	now    micros
 	gap    micros           // since the key's last turn
-	closed *closure.Closure // what weighEstimate found
+	closed *closure.Closure // what approximate.weigh found
 }
 
 // Lock starts a turn. It reports false, and holds nothing, if the bucket has
@@ -36,13 +36,15 @@ func (t *Table) begin(b *Bucket, now micros, turn *Turn) bool {
 	if turn.a != nil && turn.a.gate.armed {
 		turn.shutGate(now)
 	}
-	turn.advance(now)
+	if turn.advance(now); b.epoch != turn.place().Epoch {
+		turn.move()
+	}
 	return true
 }
 
 // Unlock ends the turn, and tells the agenda if the key needs it sooner than it knew.
 func (t *Turn) Unlock() {
-	if b := t.b; t.a == nil && (b.flags&(underReview|posted) != 0 || b.allowance.Owed() == 0) {
+	if b := t.b; t.a == nil && (b.flags&(underReview|posted) != 0 || !b.owes()) {
 		b.mu.Unlock()
 		return
 	}
@@ -62,16 +64,6 @@ func (t *Turn) view() view.Current {
 	return view.Current{View: &t.b.view, Tiers: t.b.plan.tiers, Now: t.now + t.b.view.Clock}
 }
 
-// advance brings the view and the allowance to an instant.
-func (t *Turn) advance(now micros) {
-	t.now = now
-	windowEnded := t.view().Advance()
-	if t.b.plan.method != estimating {
-		t.refillAllowance(windowEnded)
-	}
-	t.b.touched = now
-}
-
 // interval returns how often the key syncs while it has something to say.
 func (t *Turn) interval() micros {
 	return max(t.b.plan.interval, 2*t.fleet.RoundTrip, allocation.Millisecond)
@@ -81,32 +73,37 @@ func (t *Turn) interval() micros {
 // carries over; its lease and allowance were sized for other limits, and do not.
 func (t *Turn) follow(p *Plan) {
 	b, old := t.b, t.b.plan
-	if old.sameLimits(p) {
-		b.plan = p
-		return
+	if !old.sameLimits(p) {
+		t.convert(p)
 	}
-	t.reportAllowance()
-	if b.share != nil {
-		b.share.Advance(t.view())
-		b.share.Convert(old.tiers, p.tiers, t.activate().outbox.Add)
+	if b.plan = p; old.TakesStandIn() != p.TakesStandIn() {
+		b.epoch-- // so that it moves with its next turn, if it cannot now
+		t.move()
 	}
-	if a := t.a; a != nil {
-		a.lease.Surrender()
-		a.trustUntil = 0
-	}
-	if t.shedCount(p); p.method != estimating {
-		t.reportCount()
-	} else if old.method != estimating {
-		b.identify()
-	}
-	b.view.Convert(old.tiers, p.tiers)
-	b.allowance.Drop()
-	b.plan, b.flags = p, b.flags&^authoritative|replanned
-	p.space.ledgerKnowsMore.Store(true)
-	t.advance(t.now)
 }
 
-// identify keeps as much of the key's ID as it takes to look for its closure.
-func (b *Bucket) identify() {
-	b.prefix = closure.PrefixOf(allocation.NewKeyID(b.plan.space.name, b.key))
+func (t *Turn) convert(p *Plan) {
+	b, old := t.b, t.b.plan
+	t.leavePlan(p)
+	if s := b.share(); s != nil {
+		s.Advance(t.view())
+		s.Convert(old.tiers, p.tiers, t.activate().outbox.Add)
+	}
+	if a := b.away(); a != nil {
+		a.view.Convert(old.tiers, p.tiers)
+	}
+	if l := t.leasing(); l != nil {
+		l.Surrender()
+	}
+	if t.a != nil {
+		t.a.trustUntil = 0
+	}
+	if b.extra != nil {
+		b.extra.pressure = pressure{}
+	}
+	b.view.Convert(old.tiers, p.tiers)
+	b.plan, b.flags = p, b.flags|unsure
+	b.enterMode()
+	p.space.ledgerKnowsMore.Store(true)
+	t.advance(t.now)
 }

@@ -18,8 +18,8 @@ type Config struct {
 	Policy *policy.Policy
 
 	// Redis holds the fleet's ledger: one server, Sentinel or Cluster. It need not
-	// be up yet, and stays the caller's to close. Nil keeps the ledger in this
-	// process, which then limits alone, and can run under testing/synctest.
+	// be up yet, and stays the caller's to close. With nil the peers hold the ledger in
+	// memory. A node that has no Gossip either limits alone, and can run under testing/synctest.
 	Redis redis.UniversalClient
 
 	// Prefix starts every Redis key and names the fleet. Nodes share limits if
@@ -38,12 +38,12 @@ type Config struct {
 	// 20 ms. A rule's max_wait replaces it, and may be zero.
 	MaxWait time.Duration
 
-	// Gossip lets the shares of busy keys follow the traffic while Redis is down.
-	// With nil, each node then has an equal share.
+	// Gossip connects the node to its peers, which stand in for Redis while that is down,
+	// or if there is none. With nil, each node then follows on_outage by itself.
 	Gossip *gossip.Config
 
 	// ExpectedNodes is the fleet's size for a node that starts with Redis down,
-	// and so the divisor of its shares. The default is 1.
+	// and so the divisor of its even shares. It needs Redis or Gossip. The default is 1.
 	ExpectedNodes int
 
 	// MaxKeys bounds the keys in memory, over all rules. A quiet one takes about
@@ -92,8 +92,8 @@ func (c *Config) validate() error {
 	if c.ExpectedNodes < 0 {
 		errs = append(errs, fmt.Errorf("expected nodes is %d, want a positive number", c.ExpectedNodes))
 	}
-	if c.Gossip != nil && c.Redis == nil {
-		errs = append(errs, errors.New("gossip needs Redis: without it a node limits alone"))
+	if c.ExpectedNodes > 1 && c.Gossip == nil && c.Redis == nil {
+		errs = append(errs, fmt.Errorf("expected nodes is %d, but a node without Redis or gossip limits alone", c.ExpectedNodes))
 	}
 	return errors.Join(errs...)
 }

@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/weir/weir/internal/control/activity"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/localbucket"
 )
 
@@ -24,7 +25,9 @@ const (
 )
 
 const (
-	sources = localbucket.FromEstimate + 1
+	// fromStandIn counts what a peer decided in Redis's place, by whatever means.
+	fromStandIn = localbucket.FromEstimate + 1
+	sources     = fromStandIn + 1
 	// sampleEvery is how many decisions of a kind pass for each one that is timed.
 	sampleEvery = 256
 	// unsampled stands for the start of a decision that queued by choice.
@@ -57,6 +60,13 @@ func (c *counts) sum(source localbucket.Source, o outcome) (n uint64) {
 		n += c.stripes[i][source][o].Load()
 	}
 	return n
+}
+
+func sourceOf(r *engine.Result) localbucket.Source {
+	if r.StandIn && !r.Guess() {
+		return fromStandIn
+	}
+	return r.Source
 }
 
 func (d *Decision) outcome() outcome {

@@ -21,9 +21,12 @@ type Decision struct {
 	OverLimit bool
 	// Shadow says that the rule only observes: callers should act on nothing else.
 	Shadow bool
-	// Fallback says that the decision was taken without Redis, and so is outside
-	// the guarantee.
+	// Fallback says that the decision is outside the guarantee, because Redis had no part
+	// in it: a peer stood in, or else the node decided by itself.
 	Fallback bool
+	// Guess says that it was the latter. Such a denial does not show that the key is over its
+	// limit, and its RetryAfter is a few seconds at most.
+	Guess bool
 	// Approximate says that the rule is in that mode, and so that Remaining and
 	// ResetAfter are estimates.
 	Approximate bool
@@ -112,7 +115,8 @@ func (r Reason) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 func (r *Rule) explain(d *Decision, result *engine.Result) {
 	terms := r.limiter.Terms()
 	d.Allowed, d.OverLimit, d.Shadow = result.Allowed, result.OverLimit, terms.Shadow
-	d.Fallback, d.Approximate, d.Rule = result.Source == localbucket.FromFallback, terms.Approximate, r.state.name
+	d.Guess = result.Guess()
+	d.Fallback, d.Approximate, d.Rule = d.Guess || result.StandIn, terms.Approximate, r.state.name
 	d.Remaining, d.RetryAfter = int64(result.Remaining), result.RetryAfter.Duration()
 	d.ResetAfter, d.Delay = result.ResetAfter.Duration(), result.Delay.Duration()
 	if result.Verdict == localbucket.Admitted && result.Limit == engine.OwnLimit { // the usual case

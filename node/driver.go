@@ -103,8 +103,8 @@ func (n *Node) step() allocation.Micros {
 	for _, batch := range work.Batches {
 		d.running.Go(func() { n.exchange(batch) })
 	}
-	for _, peer := range work.Peers {
-		n.mesh.Send(peer, work.Gossip)
+	for _, message := range work.Messages {
+		n.mesh.Send(message.Peer, message.Payload)
 	}
 	n.publishNotices(work.Notices)
 	return work.Next
@@ -158,7 +158,7 @@ func (s *storeState) update(health engine.Health, err error) {
 func (n *Node) logChange(before, after storeState) {
 	switch {
 	case after.down && (!before.down || after.cause != before.cause):
-		n.log.Warn("weir: Redis is failing; each rule follows its on_outage", "cause", string(after.cause), "error", after.err)
+		n.log.Warn("weir: Redis is failing; "+n.whatFollows(), "cause", string(after.cause), "error", after.err)
 	case before.down && !after.down:
 		n.log.Info("weir: Redis is back")
 	}
@@ -168,6 +168,13 @@ func (n *Node) logChange(before, after storeState) {
 	if after.rollbacks > before.rollbacks {
 		n.log.Warn("weir: Redis has lost data; restoring windows and quotas from this node's view")
 	}
+}
+
+func (n *Node) whatFollows() string {
+	if n.mesh != nil {
+		return "the peers stand in"
+	}
+	return "each rule follows its on_outage"
 }
 
 // logSpeed says when Redis has become slow, and when it no longer is. One that hovers
@@ -207,6 +214,7 @@ func (n *Node) onPeerEvent(event gossip.Event) {
 
 func (n *Node) onPeerMessage(from string, payload []byte) (err error) {
 	n.drive(func(d *engine.Driver) { err = d.Receive(from, payload, n.now()) })
+	signal(n.driver.answered)
 	return err
 }
 
@@ -222,9 +230,10 @@ func (n *Node) close() error {
 	return err
 }
 
-// drain waits for the engine's last reports, for as long as Redis answers them.
+// drain waits for the engine's last reports, for as long as Redis or a peer answers them.
 func (n *Node) drain() error {
 	unreported := errors.New("weir: closed without Redis; spending since the last sync is not reported")
+	var lost bool
 	silence, limit := time.NewTimer(closeSilence), time.NewTimer(closeLimit)
 	defer silence.Stop()
 	defer limit.Stop()
@@ -237,7 +246,8 @@ func (n *Node) drain() error {
 		case <-limit.C:
 			return unreported
 		case <-n.driver.drained:
-			if n.storeState().down {
+			n.drive(func(d *engine.Driver) { lost = d.Unreported() })
+			if lost {
 				return unreported
 			}
 			return nil

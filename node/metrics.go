@@ -37,7 +37,7 @@ type reading struct {
 }
 
 func sourceName(s localbucket.Source) string {
-	return [sources]string{"policy", "lease", "allowance", "remembered", "ask", "fallback", "estimate"}[s]
+	return [sources]string{"policy", "lease", "allowance", "remembered", "ask", "fallback", "estimate", "peer"}[s]
 }
 
 func (o outcome) String() string {
@@ -94,6 +94,8 @@ func describeReadings(fleet prometheus.Labels) map[string]reading {
 	add(counter, "in_flight_denials_total", "Requests that found no slot, also those that degrade or shadow let through.", "rule")
 	add(counter, "borrowed_total", "Requests that were admitted beyond their key's guarantee, under a shared limit.", "rule")
 	add(gauge, "breakers_open", "Redis shards that are failing.")
+	add(gauge, "ledger_groups", "The 128 groups of keys, by who keeps their counts for this node: redis, relayed, peers, here or nobody.", "holder")
+	add(gauge, "ledger_records", "Keys whose counts this node keeps for the fleet.")
 	add(gauge, "redis_shards", "Redis primaries in use.")
 	add(counter, "redis_rollbacks_total", "Times that Redis was found to have lost data.")
 	add(gauge, "redis_memory_used_bytes", "Memory in use on the fullest Redis primary.")
@@ -196,6 +198,7 @@ func (s scrape) engine() Status {
 	status, stats := s.node.status()
 	s.put("breakers_open", float64(status.ShardsDown))
 	s.put("redis_slow_shards", float64(status.ShardsSlow))
+	s.ledger(status.Ledger, stats.Records)
 	s.put("reports_total", float64(stats.Reports))
 	s.put("notices_total", float64(stats.NoticesSent), "sent")
 	s.put("notices_total", float64(stats.NoticesReceived), "received")
@@ -216,6 +219,13 @@ func (s scrape) engine() Status {
 	s.put("policy_info", 1, status.PolicyHash)
 	s.put("policy_reload_failed", oneIf(status.PolicyError != ""))
 	return status
+}
+
+func (s scrape) ledger(l Ledger, records int) {
+	for holder, groups := range map[string]int{"redis": l.Redis, "relayed": l.Relayed, "peers": l.Peers, "here": l.Here, "nobody": l.Nobody} {
+		s.put("ledger_groups", float64(groups), holder)
+	}
+	s.put("ledger_records", float64(records))
 }
 
 func (s scrape) redis(mode Mode) {

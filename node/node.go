@@ -72,7 +72,7 @@ func New(config Config) (*Node, error) {
 	}
 	n.metrics, n.notices.client = newMetrics(n), config.Redis
 	n.driver.init()
-	n.control = control.New(control.Config{Drive: n.drive, Now: n.now, Alone: config.Redis == nil, Log: n.log})
+	n.control = control.New(control.Config{Drive: n.drive, Now: n.now, Alone: config.Redis == nil && config.Gossip == nil, Log: n.log})
 	if err := n.connect(&config); err != nil {
 		n.driver.stop()
 		return nil, err
@@ -85,6 +85,10 @@ func New(config Config) (*Node, error) {
 }
 
 func (n *Node) connect(config *Config) (err error) {
+	name := ""
+	if config.Gossip != nil {
+		name = n.name()
+	}
 	n.engine, n.driver.engine, err = engine.New(engine.Config{
 		Policy:        config.Policy,
 		Node:          n.id,
@@ -93,15 +97,16 @@ func (n *Node) connect(config *Config) (err error) {
 		MaxKeys:       config.MaxKeys,
 		ExpectedNodes: config.ExpectedNodes,
 		Clock:         allocation.Micros(n.epoch.UnixMicro()),
-		InProcess:     config.Redis == nil,
+		Name: name,
+NoRedis:     config.Redis == nil,
 		Wake:          n.driver.wakeUp,
 		OnOverride:    n.control.OnOverride,
 		OnBan:         n.control.OnBan,
 	})
-	if err != nil || config.Redis == nil {
-		return err
+	if err == nil && config.Redis != nil {
+		n.syncer, err = syncer.New(config.Redis, n.prefix)
 	}
-	if n.syncer, err = syncer.New(config.Redis, n.prefix); err != nil || config.Gossip == nil {
+	if err != nil || config.Gossip == nil {
 		return err
 	}
 	n.mesh, err = gossip.Start(*config.Gossip, gossip.Options{
@@ -204,7 +209,8 @@ func (n *Node) WatchPolicy(ctx context.Context, path string) {
 	})
 }
 
-// Close reports the node's spending, returns its leases and leaves the fleet.
-// It takes under a second if Redis does not answer, and then returns an error:
-// the leases are charged in full. It may be called again. Later decisions fall back.
+// Close reports the node's spending, returns its leases, hands its part of the ledger to
+// its peers and leaves the fleet. If Redis is down, a peer keeps the report until it is back.
+// If nobody answers, Close returns an error within a second, and the leases are charged in
+// full. It may be called again. Later decisions fall back.
 func (n *Node) Close() error { return n.closed() }

@@ -105,7 +105,7 @@ func (all Reservations) record(ctx context.Context, began time.Duration) {
 		c := &r.check
 		c.rule.explain(&r.Decision, &r.result)
 		if r.pending.Store(true); r.Decision.Reason != ReasonOtherRule {
-			c.rule.record(ctx, &r.Decision, r.result.Source, c.key, c.cost, began)
+			c.rule.record(ctx, &r.Decision, sourceOf(&r.result), c.key, c.cost, began)
 		}
 	}
 	recorded = true

@@ -85,8 +85,8 @@ func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) 
 	}
 	r.explain(d, &result)
 	o := d.outcome()
-	if n := s.counts.add(result.Source, o); d.Borrowed || s.notable(o, n) { // as record does
-		r.announce(ctx, d, result.Source, key, cost, began, n)
+	if n := s.counts.add(sourceOf(&result), o); d.Borrowed || s.notable(o, n) { // as record does
+		r.announce(ctx, d, sourceOf(&result), key, cost, began, n)
 	}
 }
 

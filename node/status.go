@@ -3,6 +3,7 @@ package node
 import (
 	"time"
 
+	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
 )
 
@@ -11,26 +12,50 @@ type Mode string
 
 // The modes.
 const (
-	// ModeAlone has no Redis, by choice.
+	// ModeAlone has neither Redis nor gossip, by choice.
 	ModeAlone Mode = "alone"
-	// ModeStarting has yet to hear from Redis.
+	// ModePeers has no Redis, by choice, and shares the ledger with its peers.
+	ModePeers Mode = "peers"
+	// ModeStarting has yet to hear from Redis or, if there is none, to find its peers.
 	ModeStarting Mode = "starting"
 	// ModeConnected keeps the guarantee.
 	ModeConnected Mode = "connected"
 	// ModeSlow gets Redis's answers later than MaxWait, or than some rule's max_wait.
 	// Requests that would wait for one fall back at once.
 	ModeSlow Mode = "slow"
-	// ModeDegraded has lost Redis, or a shard of it, and falls back for those keys.
+	// ModeDegraded has lost Redis, or a shard of it, and falls back for those keys. Status.Ledger
+	// says on what.
 	ModeDegraded Mode = "degraded"
 	// ModeClosed has been closed.
 	ModeClosed Mode = "closed"
 )
 
+// A Ledger says who keeps the counts. Keys are hashed into 128 groups, and each field is a
+// number of those.
+type Ledger struct {
+	// Redis has these, and the node reaches them by itself. It reaches Relayed through a peer.
+	Redis   int `json:"redis"`
+	Relayed int `json:"relayed"`
+	// Peers hold these in memory, and this node holds Here.
+	Peers int `json:"peers"`
+	Here  int `json:"here"`
+	// Nobody answers for these, so their keys follow on_outage.
+	Nobody int `json:"nobody"`
+}
+
+func ledgerOf(h *engine.Health) Ledger {
+	return Ledger{
+		Redis: h.Tags[engine.ToRedis], Relayed: h.Tags[engine.ViaPeer], Peers: h.Tags[engine.ToPeer], Here: h.Tags[engine.ToSelf],
+		Nobody: h.Tags[engine.NoPath],
+	}
+}
+
 // Status is a node's view of itself and its fleet.
 type Status struct {
 	// Name is the node's name among its peers, new at each start.
-	Name string `json:"name"`
-	Mode Mode   `json:"mode"`
+	Name   string `json:"name"`
+	Mode   Mode   `json:"mode"`
+	Ledger Ledger `json:"ledger"`
 	// Nodes is the fleet's size, this node included.
 	Nodes int `json:"nodes"`
 	// Peers are the names of the other nodes that gossip sees.
@@ -82,12 +107,10 @@ func (n *Node) status() (Status, engine.Stats) {
 	stats, store, reachable := n.driver.engine.Stats(n.now()), n.driver.store, n.driver.engine.Reachable()
 	n.driver.mu.Unlock()
 	s := Status{
-		Name: n.name(), Mode: n.mode(&store), Nodes: stats.Nodes, Peers: []string{}, Fraction: float64(stats.Fraction),
+		Name: n.name(), Mode: n.mode(&store, &stats.Health), Ledger: ledgerOf(&stats.Health), Shards: stats.Shards,
+		Nodes: stats.Nodes, Peers: []string{}, Fraction: float64(stats.Fraction),
 		Keys: stats.Keys, ShardsDown: stats.ShardsDown, ShardsSlow: stats.ShardsSlow, NoticeError: n.noticeError(),
 		StoreErrorAt: store.errAt, Rollbacks: stats.Rollbacks,
-	}
-	if n.syncer != nil {
-		s.Shards = stats.Shards
 	}
 	if n.mesh != nil {
 		s.Peers, s.GossipAddr = append(s.Peers, n.mesh.Peers()...), n.mesh.Addr()
@@ -107,12 +130,16 @@ func (n *Node) status() (Status, engine.Stats) {
 	return s, stats
 }
 
-func (n *Node) mode(store *storeState) Mode {
+func (n *Node) mode(store *storeState, health *engine.Health) Mode {
 	switch {
 	case n.driver.ctx.Err() != nil:
 		return ModeClosed
-	case n.syncer == nil:
+	case n.syncer == nil && n.mesh == nil:
 		return ModeAlone
+	case n.syncer == nil && health.Tags[engine.NoPath] == allocation.Tags:
+		return ModeStarting
+	case n.syncer == nil:
+		return ModePeers
 	case store.down:
 		return ModeDegraded
 	case !store.reached:

@@ -67,7 +67,7 @@ func (f *facts) addLimiting(r *Rule) {
 	f.addBan(r.Ban)
 	addUnlessDefault(f, "show_keys", r.ShowKeys, false)
 	addUnlessDefault(f, "ignore_case", r.IgnoreCase, false)
-	addUnlessDefault(f, "on_outage", r.OnOutage, Share)
+	addUnlessDefault(f, "on_outage", r.OnOutage, Local)
 	addUnlessDefault(f, "queue.wait", r.Queue.Wait, DefaultQueueWait)
 	addUnlessDefault(f, "queue.depth", r.Queue.Depth, DefaultQueueDepth)
 }

@@ -137,17 +137,19 @@ const (
 
 func breachActions() []BreachAction { return []BreachAction{Reject, Delay, Degrade, Shadow} }
 
-// An OutageAction says how a node decides when Redis does not answer.
+// An OutageAction says how a node decides when neither Redis nor a peer answers. Under
+// Open and Closed, no peer stands in.
 type OutageAction string
 
-// The actions on outage. The empty string means Share.
+// The actions on outage. The empty string means Local.
 const (
+	Local  OutageAction = "local"
 	Share  OutageAction = "share"
 	Open   OutageAction = "open"
 	Closed OutageAction = "closed"
 )
 
-func outageActions() []OutageAction { return []OutageAction{Share, Open, Closed} }
+func outageActions() []OutageAction { return []OutageAction{Local, Share, Open, Closed} }
 
 // A Queue bounds the requests of one key that wait for tokens on one node.
 type Queue struct {

@@ -58,8 +58,10 @@ type Config struct {
 	// Queue has requests wait as in a gateway: in the queue of a rule with on_breach: delay,
 	// and for a leaky bucket. The exact limiter has no queue, and denies them.
 	Queue bool
-	// NoGossip leaves each node with an even share in an outage.
+	// NoGossip leaves each node to its rule's OnOutage while Redis is down.
 	NoGossip bool
+	// NoRedis is a fleet that has none, whose nodes hold the ledger among them.
+	NoRedis bool
 	// Uptime, if set, is how long the last node has run when the load starts, so zero is
 	// a fleet that was just deployed. It matters because allowances start empty. Nil
 	// means until they are full, but at most 4,000 seconds divided by Nodes.
@@ -110,6 +112,9 @@ func (c *Config) checkRule() error {
 }
 
 func (c *Config) checkFleet() error {
+	if c.NoRedis && (c.NoGossip || c.Shards > 0) {
+		return errors.New("a fleet without Redis needs gossip, and has no shards")
+	}
 	return cmp.Or(
 		within("number of nodes", c.Nodes, 1, maxNodes),
 		within("number of shards", c.Shards, 0, allocation.Tags),
@@ -128,6 +133,9 @@ func (c *Config) checkFaults() error {
 	for _, f := range c.Faults {
 		if err := f.check(); err != nil {
 			return fmt.Errorf("fault %s: %w", f, err)
+		}
+		if c.NoRedis && f.is(RedisDown, RedisSilent, RedisSlow, RedisWipe, RedisRollback) {
+			return fmt.Errorf("fault %s: the fleet has no Redis", f)
 		}
 		if i := slices.IndexFunc(f.Nodes, func(n int) bool { return n > size }); i >= 0 {
 			return fmt.Errorf("fault %s: no node %d in a fleet of %d", f, f.Nodes[i], size)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine"
 )
 
 // How long memberlist takes to change its mind, for each observer on its own.
@@ -17,8 +18,9 @@ const (
 // A mesh is gossip: each process's belief about the others, and their messages.
 // A nil mesh is a fleet without gossip.
 type mesh struct {
-	world  *world
-	byName map[string]*process
+	world    *world
+	byName   map[string]*process
+	messages int64
 }
 
 // A link is what one process believes of another.
@@ -108,21 +110,19 @@ func (p *process) believe(peer *process, l *link) {
 	p.stepSoon()
 }
 
-func (m *mesh) send(from *process, peers []string, payload []byte) {
-	if m == nil {
+func (m *mesh) send(from *process, message engine.Message) {
+	if m.world.now >= 0 {
+		m.messages++
+	}
+	to := m.byName[message.Peer]
+	if to == nil || !m.connected(from, to) {
 		return
 	}
-	for _, name := range peers {
-		to := m.byName[name]
-		if to == nil || !m.connected(from, to) {
-			continue
+	receive := func() {
+		if err := to.driver.Receive(from.name, message.Payload, to.clock()); err != nil {
+			m.world.fail(fmt.Errorf("node %d refused a message of node %d: %w", to.node, from.node, err))
 		}
-		receive := func() {
-			if err := to.driver.Receive(from.name, payload, to.clock()); err != nil {
-				m.world.fail(fmt.Errorf("node %d refused the gossip of node %d: %w", to.node, from.node, err))
-			}
-			to.stepSoon()
-		}
-		m.world.carry(from.node, to.node, 0, func() { to.do(receive) })
+		to.stepSoon()
 	}
+	m.world.carry(from.node, to.node, 0, func() { to.do(receive) })
 }

@@ -43,9 +43,13 @@ func (w *world) boot(node int) *process {
 		world: w, node: node, name: fmt.Sprintf("%08x-%d", w.random.Uint32(), w.boots),
 		born: w.now, drift: w.between(-w.maxDrift, w.maxDrift), stepAt: allocation.Never, alarmAt: allocation.Never,
 	}
+	name := ""
+	if w.mesh != nil {
+		name = p.name
+	}
 	var err error
 	p.engine, p.driver, err = engine.New(engine.Config{
-		Policy: w.policy, Node: allocation.NodeID(w.boots), ExpectedNodes: w.config.Nodes, MaxKeys: w.config.MaxKeys,
+		Policy: w.policy, Node: allocation.NodeID(w.boots), ExpectedNodes: w.config.Nodes, Name: name, NoRedis: w.config.NoRedis, MaxKeys: w.config.MaxKeys,
 		SyncInterval: allocation.ToMicros(w.config.SyncInterval), MaxWait: allocation.ToMicros(w.config.MaxWait),
 		Clock: w.redis.epoch + w.now + w.between(-w.maxSkew, w.maxSkew), Wake: p.stepSoon,
 	})
@@ -57,7 +61,9 @@ func (w *world) boot(node int) *process {
 	for i := range w.policy.Rules {
 		p.limiters = append(p.limiters, p.engine.Limiter(w.policy.Rules[i].Name))
 	}
-	p.driver.SetShards(w.config.shards(), 0)
+	if !w.config.NoRedis {
+		p.driver.SetShards(w.config.shards(), 0)
+	}
 	w.nodes[node-1], w.running = p, append(w.running, p)
 	w.mesh.add(p)
 	p.stepSoon()
@@ -131,12 +137,12 @@ func (p *process) step() {
 	for _, b := range work.Batches {
 		p.exchange(b)
 	}
-	if work.Gossip != nil {
-		p.world.mesh.send(p, work.Peers, work.Gossip)
+	for _, message := range work.Messages {
+		p.world.mesh.send(p, message)
 	}
 	p.world.redis.notices += int64(work.NoticeCount)
-	for _, message := range work.Notices {
-		p.broadcast(message)
+	for i := 0; i < len(work.Notices) && !p.world.config.NoRedis; i++ {
+		p.broadcast(work.Notices[i])
 	}
 	if p.leaving && len(p.waiting) == 0 && p.driver.Drained() {
 		p.exit()

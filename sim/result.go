@@ -51,6 +51,8 @@ type Result struct {
 	// Broadcasts counts the messages of notices that nodes published in Redis, and
 	// Deliveries the copies that Redis sent on. Only Run measures them.
 	Broadcasts, Deliveries int64
+	// PeerMessages counts the messages between nodes, but not those that keep gossip's list of members.
+	PeerMessages int64
 
 	Timeline Timeline
 }

@@ -47,7 +47,9 @@ type charge struct {
 
 // A Decision is what a node did with a request.
 type Decision struct {
-	Allowed, Fallback bool
+	Allowed bool
+	// Fallback says that Redis had no part in it, and Guess that no peer stood in either.
+	Fallback, Guess bool
 	// Borrowed says that the request was charged to a shared limit alone.
 	Borrowed bool
 	// Waited says whether the request waited for Redis, and Wait for how long.

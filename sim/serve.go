@@ -74,7 +74,7 @@ func (p *process) try(check *Check, ticket Ticket) (decided bool) {
 func (w *world) decision(c *engine.Check, allowed bool) Decision {
 	return Decision{
 		Allowed: allowed, Refused: !c.Verdict.Allows() && c.Verdict != localbucket.OtherRule && c.Verdict != localbucket.Undecided,
-		Fallback: c.Source == localbucket.FromFallback, Borrowed: c.Borrowed(), Banned: c.Verdict == localbucket.Banned,
+		Fallback: c.Guess() || c.StandIn, Guess: c.Guess(), Borrowed: c.Borrowed(), Banned: c.Verdict == localbucket.Banned,
 		At: w.now.Duration(), Started: w.now.Duration(), Delay: c.Delay.Duration(), RetryAfter: c.RetryAfter.Duration(),
 	}
 }

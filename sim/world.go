@@ -78,7 +78,7 @@ func newWorld(c Config) *world {
 		random: newRand(c.Seed, worldStream), nodes: make([]*process, c.fleetSize()),
 		redis: redis{ledger: new(allocation.Ledger), epoch: micros(c.Start.UnixMicro())},
 	}
-	if !c.NoGossip && (len(c.Faults) > 0 || c.Nodes <= idleMeshNodes) {
+	if !c.NoGossip && (len(c.Faults) > 0 || c.NoRedis || c.Nodes <= idleMeshNodes) {
 		w.mesh = &mesh{world: w, byName: make(map[string]*process)}
 	}
 	w.redis.observe = func(b *allocation.Batch, r *allocation.Reply) {
@@ -114,6 +114,9 @@ func (w *world) warmUp() micros {
 				fill = max(fill, 1.01*burst/float64(l.Rate.Count)*float64(l.Rate.Per.Microseconds()))
 			}
 		}
+	}
+	if c.NoRedis { // the last node has yet to take its part of the ledger
+		fill += float64(engine.WarmUp)
 	}
 	affordable := max(micros(warmUpBeats/c.Nodes), 2) * allocation.Second
 	return assembly + 3*allocation.ToMicros(c.RTT) + micros(min(fill, float64(affordable)))
@@ -158,6 +161,9 @@ func (w *world) run(ctx context.Context) (*Result, error) {
 	}
 	result := w.scorer.Result()
 	result.StoreOps, result.Heartbeats, result.Batches = w.redis.ops, w.redis.heartbeats, w.redis.batches
+	if w.mesh != nil {
+		result.PeerMessages = w.mesh.messages
+	}
 	result.Peak, result.Polls = w.gauge.peak, w.gauge.polls
 	result.Notices, result.Broadcasts, result.Deliveries = w.redis.notices, w.gauge.broadcasts, w.gauge.deliveries
 	return result, nil

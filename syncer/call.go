@@ -27,7 +27,9 @@ type part struct {
 // A call is the parts of a batch that one run of the script serves, in order of kind.
 type call struct {
 	parts []part
+	tag   int // of all its parts, or else 0; the node's receipts are kept there
 
+	alone      bool // it has one part, and so may touch only that part's keys
 	withSource bool // the server did not know the script
 	redated    bool // the request's calendars did not cover the server's date
 }
@@ -68,6 +70,16 @@ func (c *call) count(kind partKind) (n int) {
 	return n
 }
 
+// receipt returns the batch's, if the call has a count and room for one more key.
+func (c *call) receipt(b *allocation.Batch) int64 {
+	for i := range c.indexes(syncPart) {
+		if b.Syncs[i].Count != 0 && !c.alone {
+			return b.Receipt
+		}
+	}
+	return 0
+}
+
 // tagByTag splits a call into one for each tag.
 func (c call) tagByTag() (calls []call) {
 	slices.SortStableFunc(c.parts, func(a, b part) int { return a.tag - b.tag })
@@ -76,16 +88,17 @@ func (c call) tagByTag() (calls []call) {
 		for n < len(parts) && parts[n].tag == parts[0].tag {
 			n++
 		}
-		calls, parts = append(calls, call{parts: parts[:n]}), parts[n:]
+		calls, parts = append(calls, call{parts: parts[:n], tag: parts[0].tag}), parts[n:]
 	}
 	return calls
 }
 
 // partByPart splits a call whose slot is migrating, since a single key is always
-// on one server or the other. It returns nil if there is nothing to split.
+// on one server or the other. The parts then go without their receipt. It returns nil
+// for a call that is split already.
 func (c call) partByPart() (calls []call) {
-	for i := 0; i < len(c.parts) && len(c.parts) > 1; i++ {
-		calls = append(calls, call{parts: c.parts[i : i+1]})
+	for i := 0; i < len(c.parts) && !c.alone; i++ {
+		calls = append(calls, call{parts: c.parts[i : i+1], alone: true})
 	}
 	return calls
 }

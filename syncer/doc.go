@@ -32,6 +32,7 @@
 //	PREFIX:v1:{TAG}:fleet  a sorted set: the live nodes, in the first tag
 //	PREFIX:v1:{TAG}:shard  a string, for 10 s after a node starts: tells a proxy's shards apart
 //	PREFIX:v1:{TAG}:HASH:slots  a string: the key's requests in flight
+//	PREFIX:v1:{TAG}:receipts:NODE  a string: which of a node's counts have been taken; see lua/receipt.lua
 //	PREFIX:v1:{TAG}:NAME          a sorted set: a journal; TAG may also be "control"
 //	PREFIX:v1:{TAG}:NAME:version  a string: its epoch and head, as in its header
 //

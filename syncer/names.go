@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"iter"
+	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -86,6 +87,9 @@ func (n namespace) keysOf(b *allocation.Batch, c *call) iter.Seq[string] {
 			if !yield(string(name)) {
 				return
 			}
+		}
+		if c.receipt(b) != 0 && !yield(string(strconv.AppendInt(append(n.appendTag(name[:0], c.tag), "receipts:"...), int64(b.Node), 36))) {
+			return
 		}
 		for i := range c.indexes(journalPart) {
 			if !yield(string(n.appendJournal(name[:0], &b.Journals[i].Journal))) {

@@ -15,10 +15,10 @@ import (
 // A request is one flat msgpack array, since each nested one costs Lua a table.
 // A list is its length and then its elements.
 //
-//	request    now or 0, calendars from, calendars to, node, seq, the numbers of
+//	request    now or 0, calendars from, calendars to, node, seq, receipt or 0, settled, the numbers of
 //	           syncs, slot reports and journal syncs, then those, [heartbeat]
 //	sync       0, tier, report, list of asks              (one bucket, no hold, nothing else)
-//	           list of tiers, report, list of asks, reset, passive, look, list of (at, period)
+//	           list of tiers, report, list of asks, count, count at, moved, reset, passive, look, list of (at, period)
 //	           of earlier resets, lease, list of charges, list of seen, [revision]
 //	tier       id, count, capacity, carries, [list of calendar edges, for a fixed window]
 //	ask        cost, negated for a hold
@@ -118,7 +118,7 @@ func (x *exchange) encode(c *call) []byte {
 
 	from, to := x.calendarSpan(c)
 	put(w, x.fakeNow, from, to)
-	put(w, int64(x.batch.Node), x.batch.Seq)
+	put(w, int64(x.batch.Node), x.batch.Seq, c.receipt(x.batch), x.batch.Settled)
 	put(w, c.count(syncPart), c.count(slotPart), c.count(journalPart))
 	for i := range c.indexes(syncPart) {
 		x.encodeSync(w, &x.batch.Syncs[i])
@@ -151,7 +151,7 @@ func encodeJournal(w *writer, j *allocation.JournalSync) {
 }
 
 func isPlain(s *allocation.Sync) bool {
-	return len(s.Tiers) == 1 && s.Tiers[0].IsBucket() &&
+	return len(s.Tiers) == 1 && s.Tiers[0].IsBucket() && s.Count == 0 && (s.Report == 0 || !s.Tiers[0].IsQuota()) &&
 		s.Report >= 0 && !s.Reset && !s.Passive && !s.Look && s.Lease.Life == 0 && len(s.Charges)+len(s.Seen)+len(s.Resets) == 0 &&
 		!slices.ContainsFunc(s.Asks, func(a allocation.Ask) bool { return a.Hold })
 }
@@ -194,6 +194,8 @@ func (x *exchange) encodeTier(w *writer, t *allocation.Tier) {
 }
 
 func encodeReport(w *writer, s *allocation.Sync) {
+	put(w, int64(s.Count), int64(s.CountAt))
+	w.flag(s.Moved)
 	if s.Reset {
 		put(w, s.ResetPeriod)
 	} else {

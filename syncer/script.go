@@ -23,7 +23,7 @@ func newScript() script {
 	loader := func(name string, files ...string) string {
 		return "local function " + name + "()\n" + lua(files...) + "end\n"
 	}
-	source := lua("base", "plain") + loader("loadLedger", "state", "codec", "record", "view", "escrow", "reset", "grant", "apply") +
+	source := lua("base", "receipt", "plain") + loader("loadLedger", "state", "codec", "record", "view", "escrow", "reset", "grant", "apply") +
 		loader("loadSlots", "slots") + loader("loadJournal", "journal") + loader("loadRoster", "roster") + lua("main")
 	return script{source, redis.NewScript(source).Hash()}
 }

@@ -25,6 +25,8 @@ const (
 	// nodes that are new or missed a notice. Each node waits for one to two checkEvery,
 	// and the notice from the first spares the others.
 	checkEvery = 10 * allocation.Second
+	// Lasting is the length from which the ledger keeps a closure, for nodes that start later.
+	Lasting = 30 * allocation.Second
 	// resetLife is how long a reset is remembered at least. One of a longer tier is
 	// remembered for that tier's period, after which no older view has any use left.
 	resetLife = 60 * allocation.Second
@@ -71,8 +73,20 @@ type Closure struct {
 	// Resets has the key's last reset of each period, oldest first. Views from before one are void.
 	Resets []allocation.Reset
 
+	other   *Closure // under the key's last other plan, for a key that changes between two
 	expires micros
 	life    *life
+}
+
+// Under returns the key's closure under a plan, or nil.
+func (c *Closure) Under(plan uint32) *Closure {
+	if c.Plan == plan {
+		return c
+	}
+	if c.other != nil && c.other.Plan == plan {
+		return c.other
+	}
+	return nil
 }
 
 // A life is what the closures of one prefix have in common. Its timer is for the end of
@@ -91,7 +105,8 @@ type Set struct {
 	closed   int
 	seed     uint64
 	outbox   []Notice
-	resets   []Reset // likewise unsent
+	kept     []Notice // for the ledger
+	resets   []Reset  // for both
 }
 
 // NewSet returns an empty set. Nodes need different seeds.
@@ -105,10 +120,24 @@ func (s *Set) Get(prefix Prefix) *Closure {
 	return c
 }
 
-// Publish puts a notice in force here, and has it sent to the other nodes.
+// Publish puts a notice in force here, and has it sent to the other nodes. The ledger
+// keeps it too if it is lasting, or takes the place of one that was.
 func (s *Set) Publish(n Notice, now micros) {
+	old := new(Closure)
+	if c := s.Get(PrefixOf(n.Key)); c != nil && c.Key == n.Key {
+		old = cmp.Or(c.Under(n.Plan), c)
+	}
+	if lasting := max(n.Until, old.Until) > now+Lasting; lasting && (max(n.Until-old.Until, old.Until-n.Until) > allocation.Second || n.Plan != old.Plan) {
+		s.kept = append(s.kept, n)
+	}
 	s.keep(n, now)
 	s.outbox = append(s.outbox, n)
+}
+
+// Keep is Publish for a notice that is in no hurry, and so goes through the ledger alone.
+func (s *Set) Keep(n Notice, now micros) {
+	s.keep(n, now)
+	s.kept = append(s.kept, n)
 }
 
 // hear puts another node's notice in force, unless a later one is.
@@ -116,7 +145,7 @@ func (s *Set) hear(n Notice, now micros) {
 	switch old := s.Get(PrefixOf(n.Key)); {
 	case old == nil || old.Key != n.Key || old.At < n.At:
 		s.keep(n, now)
-	case old.At > n.At && now < n.Until && n.Until < old.Promised: // overtaken here, but maybe not elsewhere
+	case old.At > n.At && old.Plan == n.Plan && now < n.Until && n.Until < old.Promised: // overtaken here, but maybe not elsewhere
 		c := *old
 		c.Promised = n.Until
 		s.byPrefix.Store(PrefixOf(n.Key), &c)
@@ -129,16 +158,29 @@ func (s *Set) keep(n Notice, now micros) {
 	old := s.Get(PrefixOf(n.Key))
 	if old != nil && old.Key == n.Key {
 		c.Resets, c.expires = old.Resets, max(c.expires, old.expires)
-		if now < old.Promised {
-			c.Promised = min(c.Promised, old.Promised)
-		} else if now < old.Until {
-			c.Promised = min(c.Promised, old.Until)
-		}
+		c.succeed(old, now)
 	}
 	if n.Reset && !slices.ContainsFunc(c.Resets, func(r allocation.Reset) bool { return r.At >= n.At }) {
 		c.add(Reset{Reset: allocation.Reset{At: n.At}, Until: now + resetLife}) // its node told no more of it
 	}
 	s.store(c, old)
+}
+
+// succeed takes over what still holds of the key's last closure.
+func (c *Closure) succeed(old *Closure, now micros) {
+	if same := old.Under(c.Plan); same != nil && now < same.Promised {
+		c.Promised = min(c.Promised, same.Promised)
+	} else if same != nil && now < same.Until {
+		c.Promised = min(c.Promised, same.Until)
+	}
+	switch {
+	case c.Reset:
+	case old.Plan == c.Plan:
+		c.other = old.other
+	case now < old.Until:
+		c.other = new(*old)
+		c.other.other = nil
+	}
 }
 
 // PublishReset remembers a reset here for a time, and has it sent to the other nodes.
@@ -154,7 +196,7 @@ func (s *Set) hearReset(r Reset) {
 		c = *old
 	}
 	if c.add(r); c.At < r.At { // whatever is still closed says so with its next answer
-		c.At, c.Until, c.Promised = r.At-1, 0, 0
+		c.At, c.Until, c.Promised, c.other = r.At-1, 0, 0, nil
 	}
 	s.store(&c, old)
 }

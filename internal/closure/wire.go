@@ -25,7 +25,7 @@ const (
 )
 
 // Unsent reports whether any notice has been published since the last call of Messages.
-func (s *Set) Unsent() bool { return len(s.outbox)+len(s.resets) > 0 }
+func (s *Set) Unsent() bool { return len(s.outbox)+len(s.kept)+len(s.resets) > 0 }
 
 // Resets returns the resets that were published since the last call, as entries for a
 // journal. The body of each is a message. clock is the fleet's clock less the node's.
@@ -40,6 +40,17 @@ func (s *Set) Resets(clock micros) (entries []allocation.Entry) {
 		entries = append(entries, allocation.Entry{ID: id, At: r.At, Until: r.Until + clock, Body: string(message)})
 	}
 	s.resets = nil
+	return entries
+}
+
+// Kept is Resets for the notices that the ledger is to keep. Each replaces the key's last.
+func (s *Set) Kept(clock micros) (entries []allocation.Entry) {
+	for _, n := range s.kept {
+		// A notice that opens a key must stay until every running node has read it.
+		until := max(n.Until+clock, n.At+Lasting)
+		entries = append(entries, allocation.Entry{ID: allocation.EntryID(n.Key), At: n.At, Until: until, Body: string(n.appendTo([]byte{kindNotices}, clock))})
+	}
+	s.kept = nil
 	return entries
 }
 

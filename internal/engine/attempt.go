@@ -63,7 +63,7 @@ func (a *attempt) open(t *trial, c *Check, purpose localbucket.Purpose) {
 	r := a.request
 	claim := localbucket.Claim{Plan: c.Limiter.PlanFor(c.Key), Cost: c.Cost, Purpose: purpose, Period: r.Period, Wake: r.Wake}
 	if r.Purpose != Admit {
-		claim.Cost, claim.Tentative = 1, true // so that only a plan without tiers is screened
+		claim.Cost = 1 // so that only a plan without tiers is screened
 	}
 	if r.Purpose > Peek {
 		claim.Plan = c.Limiter.accountFor(c.Key)
@@ -174,17 +174,14 @@ func (a *attempt) pursue(now micros) (waiting bool) {
 		if !b.undecided() {
 			continue
 		}
-		line, patience, action := e.routes[b.turn.ID().Tag()].Load(), e.maxWait(&b.Claim), b.Plan.OnOutage
-		down := line.Down() || e.closed.Load()
-		if patience == 0 && !down {
-			action = policy.Share // not waiting is no outage
-		}
+		line, patience := e.routes[b.turn.ID().Tag()].Load(), e.maxWait(&b.Claim)
+		down := !b.turn.Serves(&b.Claim) || e.closed.Load()
 		hopeless := !b.Waiting() && (line.SlowerThan(patience, now) || b.trial.check.Limiter.rule.waiters.Load() >= maxWaiters)
 		switch late := now-a.began >= patience; {
 		case late && a.giveUpLateSlot():
 			return false
 		case late || down || hopeless || b.Unanswered():
-			b.turn.FallBack(&b.Claim, action, line.Down())
+			b.turn.FallBack(&b.Claim)
 		default:
 			waiting, r.Deadline = true, min(r.Deadline, a.began+patience)
 		}

@@ -28,7 +28,7 @@ func (l *Limiter) countTowardBan(key string, cost tokens, r *Result, now micros)
 		return
 	}
 	// It is no ground if it is a guess, if other keys have used the limit up, or if an operator has decided.
-	if r.Source == localbucket.FromFallback || r.Limit == SharedLimit || l.Overridden(key) {
+	if r.Guess() || r.Limit == SharedLimit || l.Overridden(key) {
 		return
 	}
 	at := now + e.clock.Ahead()
@@ -78,12 +78,12 @@ func (d *Driver) shareBans() {
 	e.Overrides.Allow(max(fleetBudget/nodes, 1))
 	e.Bans.Allow(max(fleetBudget/nodes, 1))
 	d.followDenials()
-	d.polls++
-	if turns := int64((nodes + maxReporters - 1) / maxReporters); d.denials == nil || (d.polls+int64(e.config.Node))%turns != 0 {
+	d.reports++
+	if turns := int64((nodes + maxReporters - 1) / maxReporters); d.denials == nil || (d.reports+int64(e.config.Node))%turns != 0 {
 		return
 	}
 	if batches := e.denials.Report(fleetBudget / min(nodes, maxReporters)); len(batches) > 0 {
-		d.denials.Post(e.Message(uint64(d.polls), denials.Encode(batches)))
+		d.denials.Post(e.Message(uint64(d.reports), denials.Encode(batches)))
 	}
 }
 

@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"slices"
+
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine/schedule"
+	"github.com/weir/weir/internal/engine/wire"
 	"github.com/weir/weir/internal/inflight"
 	"github.com/weir/weir/localbucket"
 )
@@ -20,40 +23,54 @@ type Batch struct {
 	// Deadline is when to give up and call Fail.
 	Deadline allocation.Micros
 
+	client *client // if it is a peer's; no field below is then set
+
+	id        int64 // Seq, but for a parcel that another node made
 	line      *line
 	sent      micros
 	buckets   []*localbucket.Bucket // one for each of Syncs
 	flooded   int                   // how many of them are of flooded rules
 	slots     inflight.Queue        // one for each of Slots
 	followers []*follower           // one for each of Journals
+
+	parcel  *allocation.Batch // if it is one
+	backlog *backlog          // the parcel's
 }
 
-// dispatch sends a line what it can take. On one that is down, that is a probe: a batch
-// like any other, but without keys.
+// dispatch sends a line what it can take.
 func (d *Driver) dispatch(l *line, now micros, work *Work) {
 	for {
-		ready := l.keys.Ready() + len(l.slots)
-		at := max(l.SendAt(ready >= schedule.MaxBatch), d.wantedAt(l, ready))
+		ready, backlog := len(l.slots), d.backlogFor(l)
+		if l.backlog.resent == 0 {
+			ready += l.keys.Ready()
+		}
+		at := l.SendAt(ready >= schedule.MaxBatch || backlog != nil)
+		if backlog == nil {
+			at = max(at, d.wantedAt(l, ready))
+		}
 		if at > now {
 			work.Next = min(work.Next, at)
 			return
 		}
-		if b := d.newBatch(l, now); !b.Empty() {
-			l.Sent(b.Seq, now)
-			l.ledger.send(b, work)
+		switch b := d.newBatch(l, now); {
+		case l.Down():
+			d.probe(b, work)
+		case backlog != nil:
+			d.sendParcel(b, backlog, work)
+		case d.load(b):
+			d.send(b, work)
 		}
 	}
 }
 
 // wantedAt returns when a line, with so many keys ready, has a reason for a batch.
 func (d *Driver) wantedAt(l *line, ready int) micros {
-	closed := d.engine.closed.Load()
 	switch {
-	case l.Down() && closed:
+	case l.Down() && (d.Closed() || (l.path == ViaPeer && (!l.shard.direct.Down() || len(d.peers) == 0))):
 		return never
-	case l.Down() || ready > 0 || l.urgent || (d.routes[0] == l && d.heartbeat.urgent()):
+	case l.Down() || ready > 0 || l.urgent || (l == d.homeLine(0) && d.heartbeat.urgent()):
 		return 0
-	case closed || d.engine.config.InProcess:
+	case d.Closed() || !d.polls(l):
 		return never
 	default:
 		return l.polledAt + PollEvery
@@ -62,23 +79,76 @@ func (d *Driver) wantedAt(l *line, ready int) micros {
 
 func (d *Driver) newBatch(l *line, now micros) *Batch {
 	d.seq++
-	b := &Batch{
-		Batch:    allocation.Batch{Node: d.engine.config.Node, Seq: d.seq, Now: now + d.engine.clock.Ahead()},
-		Deadline: now + micros(d.engine.timeout.Load()), line: l, sent: now,
+	return &Batch{
+		Batch:    allocation.Batch{Node: d.engine.config.Node, Seq: d.seq, Now: d.engine.LedgerTime(now)},
+		Deadline: now + micros(d.engine.timeout.Load()), id: d.seq, line: l, sent: now,
 	}
-	if d.routes[0] == l && d.heartbeat.due(now, l.Down()) {
+}
+
+// probe tries a line that is down. It writes to Redis, since one that is full or a replica can still be read.
+func (d *Driver) probe(b *Batch, work *Work) {
+	l := b.line
+	if l.shard != nil {
+		probes := allocation.Journal{Name: "probes", Tag: l.shard.tag, Capacity: 1, Evict: true}
+		b.Journals = []allocation.JournalSync{{Journal: probes, Writes: []allocation.Entry{{Until: allocation.Second}}, Limit: 1}}
+	}
+	if l.path == ViaPeer {
+		if l.peer = d.nextRelay(); l.peer == nil {
+			l.Sent(b.id, b.sent)
+			l.Failed(b.id, b.sent)
+			return
+		}
+	}
+	d.send(b, work)
+}
+
+func (d *Driver) sendParcel(b *Batch, from *backlog, work *Work) {
+	b.parcel, b.backlog, from.sending = from.parcels[0], from, true
+	b.Syncs, b.Receipt, b.Settled = b.parcel.Syncs, b.parcel.Receipt, b.parcel.Settled
+	if b.parcel.Node != b.Node {
+		b.Node, b.Seq = b.parcel.Node, b.parcel.Seq
+	}
+	d.send(b, work)
+}
+
+func (d *Driver) send(b *Batch, work *Work) {
+	l := b.line
+	switch l.Sent(b.id, b.sent); {
+	case l.path == ToRedis:
+		work.Batches = append(work.Batches, b)
+	case l.path == ViaPeer:
+		d.request(wire.Relay, b)
+	case l.path == ToSelf:
+		reply := d.apply(&b.Batch, b.sent)
+		d.Complete(b, &reply, b.sent)
+		work.Next = b.sent
+	case b.parcel != nil && b.backlog != l.backlog:
+		d.request(wire.Bequeath, b)
+	default:
+		d.request(wire.Apply, b)
+	}
+}
+
+// load gives a batch all that is waiting for its line, and reports whether there was anything.
+func (d *Driver) load(b *Batch) bool {
+	l := b.line
+	if l == d.homeLine(0) && d.heartbeat.due(b.sent) {
 		d.beat(b)
 	}
 	d.poll(b)
-	b.slots, b.Slots = d.engine.slots.Fill(&l.slots, schedule.MaxBatch, now)
-	d.fill(b)
-	return b
+	b.slots, b.Slots = d.engine.slots.Fill(&l.slots, schedule.MaxBatch, b.sent)
+	if l.backlog.resent == 0 {
+		d.fill(b)
+		l.backlog.addReceipt(&b.Batch)
+	}
+	return !b.Empty()
 }
 
 func (d *Driver) fill(b *Batch) {
 	queue, turn := &b.line.keys, &d.turn
 	n := min(queue.Ready(), schedule.MaxBatch)
 	b.Syncs, b.buckets = make([]allocation.Sync, 0, n), make([]*localbucket.Bucket, 0, n)
+	var repeats []*localbucket.Bucket // an evicted key can still be reporting when it comes again
 	b.flooded = queue.Fill(func(bucket *localbucket.Bucket, urgent bool) bool {
 		if !d.table.Lock(bucket, b.sent, turn) {
 			return false
@@ -86,91 +156,45 @@ func (d *Driver) fill(b *Batch) {
 		defer turn.Unlock()
 		switch {
 		case !turn.Queued(): // it became urgent, and went ahead of this place
-			return false
-		case urgent && !turn.Urgent(): // its requests have stopped waiting
+		case (urgent && !turn.Urgent()) || !turn.Reachable(): // its requests have stopped waiting, or its rule has changed
 			d.enqueue(turn)
-			return false
+		case b.has(turn.ID()):
+			repeats = append(repeats, bucket)
+		default:
+			d.board(b, turn)
+			return true
 		}
-		b.Syncs, b.buckets = append(b.Syncs, allocation.Sync{}), append(b.buckets, bucket)
-		sync := &b.Syncs[len(b.Syncs)-1]
-		if turn.Prepare(sync, b.Seq); sync.Report != 0 {
-			d.counts.Reports++
-		}
-		return true
+		return false
 	})
+	for _, bucket := range repeats {
+		d.visit(bucket, b.sent, d.enqueue)
+	}
 }
 
-// Complete takes in the ledger's reply to a batch, which it keeps.
-func (d *Driver) Complete(b *Batch, reply *allocation.Reply, now allocation.Micros) {
-	e, l := d.engine, b.line
-	queueing, wasDown := l.Answered(b.Seq, now)
-	l.keys.Landed(b.flooded, queueing > min(micros(e.patience.Load()), e.config.MaxWait)/4)
-	d.averageRoundTrip(now - b.sent)
-	if l == d.routes[allocation.ControlTag] {
-		e.clock.Observe(reply.Now, b.sent, now)
-	}
-	if b.Heartbeat != nil {
-		d.takeMembership(&reply.Membership, b.sent, now)
-	}
-	if wasDown {
-		d.publishBreakers(now)
-		d.recovery.start(d.table)
-	}
-	for i, f := range b.followers {
-		if f.waiting = false; reply.Pages[i].Failed {
-			f.Fail()
-		} else {
-			f.Complete(&b.Journals[i], &reply.Pages[i], now)
+func (b *Batch) has(key allocation.KeyID) bool {
+	for i := range b.Syncs {
+		if b.Syncs[i].Key == key {
+			return true
 		}
 	}
-	e.slots.Complete(b.slots, b.Slots, reply.Grants, now)
-	for i, bucket := range b.buckets {
-		result := &reply.Results[i]
-		d.visit(bucket, now, func(turn *localbucket.Turn) {
-			if turn.Complete(result) && !e.config.InProcess {
-				l.watch(turn, result.Revision)
-			}
-		})
-		d.noticeRollback(b.Syncs[i].Revision, result)
+	return false
+}
+
+func (d *Driver) board(b *Batch, turn *localbucket.Turn) {
+	b.Syncs, b.buckets = append(b.Syncs, allocation.Sync{}), append(b.buckets, turn.Bucket())
+	sync := &b.Syncs[len(b.Syncs)-1]
+	if turn.Prepare(sync, b.Seq); sync.Report != 0 || sync.Count != 0 {
+		d.counts.Reports++
 	}
 }
 
-// averageRoundTrip keeps a moving average that one stall cannot carry far.
-func (d *Driver) averageRoundTrip(sample micros) {
-	if d.roundTrip == 0 {
-		d.roundTrip = min(sample, 10*allocation.Millisecond)
-		return
-	}
-	d.roundTrip += (min(sample, 2*d.roundTrip+allocation.Millisecond) - d.roundTrip) / 8
+// busy reports whether a line has something to send, or on its way.
+func (l *line) busy() bool {
+	return !l.Down() && (l.keys.Len()+len(l.slots) > 0 || l.urgent || l.Busy())
 }
 
-// Fail says that a batch got no reply. It may have run all the same.
-func (d *Driver) Fail(b *Batch, now allocation.Micros) {
-	l := b.line
-	l.keys.Landed(b.flooded, true)
-	if l.Failed(b.Seq, now) {
-		d.publishBreakers(now)
-	}
-	if b.Heartbeat != nil {
-		d.heartbeat.waiting = false
-		d.rebalancer.HeartbeatFailed()
-	}
-	for _, f := range b.followers {
-		f.waiting = false
-		f.Fail()
-	}
-	d.engine.slots.Fail(b.slots, now)
-	for _, bucket := range b.buckets {
-		d.visit(bucket, now, d.giveUp)
-	}
-	if l.Down() {
-		d.clear(l, d.giveUp, now)
-	}
-}
-
-// giveUp stalls a key, and has it try again at once if its line is not down.
-func (d *Driver) giveUp(turn *localbucket.Turn) {
-	if d.stall(turn); !d.routes[turn.ID().Tag()].Down() {
-		turn.Nudge(false)
-	}
+// syncing reports whether any key has yet to have its turn with a ledger that answers.
+func (d *Driver) syncing() bool {
+	reachable := slices.ContainsFunc(d.routes[:], func(l *line) bool { return !l.Down() })
+	return slices.ContainsFunc(d.lines, (*line).busy) || (reachable && d.recovery.underway())
 }

@@ -4,8 +4,9 @@ import (
 	"slices"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine/census"
 	"github.com/weir/weir/internal/engine/journal"
-	"github.com/weir/weir/internal/engine/rebalance"
+	"github.com/weir/weir/internal/engine/wire"
 	"github.com/weir/weir/localbucket"
 )
 
@@ -17,38 +18,70 @@ type Driver struct {
 	turn   localbucket.Turn
 	fleet  localbucket.Fleet // as last published
 
-	lines     []*line
+	shards    []*shard
+	homes     [allocation.Tags + 1]*shard // nil without Redis
 	routes    [allocation.Tags + 1]*line
+	lines     []*line // those that may have work
+	nowhere   *line   // for a fleet without Redis, until the node has met it
+	rerouteAt micros
 	seq       int64
 	roundTrip micros
 
-	followers []*follower
-	denials   *journal.Feed // nil while no rule bans
-	polls     int64
+	self      *peer
+	peers     []*peer // by name
+	census    *census.Census
+	decoder   wire.Decoder
+	outgoing  []Message
+	requests  []*Batch // that peers have yet to answer, oldest first
+	relays    []*Batch // of peers, for the next Step
+	relaying  int      // how many more are on their way to Redis
+	relayedAt micros   // when the last came
 
-	heartbeat  heartbeat
-	rebalancer *rebalance.Rebalancer
-	recovery   recovery
+	ledger       allocation.Ledger // the node's own
+	ledgerUsedAt micros
+	handover     handover
+	bequeathed   bool
+	farewell     bool // the peers have yet to hear that the node is closing
+
+	followers []*follower
+	notices   *journal.Feed // for a fleet without Redis; otherwise each shard has one
+	denials   *journal.Feed // nil while no rule bans
+	reports   int64         // of denials
+
+	heartbeat heartbeat
+	recovery  recovery
 
 	nextSweep, lastWork, nextNotices micros
 	counts                           Counts
 }
 
 func newDriver(e *Engine, fleet localbucket.Fleet) *Driver {
-	d := &Driver{engine: e, table: e.table, fleet: fleet}
-	d.rebalancer = rebalance.New(fleet.Nodes, d.unspent)
-	if d.heartbeat.hurry = !e.config.InProcess; e.config.InProcess {
+	d := &Driver{
+		engine: e, table: e.table, fleet: fleet, census: census.New(fleet.Nodes),
+		self: newPeer(e.config.Name, ToSelf, 0), nowhere: newLine(NoPath, new(backlog)),
+		ledger: allocation.Ledger{MaxRecords: e.config.MaxKeys}, ledgerUsedAt: never,
+	}
+	d.self.Born, d.self.warmAt = e.config.Clock, WarmUp
+	d.nowhere.Trip()
+	if d.heartbeat.hurry = !e.alone(); e.alone() {
 		d.heartbeat.next = never
 	}
 	d.Follow(e.Overrides)
 	d.Follow(e.Bans)
-	d.SetShards(allocation.Shards{}, 0)
+	if e.config.NoRedis {
+		d.notices = d.newNoticeFeed(allocation.ControlTag)
+		d.reroute(0)
+	} else {
+		d.SetShards(allocation.Shards{}, 0)
+	}
+	d.recovery.notBefore, d.handover.at, d.handover.again = 0, never, never
 	return d
 }
 
 func (d *Driver) publish() {
 	fleet := d.fleet
 	d.table.Publish(&fleet)
+	d.engine.standingIn.Store(slices.ContainsFunc(fleet.Places[:], func(p localbucket.Place) bool { return p.StandIn }))
 	d.engine.nodes.Store(int64(fleet.Nodes))
 }
 
@@ -65,18 +98,27 @@ type Health struct {
 	// Shards is how many Redis primaries there are, and ShardsDown how many of their
 	// breakers are open. ShardsSlow answer later than some rule will wait.
 	Shards, ShardsDown, ShardsSlow int
+	// Tags counts those of keys, by the path to their ledger.
+	Tags [ToSelf + 1]int
 	// Rollbacks counts the times that the ledger was found to have lost data.
 	Rollbacks int64
 }
 
-// Health returns the state of the shards.
+// Health returns the state of the shards and the routes.
 func (d *Driver) Health() Health {
-	health := Health{Shards: len(d.lines), Rollbacks: d.recovery.rollbacks}
-	for _, l := range d.lines {
-		if l.Down() {
+	health := Health{Shards: len(d.shards), Rollbacks: d.recovery.rollbacks}
+	for _, s := range d.shards {
+		if s.direct.Down() {
 			health.ShardsDown++
-		} else if l.Quickest() > micros(d.engine.patience.Load()) {
+		} else if s.direct.Quickest() > micros(d.engine.patience.Load()) {
 			health.ShardsSlow++
+		}
+	}
+	for _, l := range d.routes[:allocation.Tags] {
+		if l.Down() {
+			health.Tags[NoPath]++
+		} else {
+			health.Tags[l.path]++
 		}
 	}
 	return health
@@ -92,8 +134,10 @@ type Stats struct {
 	Counts
 	// Nodes is the fleet's size, as far as this node knows.
 	Nodes int
-	// Fraction is its part of each allowance; Share, of a limit in an outage.
-	Fraction, Share allocation.Fraction
+	// Fraction is its part of each allowance.
+	Fraction allocation.Fraction
+	// Records is the keys in the node's own ledger.
+	Records int
 	// Waiters is the requests that are waiting for the ledger, and Queued those that wait for room.
 	Waiters, Queued int64
 	// ClosedKeys is the keys of approximate rules that are closed.
@@ -103,7 +147,7 @@ type Stats struct {
 // Stats returns the counts so far.
 func (d *Driver) Stats(now allocation.Micros) Stats {
 	stats := Stats{
-		Stats: d.table.Stats(), Health: d.Health(), Counts: d.counts, Nodes: d.Nodes(), Share: d.fleet.Share,
+		Stats: d.table.Stats(), Health: d.Health(), Counts: d.counts, Nodes: d.Nodes(), Records: d.ledger.Len(),
 		Waiters: d.engine.waiters.Load(), Queued: d.engine.queues.waiting.Load(), ClosedKeys: d.table.Closures().Closed(now),
 	}
 	if now < d.fleet.Until {
@@ -112,24 +156,25 @@ func (d *Driver) Stats(now allocation.Micros) Stats {
 	return stats
 }
 
-// Close starts to report all spending, return all leases and leave the fleet.
-// Requests that need the ledger fall back from now on.
+// Close starts to report all spending, return all leases, hand over the node's part of the
+// ledger and leave the fleet. Requests that need the ledger fall back from now on.
 func (d *Driver) Close(now allocation.Micros) {
 	if d.engine.closed.Swap(true) {
 		return
 	}
 	d.engine.slots.Close(now)
 	d.fleet.Closing, d.fleet.Until = true, 0
-	d.publish()
+	d.reroute(now)
 	d.recovery.start(d.table)
-	d.heartbeat.hurry = !d.engine.config.InProcess
+	d.heartbeat.hurry, d.farewell = !d.engine.alone(), true
 }
 
 // Drained reports, just after a Step, whether Close has done all it can.
-func (d *Driver) Drained() bool {
-	return d.engine.closed.Load() && !slices.ContainsFunc(d.lines, func(l *line) bool {
-		return !l.Down() && (l.keys.Len()+len(l.slots) > 0 || l.urgent || l.Busy() || d.recovery.underway())
-	})
+func (d *Driver) Drained() bool { return d.Closed() && !d.syncing() && len(d.handover.keys) == 0 }
+
+// Unreported reports, once Drained, whether Redis may never hear of some of the node's spending.
+func (d *Driver) Unreported() bool {
+	return slices.ContainsFunc(d.shards, func(s *shard) bool { return len(s.backlog.parcels) > 0 || d.routes[s.tag].Down() })
 }
 
 // Awaiting reports whether a batch is on its way.
@@ -145,8 +190,8 @@ func (d *Driver) Closed() bool { return d.engine.closed.Load() }
 
 // Nodes returns the fleet's size, as far as this node knows.
 func (d *Driver) Nodes() int {
-	if d.Health().ShardsDown == 0 {
-		return d.rebalancer.Roster()
+	if !d.redisDown() {
+		return d.census.Roster()
 	}
 	return d.fleet.Nodes
 }

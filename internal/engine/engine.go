@@ -1,6 +1,6 @@
 // Package engine takes every decision of a node: which requests pass, what to
-// say to the ledger and when, whether Redis is down, and how to divide a limit
-// with the peers while it is.
+// say to the ledger and when, whether Redis is down, and which peer stands in
+// for it while it is.
 //
 // It has no goroutine, clock or socket. Time is an argument, on the node's own
 // monotonic clock. Package node runs it in real time and package sim in virtual
@@ -55,9 +55,11 @@ type Config struct {
 	// Clock is a guess of the ledger's clock less the node's. It only places
 	// windows for requests that come before Redis has ever answered.
 	Clock allocation.Micros
-	// InProcess says that the ledger is this node's alone, and cannot fail or be
-	// slow. There are then no heartbeats, and no rule's max_wait applies.
-	InProcess bool
+	// Name is the node's among its peers, or empty if it has no gossip.
+	Name string
+	// NoRedis says that the fleet has none, so that the nodes hold the ledger. A node that has
+	// no gossip either is alone: it sends no heartbeats, and no rule's max_wait applies.
+	NoRedis bool
 	// Wake asks for a Step, from any goroutine and also from within one.
 	Wake func()
 	// OnOverride hears of each change to the overrides and bans in force, and OnBan of each
@@ -80,6 +82,7 @@ type Engine struct {
 	clock   link.Clock
 	routes  [allocation.Tags + 1]atomic.Pointer[link.Line]
 	banning atomic.Bool // some rule has a ban
+	standingIn atomic.Bool // some tag has a stand-in
 	waiters atomic.Int64
 	closed  atomic.Bool
 	nodes   atomic.Int64 // in the fleet, as last published
@@ -105,10 +108,8 @@ func New(config Config) (*Engine, *Driver, error) {
 		config.OnBan = func(override.Entry) {}
 	}
 	nodes := max(config.ExpectedNodes, 1)
-	fleet := localbucket.Fleet{
-		Nodes: nodes, Share: 1 / fraction(nodes), Clock: config.Clock, Alone: config.InProcess, Seed: uint64(config.Node),
-	}
-	if config.InProcess {
+	fleet := localbucket.Fleet{Nodes: nodes, Clock: config.Clock, Alone: config.NoRedis && config.Name == "", Seed: uint64(config.Node)}
+	if fleet.Alone {
 		fleet.Fraction, fleet.Until = 1, never
 	}
 	e := &Engine{
@@ -117,7 +118,7 @@ func New(config Config) (*Engine, *Driver, error) {
 		queues: queues{byKey: make(map[queueID]*queue)},
 	}
 	e.slots = inflight.NewTable(inflight.Config{
-		Alone: config.InProcess, Wake: config.Wake, Down: func(tag int) bool { return e.routes[tag].Load().Down() },
+		Alone: fleet.Alone, Wake: config.Wake, Down: func(tag int) bool { return e.routes[tag].Load().Down() },
 	})
 	e.clock.Guess(config.Clock)
 	e.openJournals()
@@ -127,6 +128,8 @@ func New(config Config) (*Engine, *Driver, error) {
 	}
 	return e, newDriver(e, fleet), nil
 }
+
+func (e *Engine) alone() bool { return e.config.NoRedis && e.config.Name == "" }
 
 // LedgerTime returns what the ledger's clock shows at an instant of the node's.
 func (e *Engine) LedgerTime(now allocation.Micros) allocation.Micros { return now + e.clock.Ahead() }

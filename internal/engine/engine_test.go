@@ -106,7 +106,7 @@ func TestASilentShardHoldsUpOnlyItsOwnKeys(t *testing.T) {
 			routes[tag] = tag % 2
 		}
 		r.SetShards(routes, r.now)
-		r.silent = func(b *Batch) bool { return b.line.shard == slow }
+		r.silent = func(b *Batch) bool { return b.line.shard.number == slow }
 		check := func(broken bool) {
 			for i := range 100 {
 				key := fmt.Sprint(broken, i)

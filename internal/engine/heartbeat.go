@@ -23,9 +23,7 @@ func (d *Driver) SetAddress(address string) { d.heartbeat.address = address }
 
 func (h *heartbeat) urgent() bool { return h.hurry && !h.waiting }
 
-func (h *heartbeat) due(now micros, probing bool) bool {
-	return !h.waiting && (h.hurry || probing || now >= h.next)
-}
+func (h *heartbeat) due(now micros) bool { return !h.waiting && (h.hurry || now >= h.next) }
 
 func (d *Driver) beat(b *Batch) {
 	h := &d.heartbeat
@@ -57,6 +55,6 @@ func (d *Driver) takeMembership(m *allocation.Membership, sent, now micros) {
 	h.parts = min(h.parts, m.Parts)
 	d.fleet.Fraction, d.fleet.Until = fraction(h.parts)/fraction(allocation.WholeFleet), sent+fractionLife
 	d.fleet.Clock, d.fleet.RoundTrip = d.engine.clock.Ahead(), d.roundTrip
-	d.rebalancer.Heartbeat(m.Nodes, now)
+	d.census.Heartbeat(m.Nodes, now)
 	d.resize(now)
 }

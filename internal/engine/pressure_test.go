@@ -125,7 +125,7 @@ func TestOneRuleCannotTakeTheTableInAnOutageAndLeavesNothingPinned(t *testing.T)
 }
 
 func TestALoneNodeIsExactUnderShortOverloads(t *testing.T) {
-	r := newRig(t, "limits: 1000/s", Config{InProcess: true})
+	r := newRig(t, "limits: 1000/s", Config{NoRedis: true})
 	admitted := 0
 	for range 5 {
 		for range 500 {
@@ -138,7 +138,7 @@ func TestALoneNodeIsExactUnderShortOverloads(t *testing.T) {
 }
 
 func TestALoneNodeWithAFullTableSaysThatItIsOverloaded(t *testing.T) {
-	r := newRig(t, "limits: 2/day", Config{InProcess: true, MaxKeys: 50})
+	r := newRig(t, "limits: 2/day", Config{NoRedis: true, MaxKeys: 50})
 	for i := range 50 {
 		equal(t, "admitted", r.admitted(fmt.Sprint(i), 3), 2)
 	}

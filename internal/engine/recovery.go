@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"slices"
+
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine/schedule"
 	"github.com/weir/weir/localbucket"
@@ -25,6 +27,8 @@ type recovery struct {
 	restore bool                  // also sync every key that remembers a window
 	steady  micros                // the last Fleet.SteadyFrom that has had its pass
 
+	notBefore micros
+
 	rollbacks int64
 	lossAt    micros // when the last was noticed, on the ledger's clock
 }
@@ -46,12 +50,14 @@ func (d *Driver) awaitSteady(now micros) micros {
 
 func (d *Driver) recover(now micros) {
 	r := &d.recovery
-	if !r.underway() {
+	if !r.underway() || (now < r.notBefore && !d.Closed()) {
 		return
 	}
 	room := 0
 	for _, l := range d.lines {
-		room += max(2*schedule.MaxBatch-l.keys.Len(), 0)
+		if slices.Contains(d.routes[:], l) || len(d.lines) == 1 {
+			room += max(2*schedule.MaxBatch-l.keys.Len(), 0)
+		}
 	}
 	if len(r.buckets) == 0 && room > 0 {
 		r.start(d.table)
@@ -65,7 +71,7 @@ func (d *Driver) recover(now micros) {
 		r.buckets = r.buckets[1:]
 	}
 	if len(r.buckets) == 0 {
-		r.buckets, r.restore = nil, r.restore && d.Health().ShardsDown > 0
+		r.buckets, r.restore = nil, r.restore && d.redisDown()
 	}
 }
 
@@ -90,10 +96,10 @@ type lossCheck struct {
 }
 
 // watch notes that the ledger has answered for a quota.
-func (l *line) watch(turn *localbucket.Turn, revision micros) {
-	c := &l.bounded
+func (s *shard) watch(turn *localbucket.Turn, revision micros) {
+	c := &s.bounded
 	if turn.Plan().Mode == policy.Approximate {
-		c = &l.approximate
+		c = &s.approximate
 	}
 	if revision >= c.revision || turn.Bucket() == c.latest {
 		c.latest, c.revision = turn.Bucket(), revision
@@ -102,9 +108,9 @@ func (l *line) watch(turn *localbucket.Turn, revision micros) {
 
 func (d *Driver) checkForLoss(now micros) (next micros) {
 	next = never
-	for _, l := range d.lines {
-		if !l.Down() && !d.engine.closed.Load() {
-			next = min(next, d.runCheck(&l.bounded, boundedCheckEvery, now), d.runCheck(&l.approximate, approximateCheckEvery, now))
+	for _, s := range d.shards {
+		if !s.line().Down() && !d.Closed() {
+			next = min(next, d.runCheck(&s.bounded, boundedCheckEvery, now), d.runCheck(&s.approximate, approximateCheckEvery, now))
 		}
 	}
 	return next

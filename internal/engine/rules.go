@@ -124,10 +124,10 @@ func (e *Engine) ruleNamed(name string) *rule {
 func (e *Engine) settingsFor(r *policy.Rule) localbucket.Settings {
 	s := localbucket.Settings{
 		Tolerance: r.EffectiveTolerance(), SyncInterval: e.config.SyncInterval, Mode: r.Mode,
-		MaxWait: e.config.MaxWait, OnOutage: cmp.Or(r.OnOutage, policy.Share),
+		MaxWait: e.config.MaxWait, OnOutage: cmp.Or(r.OnOutage, policy.Local),
 	}
 	switch {
-	case e.config.InProcess:
+	case e.alone():
 		s.MaxWait = inProcessWait
 	case r.Mode == policy.Approximate:
 		s.MaxWait = 0

@@ -14,7 +14,7 @@ func (t *trial) bidOnShared() *bid {
 	t.own.Purpose = localbucket.Hold
 	t.shared = &bid{Claim: t.own.Claim, trial: t}
 	// In an outage, nodes get their shares by demand. A flood that is turned away must not win one.
-	t.shared.Plan, t.shared.Tentative = t.own.Plan.Shared, true
+	t.shared.Plan = t.own.Plan.Shared
 	return t.shared
 }
 
@@ -31,7 +31,7 @@ func (a *attempt) keepReserves() {
 		if t.shared == nil {
 			continue
 		}
-		if t.shared.Guaranteed = !t.borrows(); t.borrows() && t.shared.carrier().locked {
+		if t.borrows() && t.shared.carrier().locked {
 			b := t.shared.carrier()
 			capacity := b.Plan.Capacity(0)
 			b.turn.KeepReserve(&b.Claim, min(capacity/2, capacity-b.Cost))

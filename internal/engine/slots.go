@@ -17,6 +17,7 @@ const slotRetry = allocation.Second
 type slotBid struct {
 	claim *inflight.Claim // nil if the check needs none
 	inflight.Outcome
+	standIn bool
 }
 
 func (s *slotBid) refused() bool { return s.Verdict == inflight.Full }
@@ -49,9 +50,13 @@ func (a *attempt) pursueSlots(now micros) (waiting bool) {
 			continue
 		}
 		deadline := a.began + e.maxWait(&t.own.Claim)
-		s.Outcome = e.slots.Try(s.claim, deadline, now)
+		if s.standIn = e.standingIn.Load() && e.table.Place(s.claim.Tag()).StandIn; s.standIn && !(t.own.Plan.TakesStandIn() && t.own.Spends()) {
+			s.Verdict = inflight.Unanswered
+		} else {
+			s.Outcome = e.slots.Try(s.claim, deadline, now)
+		}
 		if s.Verdict == inflight.Unanswered || (s.Verdict == inflight.Waiting && now >= deadline) {
-			s.Outcome = e.slots.FallBack(s.claim, e.slotsInOutage(&t.own.Claim), now)
+			s.Outcome = e.slots.FallBack(s.claim, e.slotsInOutage(&t.own.Claim, s.claim), now)
 		}
 		if s.Verdict == inflight.Waiting {
 			waiting, t.check.Waited, r.Deadline = true, true, min(r.Deadline, deadline)
@@ -74,7 +79,7 @@ func (a *attempt) giveUpLateSlot() bool {
 }
 
 // slotsInOutage returns how many of a key's requests this node may run without the ledger.
-func (e *Engine) slotsInOutage(c *localbucket.Claim) int64 {
+func (e *Engine) slotsInOutage(c *localbucket.Claim, slot *inflight.Claim) int64 {
 	switch {
 	case c.Plan.OnOutage == policy.Closed || !c.Spends():
 		return 0
@@ -82,13 +87,18 @@ func (e *Engine) slotsInOutage(c *localbucket.Claim) int64 {
 		return math.MaxInt64
 	}
 	nodes := e.nodes.Load()
-	return (c.Plan.InFlight.InFlight + nodes - 1) / nodes
+	even := (slot.Limit + nodes - 1) / nodes
+	if c.Plan.OnOutage == policy.Share {
+		return even
+	}
+	return max(slot.Limit-e.slots.HeldElsewhere(slot), even)
 }
 
 // slotResult returns rates, or the slot's result where that has decided.
 func (t *trial) slotResult(rates Result) Result {
 	s, plan := &t.slot, rates.Plan
 	slot := Result{Limit: SlotLimit, Plan: plan}
+	slot.StandIn, rates.StandIn = s.standIn, rates.StandIn || s.standIn
 	slot.Source = [...]localbucket.Source{
 		inflight.Local: localbucket.FromLease, inflight.Asked: localbucket.FromAsk, inflight.Fallback: localbucket.FromFallback,
 	}[s.Source]

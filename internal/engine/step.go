@@ -1,6 +1,9 @@
 package engine
 
-import "github.com/weir/weir/allocation"
+import (
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine/wire"
+)
 
 // Each sweep looks at a fixed number of keys, however many there are.
 const (
@@ -13,10 +16,9 @@ const (
 type Work struct {
 	// Batches are for Redis.
 	Batches []*Batch
-	// Gossip, if not nil, is for each of Peers.
-	Gossip []byte
-	Peers  []string
-	// Notices are messages for ReceiveNotices on every other node, with NoticeCount
+	// Messages are for peers.
+	Messages []Message
+	// Notices are messages for ReceiveNotices on every other node, by way of Redis, with NoticeCount
 	// notices in all. They may be lost.
 	Notices     [][]byte
 	NoticeCount int
@@ -27,18 +29,27 @@ type Work struct {
 // Step does all that is due.
 func (d *Driver) Step(now allocation.Micros) Work {
 	var work Work
+	if d.expireRequests(now); now >= d.rerouteAt {
+		d.reroute(now)
+	}
 	d.recover(now)
-	work.Next = min(d.sweep(now), d.awaitSteady(now), d.checkForLoss(now), d.sendNotices(now, &work), d.engine.expireOverrides(now))
-	work.Next = d.table.Attend(now, work.Next, d.enqueue)
+	work.Next = min(d.sweep(now), d.awaitSteady(now), d.checkForLoss(now), d.handOver(now), d.engine.expireOverrides(now))
+	work.Next = d.table.Attend(now, min(work.Next, d.sendNotices(now, &work)), d.enqueue)
 	work.Next = min(work.Next, d.engine.slots.Attend(now, d.slotQueue))
 	d.attendFollowers()
+	d.bequeath(now)
 	for _, l := range d.lines {
 		d.dispatch(l, now, &work)
 	}
-	work.Next = min(work.Next, d.rebalance(now, &work))
-	if d.recovery.underway() {
-		work.Next = min(work.Next, now+recoveryPause)
+	if d.farewell { // behind the first records, which their new holders should have before any request
+		d.farewell = false
+		d.broadcast(&wire.Message{Kind: wire.Status}, func(*peer) bool { return true }, now)
 	}
+	if work.Next = min(work.Next, d.expireRequests(now), d.rerouteAt); d.recovery.underway() {
+		work.Next = min(work.Next, max(now+recoveryPause, d.recovery.notBefore))
+	}
+	work.Batches, work.Messages = append(work.Batches, d.relays...), d.outgoing
+	d.relaying, d.relays, d.outgoing = d.relaying+len(d.relays), nil, nil
 	return work
 }
 

@@ -78,6 +78,18 @@ func (t *Table) Clear(queue *Queue, now allocation.Micros) {
 	*queue = nil
 }
 
+// Move has the keys of some tags report to their new ledger, which knows nothing of their slots.
+func (t *Table) Move(moved func(tag int) bool, now allocation.Micros) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, k := range slices.Collect(t.agenda.All) {
+		if moved(k.id.Tag()) {
+			k.doubtful = true
+			t.schedule(k, now)
+		}
+	}
+}
+
 func (t *Table) each(keys Queue, do func(int, *key)) {
 	if len(keys) == 0 {
 		return

@@ -60,6 +60,9 @@ type Claim struct {
 // RefusedOnce reports whether a claim that has its verdict needed a second look.
 func (c *Claim) RefusedOnce() bool { return c.askAt > 0 }
 
+// Tag returns that of the claim's key.
+func (c *Claim) Tag() int { return allocation.NewKeyID(c.Rule, c.Key).Tag() }
+
 // Config sets up a Table.
 type Config struct {
 	// Alone says that the node has no fleet, and so needs no ledger.
@@ -210,6 +213,16 @@ func (t *Table) schedule(k *key, at micros) {
 		t.attendAt = at
 		t.config.Wake()
 	}
+}
+
+// HeldElsewhere returns how many slots of a claim's key the other nodes held at the last answer.
+func (t *Table) HeldElsewhere(c *Claim) int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if k := t.keys[name{c.Rule, c.Key}]; k != nil {
+		return k.grant.Others
+	}
+	return 0
 }
 
 // Running returns how many slots this node's requests hold, by rule.

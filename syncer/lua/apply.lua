@@ -17,7 +17,7 @@ local function replyState(a, n)
 end
 
 -- This answers the sync at request[p] after reply[n], and returns the new p and n.
-return function(key, record, p, n, sender, seq)
+return function(key, record, p, n, sender, seq, repeated)
   node = sender
   sync, p = readSync(p)
   accounts, holders, written, revision, lowered, repaired = readRecord(record)
@@ -32,7 +32,7 @@ return function(key, record, p, n, sender, seq)
     return p, n + 1
   end
   local trusted = sync.seen and sync.revision >= lowered
-  local alone = trusted and not sync.passive and untouchedSinceSeen()
+  local alone = trusted and not sync.passive and not sync.moved and untouchedSinceSeen()
   rewind()
   catchUp()
   recallResets()
@@ -41,9 +41,7 @@ return function(key, record, p, n, sender, seq)
   if own then
     chargeReport(own)
   end
-  if sync.report ~= 0 then
-    charge(0, sync.report, now)
-  end
+  chargeEstimates(repeated)
   if trusted then
     trustView(alone)
   end

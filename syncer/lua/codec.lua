@@ -94,7 +94,8 @@ end
 local function readSync(p)
   local form = request[p]
   local sync = {
-    tiers = {}, report = 0, asks = false, reset = false, passive = false, look = false,
+    tiers = {}, report = 0, count = 0, countAt = 0, moved = false, asks = false,
+    reset = false, passive = false, look = false,
     resets = 0, lease = false, charges = false, seen = false, revision = 0,
   }
   p = p + 1
@@ -106,6 +107,7 @@ local function readSync(p)
     return sync, p
   end
 
+  sync.count, sync.countAt, sync.moved, p = request[p], request[p + 1], request[p + 2], p + 3
   sync.reset, sync.passive, sync.look, p = request[p], request[p + 1], request[p + 2], p + 3
   sync.resets, p = p, p + 1 + 2 * request[p]
   if request[p] > 0 then

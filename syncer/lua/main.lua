@@ -4,15 +4,17 @@ if struct.size('l') < 8 then
   return redis.error_reply('ERR Weir needs a 64-bit Redis')
 end
 
-local calendarsFrom, calendarsTo, node, seq, syncs, slots, journals = unpack(request, 2, 8)
+local calendarsFrom, calendarsTo, node, seq, receipt, settled, syncs, slots, journals = unpack(request, 2, 10)
 if now < calendarsFrom or now >= calendarsTo then
   return cmsgpack.pack({now, false})
 end
 
--- KEYS has the records, the slots, the journals' versions, the journals, and any roster.
-local keys, strings = KEYS, syncs + slots + journals
+-- KEYS has the records, the slots, the journals' versions, any receipts, the journals, and
+-- any roster.
+local keys, strings = KEYS, syncs + slots + journals + min(receipt, 1)
 local values = strings > 0 and call('MGET', unpack(keys, 1, strings))
-local p, n = 9, 2
+local p, n = 11, 2
+local repeated = receipt > 0 and not takeReceipt(keys[strings], values[strings], receipt, settled)
 
 local syncAny
 for i = 1, syncs do
@@ -22,7 +24,7 @@ for i = 1, syncs do
   end
   if not nextP then
     syncAny = syncAny or loadLedger()
-    nextP, nextN = syncAny(keys[i], values[i], p, n, node, seq)
+    nextP, nextN = syncAny(keys[i], values[i], p, n, node, seq, repeated)
   end
   p, n = nextP, nextN
 end
@@ -43,14 +45,14 @@ for i = syncs + 1, syncs + slots do
 end
 
 local syncJournal
-for i = syncs + slots + 1, strings do
+for i = syncs + slots + 1, syncs + slots + journals do
   local epoch, writes = request[p], request[p + 2]
   if writes == 0 and values[i] == (epoch > 0 and pack('>I8I8', epoch, request[p + 1])) then
     n = n + 1
     reply[n] = false -- the reader is up to date
   else
     syncJournal = syncJournal or loadJournal()
-    n = syncJournal(keys[i + journals], keys[i], p, n)
+    n = syncJournal(keys[i + strings - syncs - slots], keys[i], p, n)
   end
   p = p + 7 + 4 * writes
 end

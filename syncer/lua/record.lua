@@ -6,6 +6,7 @@ local MAX_ACCOUNTS = 16
 local LEASE_GRACE = SECOND
 local HOLDER_LIFE = 30 * SECOND
 local LASTING_PERIOD, LASTING_LIFE, MAX_LASTING = 3600 * SECOND, 24 * 3600 * SECOND, 3
+local QUOTA_PERIOD = 24 * LASTING_PERIOD
 local MAX_HOLDERS = 32
 
 -- The transaction: the sync in hand and its record.
@@ -182,6 +183,26 @@ local function charge(id, tokens, at)
     lowered = nextRevision()
   end
   changed = true
+end
+
+local function chargeEstimates(repeated)
+  if sync.report == 0 and sync.count == 0 then
+    return
+  end
+  local counted = false
+  for i = 1, #sync.tiers do
+    counted = counted or sync.tiers[i].account.period >= QUOTA_PERIOD
+  end
+  for i = 1, #accounts do
+    local a = accounts[i]
+    if not counted or a.period < QUOTA_PERIOD then
+      if sync.report ~= 0 then
+        charge(a.id, sync.report, now)
+      end
+    elseif sync.count ~= 0 and not repeated then
+      charge(a.id, sync.count, sync.countAt)
+    end
+  end
 end
 
 local function undo(cost, at)

@@ -28,7 +28,7 @@ local function raise(a, used, aux, at)
     end
   end
   if a.kind == SLIDING_LOG then
-    if (ahead or sync.revision < repaired) and used > a.used then
+    if (ahead or sync.revision < repaired or sync.moved) and used > a.used then
       charge(a.id, used - a.used, at)
     end
   elseif at == a.at then
@@ -47,6 +47,8 @@ local function trustView(alone)
     local used, aux, at = request[p + 1], request[p + 2], request[p + 3]
     if not a.bucket then
       raise(a, used, aux, at)
+    elseif sync.moved and used > a.used then
+      a.used, a.aux, changed = used, 0, true
     elseif alone and (used < a.used or (used == a.used and aux > a.aux)) then
       a.used, a.aux, changed = used, aux, true
     end

@@ -132,6 +132,12 @@ func (l *Line) Failed(seq int64, now allocation.Micros) (wentDown bool) {
 	return true
 }
 
+// Trip opens the breaker of a line that has to prove itself, and has a probe go at once.
+func (l *Line) Trip() {
+	l.down.Store(true)
+	l.probeAt = 0
+}
+
 // Hasten brings the next probe forward, at most once a second.
 func (l *Line) Hasten(now allocation.Micros) {
 	if l.Down() && now >= l.hasteAt {

@@ -102,6 +102,22 @@ func (l *Lease) Surrender() {
 	l.ceiling, l.pace.until = min(l.ceiling, l.spent+l.pinned), 0
 }
 
+// WriteOff takes all that the ledger holds as spent, for a lease whose ledger is out of
+// reach and will charge it in full. It returns what was not, and when the ledger is sure
+// to have done so.
+func (l *Lease) WriteOff() (unspent allocation.Tokens, until allocation.Micros) {
+	if l.Open() {
+		until = max(l.until, l.askedAt+allocation.Second) + 2*allocation.Second
+	}
+	unspent = max(l.answered+l.escrow-l.spent, 0)
+	total := l.spent + unspent
+	*l = Lease{spent: total, ceiling: total, answered: total, askedSpent: total, pinned: l.pinned, askedAt: l.askedAt}
+	return unspent, until
+}
+
+// Forfeit reports whether the ledger has waited in vain for an account of the lease, and charged it in full.
+func (l *Lease) Forfeit(now micros) bool { return l.escrow > 0 && now >= l.until+2*allocation.Second }
+
 // Open reports whether the ledger is waiting for an account of the lease.
 func (l *Lease) Open() bool { return l.escrow > 0 || l.unsure }
 

@@ -10,6 +10,7 @@ package lump
 import (
 	"math"
 	"math/bits"
+	"slices"
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/policy"
@@ -23,7 +24,7 @@ type (
 const (
 	// A tier that refills within quickRefill may have tolerance × capacity as slack.
 	// One that takes four times as long has half of that, and so on down to leastSlack
-	// of it: a month's quota must not be overspent by a month.
+	// of it: an hour's limit must not be overspent by an hour.
 	quickRefill = 2 * allocation.Second
 	leastSlack  = 0.01
 	// noiseMargin is the slack that a tier needs, in standard deviations of the noise.
@@ -31,6 +32,8 @@ const (
 	// A lump of ampleSize already spares Redis nine operations in ten. Of the room for
 	// a larger one, half goes to accuracy.
 	ampleSize = 10
+	// unreportedQuota is the part of a quota that all nodes together may have yet to report.
+	unreportedQuota = 0.005
 	// longestPause is how much longer than its debt a key may stay closed.
 	longestPause = allocation.Second
 	// affordablePause is the part of a sliding tier's period that is worth losing to a pause.
@@ -43,29 +46,42 @@ type Terms struct {
 	// Size is the lump, in tokens. At 1 every request is reported, and there is no slack.
 	Size tokens
 	// Slack is the debt, in each tier, at which a key is closed.
-	Slack      [policy.MaxTiers]tokens
-	leastSlack tokens
+	Slack [policy.MaxTiers]tokens
+	// LeastSlack is the least of any rate's.
+	LeastSlack tokens
+	// A node reports a quota when it has counted QuotaStep. The fleet may spend
+	// QuotaSlack while reports are on their way.
+	QuotaStep, QuotaSlack tokens
 }
 
 // NewTerms picks a lump whose noise is at most half of the slack that the tolerance
-// allows each tier.
+// allows each rate. Quotas have neither.
 func NewTerms(tiers []allocation.Tier, tolerance float64, nodes int) *Terms {
-	spread, size := math.Sqrt(float64(nodes)/6), math.Inf(1)
+	spread, size, quota := math.Sqrt(float64(nodes)/6), float64(policy.MaxCount), float64(policy.MaxCount)
 	for i := range tiers {
+		if tiers[i].IsQuota() {
+			quota = min(quota, float64(tiers[i].Capacity))
+			continue
+		}
 		noise := allowedSlack(&tiers[i], tolerance) / 2 / caution(&tiers[i])
 		size = min(size, noise, max(noise/spread, noise*noise/float64(tiers[i].Capacity)))
 	}
-	size = min(size, (size+ampleSize)/2)
+	if size = min(size, (size+ampleSize)/2); !slices.ContainsFunc(tiers, func(t allocation.Tier) bool { return !t.IsQuota() }) {
+		size = 1
+	}
 	t := &Terms{Nodes: nodes, Size: max(tokens(size), 1)}
+	t.QuotaStep, t.QuotaSlack = max(tokens(unreportedQuota*quota)/tokens(nodes), 1), tokens(unreportedQuota*quota)
 	if t.Size == 1 {
 		return t
 	}
-	t.leastSlack = math.MaxInt64
+	t.LeastSlack = math.MaxInt64
 	for i := range tiers {
-		// In a large fleet, no more nodes have a count than there were requests.
-		noise := min(size*max(spread, 1), math.Sqrt(size*float64(tiers[i].Capacity)))
-		t.Slack[i] = tokens(min(allowedSlack(&tiers[i], tolerance), noiseMargin*noise*caution(&tiers[i])))
-		t.leastSlack = min(t.leastSlack, t.Slack[i])
+		if !tiers[i].IsQuota() {
+			// In a large fleet, no more nodes have a count than there were requests.
+			noise := min(size*max(spread, 1), math.Sqrt(size*float64(tiers[i].Capacity)))
+			t.Slack[i] = tokens(min(allowedSlack(&tiers[i], tolerance), noiseMargin*noise*caution(&tiers[i])))
+			t.LeastSlack = min(t.LeastSlack, t.Slack[i])
+		}
 	}
 	return t
 }
@@ -104,14 +120,14 @@ func (t *Terms) Pause(tiers []allocation.Tier, i int) allocation.Micros {
 	return micros(min(part*refillTime(&tiers[i]), float64(longestPause)))
 }
 
-// Deadline returns when a lump that is due now must be sent: within an interval, and
-// before the fleet can spend half the slack. It takes every node to be as busy as this
+// Deadline returns when a report that is due now must be sent: within an interval, and
+// before the fleet can spend half of some slack. It takes every node to be as busy as this
 // one, whose last request had a cost and came a gap after the one before. Deadlines
 // fall on a grid, so that they share batches. It is the interval's own grid if its next
 // instant is soon enough, and otherwise a finer one.
-func (t *Terms) Deadline(cost tokens, gap, interval, now micros) allocation.Micros {
+func (t *Terms) Deadline(slack, cost tokens, gap, interval, now micros) allocation.Micros {
 	grid := interval
-	if delay := float64(t.leastSlack) / 2 * float64(gap) / (float64(t.Nodes) * float64(cost)); delay < float64(interval-now%interval) {
+	if delay := float64(slack) / 2 * float64(gap) / (float64(t.Nodes) * float64(cost)); delay < float64(interval-now%interval) {
 		if delay < float64(allocation.Millisecond) {
 			return now
 		}
@@ -121,14 +137,14 @@ func (t *Terms) Deadline(cost tokens, gap, interval, now micros) allocation.Micr
 }
 
 // A Phase is a count's random offset, as a part of a lump.
-type Phase uint16
+type Phase uint8
 
 // A Count is what a node has spent of a key, less what it has reported. It is
 // negative when a lump has been reported ahead of the spending.
 type Count tokens
 
 func (c Count) position(size tokens, phase Phase) tokens {
-	offset, _ := bits.Mul64(uint64(size), uint64(phase)<<48)
+	offset, _ := bits.Mul64(uint64(size), uint64(phase)<<56|1<<55)
 	return tokens(c) + tokens(offset)
 }
 

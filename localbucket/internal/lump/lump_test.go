@@ -107,18 +107,18 @@ func TestPauseLosesLittleOrNoRefill(t *testing.T) {
 }
 
 func TestReportIsSoonerTheFasterTheKeyIsSpent(t *testing.T) {
-	terms := &Terms{Nodes: 10, leastSlack: 40} // so the fleet spends half the slack in two gaps
+	terms := &Terms{Nodes: 10} // so the fleet spends half a slack of 40 in two gaps
 	const interval, now = 200 * ms, 1000*ms + 1
 	for gap, latest := range map[micros]micros{ms / 10: 0, 5 * ms: 10 * ms, 60 * second: interval} {
-		deadline := terms.Deadline(1, gap, interval, now)
+		deadline := terms.Deadline(40, 1, gap, interval, now)
 		if deadline < now || deadline > now+latest {
 			t.Errorf("with gaps of %v, the report waits %v", gap.Duration(), (deadline - now).Duration())
 		}
-		if latest > 0 && terms.Deadline(1, gap, interval, now+1) != deadline {
+		if latest > 0 && terms.Deadline(40, 1, gap, interval, now+1) != deadline {
 			t.Errorf("with gaps of %v, two reports in a row share no batch", gap.Duration())
 		}
 	}
-	if deadline := terms.Deadline(1, 50*ms, interval, 1120*ms); deadline != 1200*ms {
+	if deadline := terms.Deadline(40, 1, 50*ms, interval, 1120*ms); deadline != 1200*ms {
 		t.Errorf("a report that can wait for the interval's batch at 1.2s goes at %v", deadline.Duration())
 	}
 }

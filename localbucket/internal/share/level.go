@@ -65,7 +65,7 @@ func (l *level) lowerTo(tier *allocation.Tier, left tokens, now micros) {
 // resize keeps the node's own tokens, or its debt, the same under a new fraction.
 // A smaller share drops the tokens that went with the part it gave up. A larger
 // one refills faster. A window does not refill, so there it takes over the new
-// part with as much as the peers can have left of it, which is unspent.
+// part with as much as the view has left, which is unspent.
 func (l *level) resize(tier *allocation.Tier, from, to fraction, unspent float64, now micros) {
 	left := l.left(tier, now)
 	if left >= 0 && to < from {

@@ -21,6 +21,9 @@ type (
 	fraction = allocation.Fraction
 )
 
+// maxLeft bounds the tiers of earlier plans that a share remembers, as a record does.
+const maxLeft = 16
+
 // A Share is one node's part of one key's limit. Its methods take the key's view
 // for its tiers and its instant, and expect Advance to have had the same.
 type Share struct {
@@ -31,6 +34,7 @@ type Share struct {
 	outdated   bool // the view is newer than the levels
 	converted  bool // the levels are from other tiers
 	levels     []level
+	left       map[allocation.TierID]level // of the tiers of earlier plans, for when the key returns to one
 	fraction   fraction
 	carry      float64 // the part of a token that is yet to be charged
 	unreported tokens
@@ -54,12 +58,15 @@ func (s *Share) Outdate() { s.outdated = true }
 // Outdated reports whether the view has had an answer since the share was last used.
 func (s *Share) Outdated() bool { return s.outdated }
 
-// Resize gives the share another fraction. unspent is the least that any peer has
-// left of its windows, and others the tokens that the ledger has leased to other nodes.
+// Fraction returns the share's part of the limit.
+func (s *Share) Fraction() allocation.Fraction { return s.fraction }
+
+// Resize gives the share another fraction. others is the tokens that the ledger has
+// leased to other nodes.
 //
 // A new answer can lower the share but not raise it, so a Redis that comes and
 // goes grants no fresh bursts.
-func (s *Share) Resize(v view.Current, to, unspent fraction, others tokens) {
+func (s *Share) Resize(v view.Current, to fraction, others tokens) {
 	for i := range v.Tiers {
 		tier, seen := &v.Tiers[i], v.Available(i)
 		if s.outdated {
@@ -68,7 +75,7 @@ func (s *Share) Resize(v view.Current, to, unspent fraction, others tokens) {
 			s.levels[i].lowerTo(tier, max(seen-others, 0), v.Now)
 		}
 		if to != s.fraction {
-			s.levels[i].resize(tier, s.fraction, to, min(float64(unspent)*float64(tier.Capacity), float64(max(seen, 0))), v.Now)
+			s.levels[i].resize(tier, s.fraction, to, float64(max(seen, 0)), v.Now)
 		}
 	}
 	s.fraction, s.outdated, s.converted = to, false, false
@@ -76,12 +83,16 @@ func (s *Share) Resize(v view.Current, to, unspent fraction, others tokens) {
 
 // Wait returns how long until every tier has something left, and the slowest tier.
 // However small the share is, it can admit cushion tokens in a row, as debt if need be.
-func (s *Share) Wait(v view.Current, cushion tokens) (wait allocation.Micros, tier int) {
+// A whole limit has no need to overdraw, and waits until it has the cost.
+func (s *Share) Wait(v view.Current, cost, cushion tokens) (wait allocation.Micros, tier int) {
+	if s.fraction < 1 {
+		cost = 1
+	}
 	for i := range v.Tiers {
 		t, own := &v.Tiers[i], &s.levels[i]
 		scaled := min(float64(min(cushion, t.Capacity))/float64(s.fraction), policy.MaxCount)
 		overdraft := max(tokens(scaled)-t.Capacity, 0)
-		if w := withoutCarry(t).ReadyAt(&own.state, min(own.debt+1-overdraft, t.Capacity), v.Now) - v.Now; w > wait {
+		if w := withoutCarry(t).ReadyAt(&own.state, min(own.debt+cost-overdraft, t.Capacity), v.Now) - v.Now; w > wait {
 			wait, tier = w, i
 		}
 	}
@@ -142,22 +153,20 @@ func (s *Share) Least(v view.Current) (left allocation.Tokens, tier int, untilFu
 // State returns the share's state of a tier.
 func (s *Share) State(tier int) allocation.State { return s.levels[tier].state }
 
-// Fullness returns how much the share has used of its fullest tier or, with
-// windowsOnly, of its fullest window.
-func (s *Share) Fullness(v view.Current, windowsOnly bool) (most allocation.Fraction) {
+// Fullness returns how much the share has used of its fullest tier.
+func (s *Share) Fullness(v view.Current) (most allocation.Fraction) {
 	for i := range v.Tiers {
-		if t := &v.Tiers[i]; !windowsOnly || !t.IsBucket() {
-			most = max(most, 1-fraction(t.Available(&s.levels[i].state, v.Now))/fraction(t.Capacity))
-		}
+		t := &v.Tiers[i]
+		most = max(most, 1-fraction(t.Available(&s.levels[i].state, v.Now))/fraction(t.Capacity))
 	}
 	return most
 }
 
-// OwesWindow reports whether the share has overdrawn a window shorter than period.
+// OwesWindow reports whether the share has overdrawn a window shorter than an hour.
 // The ledger forgets such a debt when the window ends, and only the share keeps it.
-func (s *Share) OwesWindow(v view.Current, period micros) bool {
+func (s *Share) OwesWindow(v view.Current) bool {
 	for i := range v.Tiers {
-		if s.levels[i].debt > 0 && v.Tiers[i].Period < period {
+		if s.levels[i].debt > 0 && !v.Tiers[i].Lasts() {
 			return true
 		}
 	}
@@ -169,8 +178,8 @@ func (s *Share) Unreported() bool { return s.unreported > 0 }
 
 // Report turns the share's spending into charges: in full to the windows that still
 // remember it. After an outage a bucket is charged only as far as the share has not
-// refilled, since the ledger's own bucket has meanwhile overflowed.
-func (s *Share) Report(v view.Current, onArrival micros, add func(allocation.Charge)) {
+// refilled, since the ledger's own bucket has meanwhile overflowed. A quota is charged in full.
+func (s *Share) Report(v view.Current, add func(allocation.Charge)) {
 	for i := range v.Tiers {
 		tier, own := &v.Tiers[i], &s.levels[i]
 		if !tier.IsBucket() {
@@ -178,11 +187,11 @@ func (s *Share) Report(v view.Current, onArrival micros, add func(allocation.Cha
 			continue
 		}
 		cost := s.unreported
-		if s.Outage {
+		if s.Outage && !tier.IsQuota() {
 			cost = min(cost, tokens(math.Ceil(float64(own.state.Used)*float64(s.fraction))))
 		}
 		if cost > 0 {
-			add(allocation.Charge{Tier: tier.ID(), Tokens: cost, At: onArrival})
+			add(allocation.Charge{Tier: tier.ID(), Tokens: cost, At: allocation.OnArrival})
 		}
 	}
 	s.unreported = 0
@@ -198,8 +207,22 @@ func (s *Share) Convert(from, to []allocation.Tier, add func(allocation.Charge))
 			if levels[j] = s.levels[i]; to[j].Carries && to[j].Capacity < from[i].Capacity {
 				levels[j].spent = allocation.State{}
 			}
-		} else if !from[i].IsBucket() {
+			continue
+		}
+		if !from[i].IsBucket() {
 			s.levels[i].reportWindow(&from[i], add)
+		}
+		if s.left == nil {
+			s.left = make(map[allocation.TierID]level)
+		}
+		if len(s.left) < maxLeft {
+			s.left[from[i].ID()] = s.levels[i]
+		}
+	}
+	for j := range to {
+		if old, found := s.left[to[j].ID()]; found {
+			levels[j] = old
+			delete(s.left, to[j].ID())
 		}
 	}
 	s.levels, s.converted = levels, true

@@ -34,7 +34,7 @@ func (f *fixture) pass(span micros) {
 
 // flood admits requests until the share refuses one, and returns their cost.
 func (f *fixture) flood(cost, cushion tokens) (admitted tokens) {
-	for wait, _ := f.Wait(f.v, cushion); wait == 0; wait, _ = f.Wait(f.v, cushion) {
+	for wait, _ := f.Wait(f.v, cost, cushion); wait == 0; wait, _ = f.Wait(f.v, cost, cushion) {
 		f.Record(f.v, cost, f.v.Now)
 		f.Draw(f.v, cost, f.v.Now)
 		admitted += cost
@@ -50,7 +50,7 @@ func (f *fixture) wantFlood(t *testing.T, want tokens) {
 }
 
 func (f *fixture) report() (charges []allocation.Charge) {
-	f.Report(f.v, allocation.Never, func(c allocation.Charge) { charges = append(charges, c) })
+	f.Report(f.v, func(c allocation.Charge) { charges = append(charges, c) })
 	return charges
 }
 
@@ -73,30 +73,29 @@ func TestShareKeepsToItsPartOfTheRate(t *testing.T) {
 func TestAnswerLowersTheShareButNeverRaisesIt(t *testing.T) {
 	f := newFixture(allocation.TokenBucket, 0.25)
 	f.v.Charge(40, f.v.Now)
-	f.Resize(f.v, 0.25, 1, 20)
+	f.Resize(f.v, 0.25, 20)
 	f.wantFlood(t, 10) // a quarter of what is neither used nor held by others
 
 	f.v.Clear(allocation.Reset{})
 	f.Outdate()
-	f.Resize(f.v, 0.25, 1, 0)
+	f.Resize(f.v, 0.25, 0)
 	f.wantFlood(t, 0)
 }
 
 func TestResizingMakesNoTokens(t *testing.T) {
 	for name, c := range map[string]struct {
-		kind        allocation.Kind
-		to, unspent fraction
-		want        tokens
+		kind allocation.Kind
+		to   fraction
+		want tokens
 	}{
-		"a larger bucket keeps its tokens":          {allocation.TokenBucket, 1, 1, 40},
-		"a smaller one keeps its part of them":      {allocation.TokenBucket, 0.25, 1, 20},
-		"a larger window takes what peers left":     {allocation.FixedWindow, 1, 0.5, 65},
-		"and nothing from peers who have spent all": {allocation.FixedWindow, 1, 0, 40},
+		"a larger bucket keeps its tokens":     {allocation.TokenBucket, 1, 40},
+		"a smaller one keeps its part of them": {allocation.TokenBucket, 0.25, 20},
+		"a larger window takes what is left":   {allocation.FixedWindow, 1, 90},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(c.kind, 0.5)
 			f.Draw(f.v, 10, f.v.Now)
-			f.Resize(f.v, c.to, c.unspent, 0)
+			f.Resize(f.v, c.to, 0)
 			f.wantFlood(t, c.want)
 		})
 	}

@@ -91,6 +91,51 @@ func (c Current) Advance() (windowEnded bool) {
 	return windowEnded
 }
 
+// QuotaEnds reports, before Advance, whether a quota's window has ended.
+func (c Current) QuotaEnds() bool {
+	for i := range c.Tiers {
+		if tier := &c.Tiers[i]; tier.IsQuota() && tier.HasEdges() && c.Now >= c.State(i).At {
+			return true
+		}
+	}
+	return false
+}
+
+// LeastQuota returns the least that any quota has left.
+func (c Current) LeastQuota() allocation.Tokens {
+	left := tokens(math.MaxInt64)
+	for i := range c.Tiers {
+		if c.Tiers[i].IsQuota() {
+			left = min(left, c.Available(i))
+		}
+	}
+	return left
+}
+
+// Clone returns a copy that shares nothing with the view.
+func (c Current) Clone() View {
+	v := New(len(c.Tiers), c.Clock)
+	for i := range c.Tiers {
+		*v.State(i) = c.State(i).Clone()
+	}
+	v.Revision = c.Revision
+	return v
+}
+
+// Moved returns the view for a ledger that is new to the key, and that rises to it. Each rate
+// is without what the node has yet to report. That is negative if it has reported ahead, which
+// counts only in a tier too full to have refilled it since.
+func (c Current) Moved(unreported tokens) []allocation.State {
+	seen := make([]allocation.State, len(c.Tiers))
+	for i := range seen {
+		tier, s := &c.Tiers[i], &seen[i]
+		if *s = c.State(i).Clone(); !tier.IsQuota() && (unreported > 0 || s.Used > tier.Capacity/2) {
+			s.Used = max(s.Used-unreported, 0)
+		}
+	}
+	return seen
+}
+
 // Clear forgets the use of the tiers that a reset covers.
 func (c Current) Clear(r allocation.Reset) {
 	for i := range c.Tiers {
@@ -219,7 +264,9 @@ func (c Current) Seen(unsure tokens) []allocation.State {
 		}
 		s := &seen[i]
 		*s = *c.State(i)
-		s.Log = nil
+		if s.Log = nil; c.Tiers[i].IsQuota() { // which is counted exactly
+			continue
+		}
 		if c.Tiers[i].IsBucket() {
 			s.Used += unsure
 			continue

@@ -1,0 +1,250 @@
+package localbucket
+
+import (
+	"math"
+
+	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/closure"
+	"github.com/weir/weir/localbucket/internal/lump"
+	"github.com/weir/weir/localbucket/internal/view"
+	"github.com/weir/weir/policy"
+)
+
+// approximate is the state of a key in approximate mode. It admits a request unless the
+// key is closed, or its own view of the key is used up.
+//
+// It tells the ledger afterwards. Rates are sampled: they are reported in lumps, whose
+// arithmetic is in package lump. Quotas are counted to the token, since noise would stay
+// in them, and people read them.
+type approximate struct {
+	rates lump.Count
+	quota tokens // spent, and not yet reported
+}
+
+// lumps returns the terms of the key's plan for the fleet as it is now.
+func (t *Turn) lumps() *lump.Terms {
+	p := t.b.plan
+	terms := p.lumps.Load()
+	if terms.Nodes != t.fleet.Nodes {
+		terms = p.resizeLumps(t.fleet.Nodes)
+	}
+	return terms
+}
+
+func (p *Plan) resizeLumps(nodes int) *lump.Terms {
+	terms := lump.NewTerms(p.tiers, float64(p.Tolerance), nodes)
+	p.lumps.Store(terms)
+	return terms
+}
+
+func (e *approximate) advance(t *Turn) {
+	v := t.view()
+	if e.quota != 0 && v.QuotaEnds() { // so that the next window is not charged with it
+		e.flush(t, t.b.touched+t.b.view.Clock)
+	}
+	v.Advance()
+}
+
+// weigh leaves a request undecided only if the ledger is out of reach.
+func (e *approximate) weigh(t *Turn, cost tokens, out *Outcome) {
+	t.closed = t.closure()
+	switch c := t.closed; {
+	case c != nil && !t.promised(c, cost):
+		e.denyClosed(t, c, cost, out)
+	case t.cutOff():
+	case c != nil || cost <= e.room(t):
+		out.Verdict, out.Source = Admitted, FromEstimate
+	default:
+		wait, tier := e.untilRoom(t, cost)
+		t.deny(out, FromEstimate, wait+t.noticeMargin(), tier)
+		t.activate().syncBy(never) // the view may be out of date, or a notice lost
+	}
+}
+
+// room returns what the node's own view lets it admit. In a rate, the view can be a lump
+// ahead of the ledger, so it is that much more lenient than a closure.
+func (e *approximate) room(t *Turn) tokens {
+	v, terms, room := t.view(), t.lumps(), tokens(math.MaxInt64)
+	for i := range v.Tiers {
+		if v.Tiers[i].IsQuota() {
+			room = min(room, e.quotaRoom(t, i))
+		} else {
+			room = min(room, v.Available(i)+terms.Slack[i]+terms.Size-1)
+		}
+	}
+	if t.b.extra != nil {
+		return t.b.extra.pressure.guard(t, room)
+	}
+	return room
+}
+
+// quotaRoom goes by the view only just after an answer. Other nodes may have had refunds
+// since an older one, and a quota that is really spent has a closure.
+func (e *approximate) quotaRoom(t *Turn, tier int) tokens {
+	if t.a != nil && t.now < t.a.trustUntil {
+		return t.view().Available(tier)
+	}
+	unanswered := e.quota
+	if t.a != nil {
+		unanswered += t.a.flight.counted
+	}
+	return t.b.plan.tiers[tier].Capacity - unanswered
+}
+
+// untilRoom returns how long until the view has room for a cost, and any closure
+// that the spending so far may bring on has ended.
+func (e *approximate) untilRoom(t *Turn, cost tokens) (wait micros, tier int) {
+	v, terms := t.view(), t.lumps()
+	for i := range v.Tiers {
+		want := min(max(cost+1-terms.Size, terms.Size)-terms.Slack[i], v.Tiers[i].Capacity)
+		if v.Tiers[i].IsQuota() {
+			if want = cost; cost <= e.quotaRoom(t, i) {
+				continue
+			}
+		}
+		if w := v.Until(i, want); w > 0 && w+terms.Pause(v.Tiers, i) > wait {
+			wait, tier = w+terms.Pause(v.Tiers, i), i
+		}
+	}
+	return wait, tier
+}
+
+func (e *approximate) denyClosed(t *Turn, c *closure.Closure, cost tokens, out *Outcome) {
+	plan := t.b.plan
+	wait, tier := c.Until-t.now, min(int(c.Tier), len(plan.tiers)-1)
+	if plan.tiers[tier].Kind != allocation.FixedWindow { // a large cost needs more refill
+		wait += max(micros(min(float64(cost-t.lumps().Size)/plan.rate, float64(never/2)))-t.lumps().Pause(plan.tiers, tier), 0)
+	}
+	if cost > e.room(t) {
+		if own, ownTier := e.untilRoom(t, cost); own > wait {
+			wait, tier = own, ownTier
+		}
+	}
+	t.deny(out, FromEstimate, wait+t.noticeMargin(), tier)
+	if out.Remaining = 0; t.now >= c.CheckAt {
+		t.a.syncBy(never)
+	}
+	if closed := &plan.tiers[tier]; closed.Forgives() && c.Until-t.now > closed.Period {
+		t.b.withExtra().pressure.startGuard(c.Until + closed.Period)
+	}
+}
+
+func (e *approximate) budget(t *Turn) tokens {
+	if t.closed != nil {
+		return 0
+	}
+	budget, terms := e.room(t), t.lumps()
+	if untilDue := e.rates.UntilDue(terms.Size, t.b.phase); t.b.plan.samples && untilDue > 0 {
+		budget = min(budget, untilDue-1)
+	}
+	if untilDue := terms.QuotaStep - e.quota; t.b.plan.counts && untilDue > 0 {
+		budget = min(budget, untilDue-1)
+	}
+	return budget
+}
+
+// spend counts a cost or a refund, and plans any report that is then due.
+func (e *approximate) spend(t *Turn, cost tokens) {
+	b, terms, size := t.b, t.lumps(), max(cost, -cost)
+	if b.plan.samples {
+		if e.rates += lump.Count(cost); e.rates.Due(terms.Size, b.phase) != 0 {
+			t.reportBy(terms.Deadline(terms.LeastSlack, size, t.gap, b.plan.SyncInterval, t.now))
+		}
+	}
+	if !b.plan.counts {
+		return
+	}
+	// A node that has had no answer reports at once, to learn where the key stands.
+	if e.quota += cost; max(e.quota, -e.quota) >= terms.QuotaStep || !b.knowsLedger() {
+		t.reportBy(terms.Deadline(max(terms.QuotaSlack, t.view().LeastQuota()/4), size, t.gap, b.plan.SyncInterval, t.now))
+	}
+}
+
+// reportBy plans a report. One that cannot wait for the interval's batch goes ahead of others.
+func (t *Turn) reportBy(deadline micros) {
+	a := t.activate()
+	a.pressing = a.pressing || deadline == t.now
+	a.syncBy(deadline)
+}
+
+func (e *approximate) lumpsDue(t *Turn) tokens {
+	if !t.b.plan.samples {
+		return 0
+	}
+	return e.rates.Due(t.lumps().Size, t.b.phase)
+}
+
+// flush moves the count of the key's quotas into its outbox, dated at an instant.
+func (e *approximate) flush(t *Turn, at micros) {
+	for i := range t.b.plan.tiers {
+		if tier := &t.b.plan.tiers[i]; tier.IsQuota() && e.quota != 0 {
+			t.activate().outbox.Add(allocation.Charge{Tier: tier.ID(), Tokens: e.quota, At: at})
+		}
+	}
+	e.quota = 0
+}
+
+// leavePlan keeps the counts that the next plan can report. It drops one of the rates that is too
+// large for that plan: as debt at its rate, that could close the key for hours, though the old
+// plan allowed it. Only a window that forgets its debt is told.
+func (e *approximate) leavePlan(t *Turn, next *Plan) {
+	if !next.counts {
+		e.flush(t, t.view().Now)
+	}
+	count := tokens(e.rates)
+	tooLarge := max(count, -count) > next.maxCost
+	if next.samples && !tooLarge {
+		return
+	}
+	for i := range t.b.plan.tiers {
+		if tier := &t.b.plan.tiers[i]; count != 0 && !tier.IsQuota() && (!tooLarge || tier.Forgives()) {
+			t.activate().outbox.Add(allocation.Charge{Tier: tier.ID(), Tokens: count, At: allocation.OnArrival})
+		}
+	}
+	e.rates = 0
+}
+
+func (e *approximate) prepare(t *Turn, s *allocation.Sync) {
+	s.Report, s.Count, s.CountAt = e.lumpsDue(t), e.quota, t.view().Now
+	e.rates.Reported(s.Report)
+	if e.quota, t.a.flight.counted = 0, e.quota; t.b.plan.quota {
+		s.Seen = t.view().Seen(t.lumps().Size)
+	}
+}
+
+func (e *approximate) takeAnswer(t *Turn, f *flight, r *allocation.Result) {
+	if f.reset {
+		e.rates = 0
+	}
+	unreported := e.byTier(t, t.b.plan.tiers)
+	t.takeView(r)
+	t.announce(r, f)
+	chargeEach(t.view(), &unreported)
+	t.view().Charge(f.spentSince, r.Now)
+	if t.b.plan.counts && t.view().LeastQuota() < t.b.plan.maxQuota/2 {
+		t.a.trustUntil = f.sent + answerLife
+	}
+	if !t.a.denied && t.gap >= hotGap {
+		t.a.keepUntil = t.now // the activity was only there for the report
+	}
+}
+
+// byTier returns how far the node's own spending is from its reports, in each of some tiers.
+// Part of a rate's may have been refilled already, so that is at most what it still shows as used.
+func (e *approximate) byTier(t *Turn, tiers []allocation.Tier) (counts [policy.MaxTiers]tokens) {
+	own := t.view()
+	for i := range tiers {
+		if j := t.b.plan.tierLike(&tiers[i]); tiers[i].IsQuota() {
+			counts[i] = e.quota
+		} else if j >= 0 {
+			counts[i] = min(tokens(e.rates), own.Used(j))
+		}
+	}
+	return counts
+}
+
+func chargeEach(v view.Current, costs *[policy.MaxTiers]tokens) {
+	for i := range v.Tiers {
+		v.Tiers[i].Charge(v.State(i), costs[i], v.Now, v.Now)
+	}
+}
