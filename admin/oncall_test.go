@@ -110,3 +110,14 @@ func TestRoutesTakeAnySpellingOfAKeyThatIgnoresCase(t *testing.T) {
 	expect(t, ask(h, "POST /reset", "rule=api&key=AdA"), 200, `"erased":[{"rate":"9/year"`)
 	expect(t, ask(h, "POST /usage", "rule=api&key=ada"), 200, `"used":0`)
 }
+
+func TestAnOverrideFromBeforeIgnoreCaseIsShownAsIgnored(t *testing.T) {
+	const rule = "rules: [{name: api, key: bearer, show_keys: true, limits: 9/year"
+	n := newNode(t, rule+"}]")
+	h := admin.Handler(n, admin.Config{TrustLoopback: true})
+	expect(t, ask(h, "POST /override", "rule=api&key=Ada&block"), 200, "Ada")
+	p, err := policy.Parse([]byte(rule + ", ignore_case: true}]"))
+	check(t, err)
+	check(t, n.SetPolicy(p))
+	expect(t, ask(h, "GET /overrides", ""), 200, "before the rule had ignore_case")
+}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/weir/weir/grpclimit"
 	"github.com/weir/weir/node"
+	"github.com/weir/weir/policy"
 )
 
 // service is NOT_SERVING when degraded, and otherwise does as the request's name says.
@@ -162,4 +163,25 @@ func TestCheckNamesWhatRulesLack(t *testing.T) {
 		"name: http, limits: 1/s, key: func:f, match: {path: /}"))
 	equal(t, "error", err.Error(), `rule "call": key: func:f needs a Go function "f" in Options.KeyFuncs`+"\n"+
 		`rule "edge": cost_from: jwt:cost needs a token, and Envoy sends none; put the claim in a descriptor entry`)
+}
+
+func TestATokenMayBeInOtherMetadata(t *testing.T) {
+	n, key := start(t, "name: r, limits: 1/h, key: jwt:sub")
+	options := grpclimit.Options{
+		VerifyJWT: func(token string) (map[string]any, error) { return map[string]any{"sub": token}, nil },
+		JWTFrom:   []policy.Source{{Kind: policy.FromHeader, Name: "X-Token"}},
+	}
+	ctx := metadata.AppendToOutgoingContext(t.Context(), "x-token", "ann")
+	equal(t, "calls", outcomes(ctx, intercepted(t, n, options), false, "", 2), "SERVING ResourceExhausted")
+	equal(t, "key", *key, "ann")
+}
+
+func TestWhatACallDoesNotHaveIsRefused(t *testing.T) {
+	options := grpclimit.Options{JWTFrom: []policy.Source{{Kind: policy.FromQuery, Name: "token"}}}
+	err := options.Check(parse("name: r, limits: 1/h, key: body:email"))
+	for _, want := range []string{"has no query", "body:email needs the HTTP request's body"} {
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
 }

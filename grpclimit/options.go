@@ -38,6 +38,8 @@ type Options struct {
 	// VerifyJWT returns the claims of a bearer token, for jwt:CLAIM, or an error if
 	// it is not to be believed. httplimit.NewJWTVerifier makes one.
 	VerifyJWT func(token string) (claims map[string]any, err error)
+	// JWTFrom lists the headers and cookies that may hold a token, beside authorization.
+	JWTFrom []policy.Source
 
 	// KeyFuncs are the functions that a rule's key names as func:NAME. An empty
 	// result is a missing key.
@@ -72,7 +74,7 @@ func (o Options) callProtocol() gateway.Protocol[Call] {
 	proxies := gateway.NewProxies(o.TrustedProxies, o.ForwardedHeader)
 	p := o.funcs()
 	p.Serves = func(m *policy.Match) bool { return m.Domain == "" && len(m.Methods)+len(m.Paths) == 0 }
-	p.Header, p.VerifyJWT, p.SeesEnd = Call.metadata, o.VerifyJWT, true
+	p.Header, p.VerifyJWT, p.JWTFrom, p.SeesEnd = Call.metadata, o.VerifyJWT, o.JWTFrom, true
 	p.Lend = func(c Call, key, value any) Call {
 		c.Context = context.WithValue(c.Context, key, value)
 		return c

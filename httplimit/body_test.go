@@ -2,12 +2,15 @@ package httplimit_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"io"
 	"log/slog"
+	"math/rand/v2"
 	"mime/multipart"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -287,4 +290,46 @@ func TestForwardAuthRefusesABodySource(t *testing.T) {
 		}
 		equal(t, "status", newSite(t, options, rule).post("/", strings.NewReader("k=1")).Code, 500)
 	}
+}
+
+func TestAQueuedRequestKeepsTheBodyThatARuleRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, httplimit.Options{}, "name: r, limits: 1/s, key: body:k, on_breach: delay")
+		s.backend = echoBody
+		for _, size := range []int{1, 100, 500_000} {
+			body := "k=a&x=" + strings.Repeat("x", size)
+			equal(t, "the same body", s.post("/", strings.NewReader(body)).Body.String() == body, true)
+		}
+	})
+}
+
+// Bodies are drawn from pieces that parsers disagree on. Go's own stand for the application's.
+func TestTheKeyOfAnAdmittedBodyIsWhatGoReads(t *testing.T) {
+	pieces := []string{
+		`{`, `}`, `,`, `"email":"a"`, `{"email":"b"}`, `"Email":"c"`, `"\u0065mail":"d"`, `"x":"`, `"`, `"x":{"email":"e"}`,
+		`{"x":"&email=f&"`, `{"email":"g",`, `email=h`, `&email=i`, `%65mail=j`, `&`, `;`, `x=`, ` `, `%`,
+	}
+	random, compared := rand.New(rand.NewPCG(1, 2)), 0
+	s := newSite(t, httplimit.Options{}, "name: r, limits: unlimited, key: body:email, on_missing_key: skip")
+	s.backend = func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		var decoded struct{ Email string }
+		_ = json.NewDecoder(bytes.NewReader(body)).Decode(&decoded) // a handler may ignore errors
+		form, _ := url.ParseQuery(string(body))
+		for _, read := range append(form["email"], decoded.Email) {
+			if read = strings.TrimSpace(read); read != "" {
+				compared++
+				equal(t, "the key of "+string(body), strings.Join(s.keys, " "), read)
+			}
+		}
+	}
+	for range 20_000 {
+		var body strings.Builder
+		for range 1 + random.IntN(5) {
+			body.WriteString(pieces[random.IntN(len(pieces))])
+		}
+		s.keys = nil
+		s.post("/", strings.NewReader(body.String()), asForm)
+	}
+	equal(t, "enough were admitted", compared > 1000, true)
 }

@@ -20,8 +20,8 @@ func Settle(ctx context.Context, rule string, cost int64) bool {
 	return gateway.Settle(ctx, rule, cost)
 }
 
-// Claims returns the claims of the request's bearer token, as Options.VerifyJWT gave
-// them, or nil if it has no valid one. They are in the context that the functions in
+// Claims returns the claims of the request's first valid token, as Options.VerifyJWT gave
+// them, or nil if it has none. They are in the context that the functions in
 // Options get, and in the handler's if a rule applied. The map must not be changed.
 func Claims(ctx context.Context) map[string]any { return gateway.Claims(ctx) }
 

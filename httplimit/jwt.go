@@ -13,8 +13,13 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
+	"github.com/weir/weir/internal/gateway"
 	"github.com/weir/weir/internal/gateway/jwtverify"
 )
+
+// ErrJWTKeysUnavailable is for a VerifyJWT, here or in grpclimit, that has not been able to
+// fetch its keys. A request whose rule needs the token then gets 503, and not 401.
+var ErrJWTKeysUnavailable = gateway.ErrKeysUnavailable
 
 // JWTConfig says which tokens to believe. It needs Secret or PublicKeys, not both.
 type JWTConfig struct {

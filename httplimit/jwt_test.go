@@ -138,3 +138,80 @@ func TestAnArrayClaimNamesAPlan(t *testing.T) {
 		equal(t, fmt.Sprint(roles), w.Header().Get("X-RateLimit-Limit"), want)
 	}
 }
+
+func tokenOf(claims jwt.MapClaims) string {
+	return strings.TrimPrefix(signed(claims), "Authorization: Bearer ")
+}
+
+func TestATokenMayBeInACookieTheQueryOrAnotherHeader(t *testing.T) {
+	options := verifying(httplimit.JWTConfig{Secret: []byte(secret)})
+	for _, from := range []string{"cookie:session", "query:access_token", "header:x-token"} {
+		options.JWTFrom = append(options.JWTFrom, must(policy.ParseSource(from)))
+	}
+	ann, bob := tokenOf(jwt.MapClaims{"sub": "ann"}), tokenOf(jwt.MapClaims{"sub": "bob"})
+	annToo, expired := tokenOf(jwt.MapClaims{"sub": "ann", "iat": 1}), tokenOf(jwt.MapClaims{"sub": "bob", "exp": 1})
+	for i, c := range []struct {
+		status          int
+		target, headers string
+	}{
+		{200, "/", "Authorization: Bearer " + ann},
+		{200, "/", "Cookie: a=1; session=" + ann},
+		{200, "/", "Cookie: session=Bearer%20" + ann},
+		{200, "/?access_token=" + ann, "A: b"},
+		{200, "/", "X-Token: " + ann},
+		{200, "/", "X-Token: bearer " + ann},
+		{200, "/", "Authorization: Bearer an-api-key\nCookie: session=" + ann},
+		{200, "/", "Cookie: session=" + expired + "; session=" + ann},
+		{200, "/", "Authorization: Bearer " + annToo + "\nCookie: session=" + ann},
+		{401, "/?token=" + ann, "Cookie: other=" + ann},
+		{401, "/", "Cookie: session=" + ann + "x"},
+		{400, "/", "Authorization: Bearer " + bob + "\nCookie: session=" + ann},
+		{400, "/", "Cookie: session=" + bob + "; session=" + ann},
+		{400, "/?access_token=x&ACCESS_TOKEN=" + ann, "A: b"},
+		{400, "/", "X-Token: x\nX-Token: " + ann},
+		{400, "/", "Cookie: session=1; session=2; session=3; session=4; session=" + ann},
+	} {
+		s := newSite(t, options, "name: r, limits: 1/h, key: jwt:sub")
+		s.backend = func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, httplimit.Claims(r.Context())["sub"]) }
+		w := s.get(c.target, strings.Split(c.headers, "\n")...)
+		if equal(t, fmt.Sprint("status of case ", i), w.Code, c.status); w.Code == 200 {
+			equal(t, "key and claim", s.keys[0]+" "+w.Body.String(), "ann ann")
+		}
+	}
+}
+
+func TestAPlaceForTokensThatWouldDoNothingIsRefused(t *testing.T) {
+	verify := verifying(httplimit.JWTConfig{Secret: []byte(secret)}).VerifyJWT
+	for want, options := range map[string]httplimit.Options{
+		"need Options.VerifyJWT": {JWTFrom: []policy.Source{{Kind: policy.FromCookie, Name: "session"}}},
+		"needs a name":           {VerifyJWT: verify, JWTFrom: []policy.Source{{Kind: policy.FromCookie}}},
+		"no place for a token":   {VerifyJWT: verify, JWTFrom: []policy.Source{{Kind: policy.FromBody, Name: "token"}}},
+	} {
+		if err := options.Check(parse(t, "name: r, limits: 1/h")); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestATokenThatCannotBeCheckedIsNotAMissingOne(t *testing.T) {
+	options := httplimit.Options{
+		VerifyJWT: func(string) (map[string]any, error) {
+			return nil, fmt.Errorf("fetching: %w", httplimit.ErrJWTKeysUnavailable)
+		},
+		KeyFuncs: map[string]func(*http.Request) string{
+			"claim": func(r *http.Request) string { return fmt.Sprint(httplimit.Claims(r.Context())["sub"]) },
+			"path":  func(r *http.Request) string { return r.URL.Path },
+		},
+	}
+	const shadow = "name: shadow, limits: 9/h, key: jwt:sub, on_breach: shadow"
+	for fields, want := range map[string]int{
+		"key: jwt:sub": 503, "key: jwt:sub, on_missing_key: ip": 503, "key: jwt:sub, on_missing_key: skip": 503,
+		"plans: {pro: 99/h}, plan_from: jwt:plan": 503, "key: func:claim": 503,
+		"key: ip": 200, "key: bearer": 200, "key: func:path": 200,
+	} {
+		w := newSite(t, options, shadow, "name: r, limits: 9/h, "+fields).get("/", "Authorization: Bearer t")
+		equal(t, fields, w.Code, want)
+		equal(t, fields+": has Retry-After", w.Header().Get("Retry-After") == "1", want == 503)
+	}
+	newSite(t, options, "name: r, limits: 9/h, key: jwt:sub, on_missing_key: ip").expect([]int{200}, "/")
+}

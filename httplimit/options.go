@@ -20,10 +20,13 @@ type Options struct {
 	// which is the default, Forwarded, or one that holds an address, as X-Real-IP does.
 	ForwardedHeader string
 
-	// VerifyJWT returns the claims of a bearer token, for jwt:CLAIM, or an error if
-	// it is not to be believed. It is called at most once for a request. See
-	// NewJWTVerifier. The functions below get the same claims from Claims.
+	// VerifyJWT returns the claims of a token, for jwt:CLAIM, or an error if it is not to
+	// be believed. It is called at most once for each token of a request. See NewJWTVerifier
+	// and ErrJWTKeysUnavailable. The functions below get the same claims from Claims.
 	VerifyJWT func(token string) (claims map[string]any, err error)
+	// JWTFrom lists the cookies, query parameters and headers that may hold a token, beside
+	// the Authorization header. A browser's WebSocket cannot set that one.
+	JWTFrom []policy.Source
 
 	// KeyFuncs are the functions that a rule's key names as func:NAME. An empty
 	// result is a missing key. Any of the functions below may read the request's
@@ -93,8 +96,8 @@ func (o Options) protocol() gateway.Protocol[*http.Request] {
 
 		ReadsResponses: !o.CountAll, SeesEnd: !o.CountAll,
 
-		VerifyJWT: o.VerifyJWT,
-		KeyFuncs:  o.KeyFuncs, PlanFuncs: o.PlanFuncs, CostFuncs: o.CostFuncs, LimitFuncs: o.LimitFuncs,
+		VerifyJWT: o.VerifyJWT, JWTFrom: o.JWTFrom,
+		KeyFuncs: o.KeyFuncs, PlanFuncs: o.PlanFuncs, CostFuncs: o.CostFuncs, LimitFuncs: o.LimitFuncs,
 	}
 	if !o.CountAll {
 		p.Body = newBodyReader(o.MaxParsedBodyBytes).read

@@ -96,6 +96,15 @@ func (s Source) String() string {
 	return string(s.Kind) + ":" + s.Name
 }
 
+// ParseSource reads a source as a file spells it, such as "cookie:session".
+func ParseSource(s string) (Source, error) {
+	source, err := parseSource(s)
+	if err == nil {
+		err = source.validate()
+	}
+	return source, err
+}
+
 func parseSource(s string) (Source, error) {
 	word, name, _ := strings.Cut(s, ":")
 	kind, err := parseChoice(word, "source", sourceKinds())

@@ -233,6 +233,17 @@ func TestClientsAreTheRulesKeysIfThoseAreNoAddresses(t *testing.T) {
 	}
 }
 
+func TestAReplayTakesABodyFieldFromAColumnAndIgnoresCase(t *testing.T) {
+	t.Parallel()
+	const logins = "time,path,user\n0,/login,Ann\n1,/login,ANN\n2,/login,ann\n3,/login,bob\n4,/login,BOB\n"
+	file := policyOf(t, `name: a, key: "body:email", ignore_case: true, limits: 1/day, plans: {p: 9/day}, overrides: {Bob: p}`)
+	contains(t, loadsim(t, logins, "replay --time-unit s", "--policy", file).log, "--source body:email=COLUMN")
+	got := decode[impact](t, loadsim(t, logins, "replay --time-unit s --json --source body:email=user", "--policy", file).out)
+	if got.Denied != 2 || got.ExactDenied != 2 || got.Rules[0].Keys != 2 {
+		t.Errorf("got %+v, want two keys, and two of Ann's logins denied", got)
+	}
+}
+
 func TestASweepPlaysOnlyWhatItsRuleMatches(t *testing.T) {
 	t.Parallel()
 	got := decode[struct {

@@ -172,6 +172,7 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"--max-wait=0":                         "max_wait: 0",
 		"--sync-interval=200":                  "--sync-interval",
 		"--jwt-issuer=me":                      "--jwt-secret or --jwt-key",
+		"--jwt-from=cookie:session":            "--jwt-from needs",
 		"--jwks-url=issuer.test/keys":          "--jwks-url: ",
 		"--cors-origin=https://app.test/":      "final slash",
 		"--policy=" + tempFile(t, "count.yaml", "rules: [{name: a, count: {only: 401}, limits: 1/s}]"): "count needs the HTTP response",

@@ -16,13 +16,13 @@ type Context struct {
 
 type contextKey struct{}
 
-// Value returns c itself, or the request's token, for this package's keys.
+// Value returns c itself, or the request's tokens, for this package's keys.
 func (c *Context) Value(key any) any {
 	if key == (contextKey{}) {
 		return c
 	}
-	if key == (tokenKey{}) && c.Ticket.token != nil {
-		return c.Ticket.token
+	if key == (tokenKey{}) && c.Ticket.tokens != nil {
+		return c.Ticket.tokens
 	}
 	return c.Context.Value(key)
 }

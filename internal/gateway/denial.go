@@ -115,7 +115,7 @@ func describe(s policy.Source) string {
 	case policy.FromBearer:
 		return "bearer token"
 	case policy.FromJWT:
-		return s.Name + " claim of a valid bearer token"
+		return s.Name + " claim of a valid token"
 	case policy.FromQuery:
 		return s.Name + " query parameter"
 	case policy.FromPath:

@@ -55,6 +55,7 @@ type Protocol[R any] struct {
 	SeesEnd bool
 
 	VerifyJWT  func(token string) (map[string]any, error)
+	JWTFrom    []policy.Source
 	KeyFuncs   map[string]func(R) string
 	PlanFuncs  map[string]func(R) string
 	CostFuncs  map[string]func(R) (int64, bool)
@@ -65,7 +66,7 @@ func (p *Protocol[R]) serves(m *policy.Match) bool { return !m.Direct && p.Serve
 
 // Check returns what keeps any of a policy's rules from being applied.
 func (p *Protocol[R]) Check(pol *policy.Policy) error {
-	faults := []error{CheckOrigins(p.CORSOrigins)}
+	faults := []error{CheckOrigins(p.CORSOrigins), p.checkJWTFrom()}
 	for i := range pol.Rules {
 		if rule := &pol.Rules[i]; p.serves(&rule.Match) {
 			faults = append(faults, p.fault(rule))
@@ -105,6 +106,9 @@ func New[R any](n *node.Node, protocol Protocol[R], logger *slog.Logger) *Gate[R
 	g := &Gate[R]{node: n, protocol: protocol, logger: cmp.Or(logger, slog.Default())}
 	if err := CheckOrigins(protocol.CORSOrigins); err != nil {
 		g.logger.Error("an entry of Options.CORSOrigins has no effect", "error", err)
+	}
+	if err := protocol.checkJWTFrom(); err != nil {
+		g.logger.Error("an entry of Options.JWTFrom has no effect", "error", err)
 	}
 	g.compile()
 	return g
@@ -169,7 +173,7 @@ func (g *Gate[R]) checks(checks []node.Check, request R, target Target, ticket *
 	set := g.ruleSet()
 	in := g.protocol.read(request, target, set.words)
 	defer in.finish()
-	ticket.token = in.token
+	ticket.tokens = in.tokens
 	denial := in.charges(set.rules, func(i int, c Charge) {
 		checks = append(checks, set.rules[i].limiter(&c).Check(c.Key, c.Cost))
 		ticket.Add(set.rules[i])

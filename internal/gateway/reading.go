@@ -20,7 +20,7 @@ type reading[R any] struct {
 	request   R
 	target    Target
 	preflight bool
-	token     *token // nil if the program verifies none
+	tokens    *tokens // nil if the program verifies none
 
 	plain bool       // the path is
 	split *splitPath // of any other path, once a rule has asked
@@ -48,18 +48,18 @@ func (p *Protocol[R]) read(request R, target Target, words map[string]bool) read
 	in := reading[R]{protocol: p, request: request, target: target, plain: isPlain(target.Path), words: words}
 	in.preflight = p.Preflight != nil && p.Preflight(request)
 	if p.VerifyJWT != nil {
-		in.token = &token{text: bearerToken(p.Header(request, "Authorization")), verify: p.VerifyJWT}
+		in.tokens = p.tokensOf(request)
 	}
 	return in
 }
 
 // forFunc returns the request as the program's functions get it: with the token in its context.
 func (in *reading[R]) forFunc() R {
-	if in.token == nil || in.protocol.Lend == nil {
+	if in.tokens == nil || in.protocol.Lend == nil {
 		return in.request
 	}
 	if !in.isLent {
-		in.lent, in.isLent = in.protocol.Lend(in.request, tokenKey{}, in.token), true
+		in.lent, in.isLent = in.protocol.Lend(in.request, tokenKey{}, in.tokens), true
 	}
 	return in.lent
 }
@@ -78,7 +78,14 @@ func (in *reading[R]) charges(rules []*Rule, each func(rule int, c Charge)) *Den
 		if !in.matches(rule) {
 			continue
 		}
+		unanswered := in.tokens.unansweredCalls()
 		c, applies, denial := in.charge(rule)
+		// A token that cannot be checked is not a missing one: its holder must not be told to
+		// log in again, nor get the limits of a stranger.
+		if in.tokens.unansweredCalls() > unanswered {
+			in.refused = Unavailable("Your token could not be checked.")
+			applies, denial = false, in.refusal(rule)
+		}
 		if denial != nil && !rule.Shadow() {
 			return denial
 		}
@@ -318,11 +325,4 @@ func (in *reading[R]) bearer(from *source) string {
 		return ""
 	}
 	return bearerToken(lines)
-}
-
-func (in *reading[R]) claim(from *source) any {
-	if in.bearer(from) == "" {
-		return nil
-	}
-	return findClaim(in.token.claims(), from.Name)
 }

@@ -13,7 +13,7 @@ type Ticket struct {
 
 	rules        []*Rule
 	reservations node.Reservations // one for each rule
-	token        *token            // nil if the program verifies none
+	tokens       *tokens           // nil if the program verifies none
 	few          [2]*Rule          // backs rules, to save most requests an allocation
 }
 

@@ -1,9 +1,11 @@
 package jwks_test
 
 import (
+	"context"
 	"crypto/ed25519"
 	"crypto/sha256"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -18,6 +20,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/weir/weir/cmd/weir/internal/jwks"
+	"github.com/weir/weir/httplimit"
 	"github.com/weir/weir/internal/gateway/jwtverify"
 )
 
@@ -151,13 +154,108 @@ func TestOnlyPublicSigningKeysCount(t *testing.T) {
 	believes("no signature", sign(jwt.SigningMethodNone, "a", jwt.UnsafeAllowNoneSignatureType), false)
 }
 
-func TestTheFirstFetchMustGiveKeys(t *testing.T) {
-	for body, want := range map[string]string{`{"issuer": "https://issuer.test"}`: "jwks_uri", "<html>": "decode"} {
+func TestAnAnswerWithoutSigningKeysErasesNone(t *testing.T) {
+	for _, answer := range []string{
+		`{"error": "maintenance"}`, `{"keys": []}`, `{"keys": null}`, `null`, `[]`, ``, `{"issuer": "https://issuer.test"}`,
+		`{"keys": [{"kty": "RSA", "kid": "a"}]}`, `{"keys": [` + publicKey("a", "enc") + `]}`,
+		`{"keys": [` + publicKey("b", "sig") + `]}` + strings.Repeat(" ", 4<<20),
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var i issuer
+			var log strings.Builder
+			i.publish(publicKey("a", "sig"))
+			believes := follow(t, &i, &log)
+			i.body.Store(answer)
+			time.Sleep(90 * time.Second)
+			synctest.Wait()
+			believes(fmt.Sprintf("after %.60q", answer), signedBy("a"), true)
+			if !strings.Contains(log.String(), "the last keys stay in use") {
+				t.Errorf("after %.60q, the log has %q", answer, log.String())
+			}
+		})
+	}
+}
+
+// with returns a key with more members.
+func with(key, members string) string { return "{" + members + ", " + key[1:] }
+
+func TestOneBadKeyCostsOnlyItsOwnTokens(t *testing.T) {
+	var i issuer
+	var log strings.Builder
+	i.publish(`{"kty": "RSA", "kid": "short", "n": "!"}`, `{"kty": "AKP", "kid": "future"}`, `{"kid": 7}`, `"text"`,
+		with(publicKey("a", "sig"), `"x5c": ["bm8gY2VydGlmaWNhdGU="], "x5t": "?"`), with(publicKey("b", "sig"), `"x5c": "no list"`))
+	believes := follow(t, &i, &log)
+	believes("a key with a bad certificate", signedBy("a"), true)
+	believes("a key with a malformed chain", signedBy("b"), true)
+	if got := log.String(); !strings.Contains(got, "key 4: ") || strings.Contains(got, "key 5: ") {
+		t.Errorf("the log has %q, want the first four keys", got)
+	}
+}
+
+func TestAnotherKeyWithTheSameIDHidesNothing(t *testing.T) {
+	twin := func(use string) string { return strings.Replace(publicKey("twin", use), `"twin"`, `"a"`, 1) }
+	for other, signs := range map[string]bool{
+		twin("enc"): false, with(twin(""), `"key_ops": ["encrypt"]`): false, with(twin(""), `"alg": "ECDH-ES"`): false,
+		with(twin("sig"), `"alg": "RS256"`): false, twin("sig"): true,
+	} {
 		var i issuer
-		i.body.Store(body)
-		_, err := jwks.Follow(t.Context(), &http.Client{Transport: &i}, "https://issuer.test/keys", slog.Default())
-		if err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got %v, want %q", body, err, want)
-		}
+		i.publish(other, publicKey("a", "sig"), other)
+		believes := follow(t, &i, io.Discard)
+		believes("the signing key, beside "+other, signedBy("a"), true)
+		believes("the same, with no id", sign(jwt.SigningMethodEdDSA, "", privateKey("a")), true)
+		believes(other, sign(jwt.SigningMethodEdDSA, "a", privateKey("twin")), signs)
+	}
+}
+
+func TestAnIssuerThatIsDownAtTheStartIsTriedAgain(t *testing.T) {
+	for _, silence := range []time.Duration{0, 4 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			i := issuer{during: func() { time.Sleep(silence) }}
+			var log strings.Builder
+			i.body.Store(`{"error": "maintenance"}`)
+			ctx, stop := context.WithCancel(t.Context())
+			defer time.Sleep(silence) // for the last fetch to end
+			defer stop()
+			began := time.Now()
+			keyFor, err := jwks.Follow(ctx, &http.Client{Transport: &i}, "https://issuer.test/keys", slog.New(slog.NewTextHandler(&log, nil)))
+			if took := time.Since(began); err != nil || took > time.Second {
+				t.Fatalf("got %v after %v", err, took)
+			}
+			verify := jwtverify.Requirements{}.Verifier(jwks.Methods(), keyFor)
+			time.Sleep(30 * time.Second)
+			if _, err := verify(signedBy("a")); !errors.Is(err, httplimit.ErrJWTKeysUnavailable) {
+				t.Errorf("while it is down: got %v", err)
+			}
+			i.publish(publicKey("a", "sig"))
+			time.Sleep(time.Second + silence)
+			synctest.Wait()
+			if _, err := verify(signedBy("a")); err != nil {
+				t.Errorf("once it is back: got %v", err)
+			}
+			if got := log.String(); strings.Count(got, "get 503") != 1 || !strings.Contains(got, "the JWKS was fetched") {
+				t.Errorf("the log has %q, want the failure once, and its end", got)
+			}
+		})
+	}
+}
+
+func TestATokenWaitsForASlowFirstFetch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		i := issuer{during: func() { time.Sleep(3 * time.Second) }}
+		i.publish(publicKey("a", "sig"))
+		follow(t, &i, io.Discard)("the first request", signedBy("a"), true)
+	})
+}
+
+func TestAnAddressThatCanNeverGiveKeysIsRefused(t *testing.T) {
+	for address, want := range map[string]string{"https://issuer.test/.well-known/openid-configuration": "jwks_uri", "issuer.test/keys": "must be like"} {
+		synctest.Test(t, func(t *testing.T) {
+			var i issuer
+			i.body.Store(`{"issuer": "https://issuer.test", "jwks_uri": "https://issuer.test/keys"}`)
+			_, err := jwks.Follow(t.Context(), &http.Client{Transport: &i}, address, slog.New(slog.DiscardHandler))
+			if err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%s: got %v, want %q", address, err, want)
+			}
+		})
 	}
 }

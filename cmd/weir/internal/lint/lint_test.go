@@ -77,7 +77,7 @@ func TestWhatMayBeMeantGetsNoWarning(t *testing.T) {
 		override("cost: 1", "customer-42"), override("match: direct", "customer-42"),
 		override("key: header:X-Real-IP", "10.0.0.1"), override("key: bearer, on_missing_key: ip", "10.0.0.0/8"),
 		override("key: [header:K, ip]", "a%2Cb,2001:db8::/64"), override("key: [bearer, ip]", "sha256:"+strings.Repeat("0", 64)),
-		override("key: global", "global"),
+		override("key: global", "global"), override("key: header:host, ignore_case: true", "Example.com"),
 		`limits: 1/s, match: {host: "*.example.com", header: {Accept: "*/*"}}`,
 		"limits: [100/day, {rate: 1000/month, algorithm: fixed-window}]",
 		"limits: [{rate: 1000/month, algorithm: token-bucket}, {rate: 500/week, burst: 10}]",

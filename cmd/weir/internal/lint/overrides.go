@@ -24,7 +24,7 @@ func overrideMatchesNoKey(rule *policy.Rule, warn Warn) {
 		if strings.Contains(key, "*") { // literalStar has more to say
 			continue
 		}
-		if reason := whyNoKey(rule, key); reason != "" {
+		if reason := whyNoKey(rule, rule.CanonicalKey(key)); reason != "" {
 			warn("overrides", "no request has the key %s: %s", show(key), reason)
 		}
 	}
@@ -85,7 +85,7 @@ func whyNoPart(from policy.Source, part string) string {
 		return "the rule's only key is global"
 	case from.Kind == policy.FromIP:
 		return whyNoAddress(part)
-	case part == "" || part != strings.TrimSpace(part) && from.Kind == policy.FromHeader:
+	case part == "" || part != strings.TrimSpace(part) && (from.Kind == policy.FromHeader || from.Kind == policy.FromBody):
 		return "no part of a key is empty, or has spaces around it"
 	case from.Kind == policy.FromBearer && strings.HasPrefix(strings.ToLower(part), "bearer "):
 		return "write the token without the word Bearer"

@@ -22,11 +22,12 @@ type Config struct {
 	DenialStatus    int      `group:"Requests" placeholder:"CODE" help:"Refuse forward-auth checks with this status: 403 for nginx."`
 	CORSOrigin      []string `group:"Requests" name:"cors-origin" placeholder:"ORIGIN" help:"Origins whose scripts may read a denial, or * for all."`
 
-	JWTSecret   string `group:"Tokens, for jwt: sources" name:"jwt-secret" placeholder:"SECRET" help:"The HMAC secret that signs them."`
-	JWTKey      string `group:"Tokens, for jwt: sources" name:"jwt-key" placeholder:"FILE" predictor:"file" help:"Or their public keys, as PEM."`
-	JWKSURL     string `group:"Tokens, for jwt: sources" name:"jwks-url" placeholder:"URL" help:"Or where their issuer publishes its keys, which may rotate."`
-	JWTIssuer   string `group:"Tokens, for jwt: sources" name:"jwt-issuer" placeholder:"ISS" help:"The issuer that they must name."`
-	JWTAudience string `group:"Tokens, for jwt: sources" name:"jwt-audience" placeholder:"AUD" help:"The audience that they must name."`
+	JWTSecret   string   `group:"Tokens, for jwt: sources" name:"jwt-secret" placeholder:"SECRET" help:"The HMAC secret that signs them."`
+	JWTKey      string   `group:"Tokens, for jwt: sources" name:"jwt-key" placeholder:"FILE" predictor:"file" help:"Or their public keys, as PEM."`
+	JWKSURL     string   `group:"Tokens, for jwt: sources" name:"jwks-url" placeholder:"URL" help:"Or where their issuer publishes its keys, which may rotate."`
+	JWTIssuer   string   `group:"Tokens, for jwt: sources" name:"jwt-issuer" placeholder:"ISS" help:"The issuer that they must name."`
+	JWTAudience string   `group:"Tokens, for jwt: sources" name:"jwt-audience" placeholder:"AUD" help:"The audience that they must name."`
+	JWTFrom     []string `group:"Tokens, for jwt: sources" name:"jwt-from" placeholder:"SOURCE" help:"Where they may be, beside Authorization: cookie:NAME, query:NAME or header:NAME."`
 
 	Redis           string        `group:"Fleet" placeholder:"URL" help:"redis://, redis+sentinel:// or redis+cluster://, with rediss for TLS. With none, the node runs alone."`
 	Prefix          string        `group:"Fleet" default:"weir" help:"The fleet's name, which starts its Redis keys."`
@@ -59,8 +60,10 @@ func (c *Config) check() error {
 		return errors.New("--rls-omit-headers needs --rls")
 	case c.Upstream != "" && c.Listen == "":
 		return errors.New("--upstream needs --listen")
-	case c.Listen == "" && (c.JWKSURL != "" || len(c.CORSOrigin) > 0):
-		return errors.New("--jwks-url and --cors-origin need --listen")
+	case c.Listen == "" && (c.JWKSURL != "" || len(c.JWTFrom) > 0 || len(c.CORSOrigin) > 0):
+		return errors.New("--jwks-url, --jwt-from and --cors-origin need --listen")
+	case len(c.JWTFrom) > 0 && c.JWKSURL+c.JWTSecret+c.JWTKey == "":
+		return errors.New("--jwt-from needs --jwks-url, --jwt-secret or --jwt-key")
 	case c.JWKSURL != "" && c.JWTSecret+c.JWTKey != "":
 		return errors.New("--jwks-url cannot go with --jwt-secret or --jwt-key")
 	case c.DenialStatus != 0 && c.Upstream != "":

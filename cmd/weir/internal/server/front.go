@@ -30,6 +30,9 @@ func (c *Config) limitOptions(ctx context.Context, log *slog.Logger) (options ht
 	if err := gateway.CheckOrigins(options.CORSOrigins); err != nil {
 		return options, fmt.Errorf("--cors-origin: %w", err)
 	}
+	if options.JWTFrom, err = c.tokenSources(); err != nil {
+		return options, err
+	}
 	options.VerifyJWT, err = c.tokenVerifier(ctx, log)
 	return options, err
 }

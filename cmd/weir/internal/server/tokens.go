@@ -11,11 +11,25 @@ import (
 
 	"github.com/weir/weir/cmd/weir/internal/jwks"
 	"github.com/weir/weir/httplimit"
+	"github.com/weir/weir/internal/gateway"
 	"github.com/weir/weir/internal/gateway/jwtverify"
+	"github.com/weir/weir/policy"
 )
 
 // jwtLeeway allows for an issuer's clock that differs from ours.
 const jwtLeeway = 30 * time.Second
+
+// tokenSources returns Options.JWTFrom.
+func (c *Config) tokenSources() (sources []policy.Source, _ error) {
+	for _, text := range c.JWTFrom {
+		source, err := policy.ParseSource(strings.TrimSpace(text))
+		if err != nil || gateway.CheckTokenSource(source) != nil {
+			return nil, fmt.Errorf("--jwt-from: %q is not like cookie:NAME, query:NAME or header:NAME", text)
+		}
+		sources = append(sources, source)
+	}
+	return sources, nil
+}
 
 // tokenVerifier returns Options.VerifyJWT, which is nil if no flag speaks of tokens.
 func (c *Config) tokenVerifier(ctx context.Context, log *slog.Logger) (verify func(string) (map[string]any, error), err error) {
