@@ -73,7 +73,7 @@ type Sync struct {
 	Asks  []Ask
 	Lease LeaseRequest
 	// Report is spending in approximate mode, charged now and as debt if need be.
-	// Like an ask it leaves no trace of its node, so it is never sent twice. If
+	// Like an ask it leaves no trace of its node, so a repeat is charged again. If
 	// Tiers has a quota, it is for the other tiers only.
 	Report Tokens
 	// Count is that mode's spending of the quotas, as of CountAt. The batch's

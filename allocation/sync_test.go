@@ -19,13 +19,13 @@ func undoing(f *fixture, cost Tokens, at Micros) Sync {
 	return Sync{Charges: []Charge{{Number: f.seq + 1, Tokens: -cost, At: at, Undo: true}}}
 }
 
-func TestReportIsChargedAsDebtAndLeavesNoTraceOfItsNode(t *testing.T) {
+func TestCountIsChargedAsDebtAndLeavesNoTraceOfItsNode(t *testing.T) {
 	eachKind(t, func(t *testing.T, kind Kind, _ *rand.Rand) {
 		f := newFixture(daily(kind, 100))
-		f.send(1, Sync{Report: 70})
-		f.send(2, Sync{Report: 70})
+		f.send(1, Sync{Count: 70, CountAt: f.now})
+		f.send(2, Sync{Count: 70, CountAt: f.now})
 		f.wantSpare(t, -40)
-		if r := f.send(3, Sync{Report: -50}); r.Spare != 10 || r.Lowered != r.Revision || f.holders() != 0 {
+		if r := f.send(3, Sync{Count: -50, CountAt: f.now}); r.Spare != 10 || r.Lowered != r.Revision || f.holders() != 0 {
 			t.Errorf("a refund gave %+v, and the record has %d holders", r, f.holders())
 		}
 	})
@@ -57,7 +57,7 @@ func TestPassiveSyncLeavesTheRateOfTheKeysPlan(t *testing.T) {
 		f := newFixture(trial)
 		f.ask(9)
 		f.tiers = []Tier{full}
-		f.send(1, Sync{Passive: passive, Report: 1})
+		f.send(1, Sync{Passive: passive, Count: 1, CountAt: f.now})
 		f.now += 60 * Second
 		f.tiers = []Tier{trial}
 		f.wantSpare(t, want)

@@ -207,6 +207,7 @@ func (e *approximate) leavePlan(t *Turn, next *Plan) {
 func (e *approximate) prepare(t *Turn, s *allocation.Sync) {
 	s.Report, s.Count, s.CountAt = e.lumpsDue(t), e.quota, t.view().Now
 	e.rates.Reported(s.Report)
+	t.a.flight.reported = s.Report
 	if e.quota, t.a.flight.counted = 0, e.quota; t.b.plan.quota {
 		s.Seen = t.view().Seen(t.lumps().Size)
 	}

@@ -149,6 +149,7 @@ func (t *Turn) rest() {
 		t.a.keepUntil = t.now + answerLife
 	} else {
 		t.endActivity()
+		t.dropIdleExtra()
 	}
 }
 
@@ -178,6 +179,7 @@ func (t *Turn) Queued() bool { return t.a != nil && t.a.state.Queued() }
 func (t *Turn) Nudge(restore bool) bool {
 	b := t.b
 	t.dropObsoleteShare()
+	t.dropIdleExtra()
 	if t.a != nil {
 		t.a.on(syncstate.Resume)
 	}

@@ -61,6 +61,12 @@ func (b *Bucket) withExtra() *extra {
 	return b.extra
 }
 
+func (t *Turn) dropIdleExtra() {
+	if e := t.b.extra; e != nil && e.share == nil && e.away == nil && !e.pressure.active(t.now) {
+		t.b.extra = nil
+	}
+}
+
 func (b *Bucket) share() *share.Share {
 	if b.extra == nil {
 		return nil

@@ -64,7 +64,7 @@ func TestTheGateNeitherLosesNorInventsTokens(t *testing.T) {
 
 		var turn Turn
 		plan.Lock("k", micros(clock.Load()), &turn)
-		if got, booked := tokens(admitted.Load()), size-turn.a.lease.Left(0); got != booked || got > size || got <= size-3*unit {
+		if got, booked := tokens(admitted.Load()), size-turn.a.leasing.Left(0); got != booked || got > size || got <= size-3*unit {
 			t.Errorf("unit %d: admitted %d and booked %d of a lease of %d", unit, got, booked, size)
 		}
 		turn.Unlock()

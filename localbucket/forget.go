@@ -45,9 +45,7 @@ func (t *Turn) loss() loss {
 		}
 		used = max(used, b.share().Fullness(v))
 	}
-	if b.extra != nil && b.extra.share == nil && b.extra.away == nil && !b.extra.pressure.active(t.now) {
-		b.extra = nil
-	}
+	t.dropIdleExtra()
 	own := t.ownLoss(used)
 	switch {
 	case t.unreported():

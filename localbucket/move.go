@@ -62,7 +62,7 @@ func (t *Turn) move() {
 		t.leaveRedis()
 	case !standIn && b.away() != nil:
 		t.returnToRedis()
-	case !standIn && !place.Peer:
+	case !standIn && (place.StandIn || !place.Peer):
 		return
 	}
 	b.flags |= moved

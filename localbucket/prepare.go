@@ -5,6 +5,7 @@ import (
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/localbucket/internal/allowance"
+	"github.com/weir/weir/localbucket/internal/lump"
 	"github.com/weir/weir/localbucket/internal/syncstate"
 )
 
@@ -13,13 +14,13 @@ const maxAsks = 256
 
 // A flight is what a sync on its way took along. A key has one at a time.
 type flight struct {
-	plan              *Plan
-	sent              micros
-	claims            []*Claim
-	owed              allowance.Report
-	charged           tokens // by the charges that went for the first time
-	spentSince        tokens // by the node, since the sync was sent
-	counted, admitted tokens // as an approximate key had them
+	plan                        *Plan
+	sent                        micros
+	claims                      []*Claim
+	owed                        allowance.Report
+	charged                     tokens // by the charges that went for the first time
+	spentSince                  tokens // by the node, since the sync was sent
+	reported, counted, admitted tokens // as an approximate key had them
 
 	period                   micros // of the reset
 	readOnly, leasing, reset bool
@@ -125,7 +126,12 @@ func (t *Turn) giveUp() {
 	if f.counted != 0 { // which the driver sends again
 		t.b.flags, f.counted = t.b.flags|unsure, 0
 	}
-	f.admitted = 0
+	// A report may have arrived. But if the ledger is gone it likely has not, and one that comes
+	// and goes would forgive a lump on each node each time.
+	if place := t.place(); (place.Down || place.Epoch != t.b.epoch) && f.plan == t.b.plan {
+		t.b.approximate.rates += lump.Count(f.reported)
+	}
+	f.reported, f.admitted = 0, 0
 }
 
 // Stall tells the key that its sync, sent or not, will get no answer. Its claims fall

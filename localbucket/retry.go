@@ -48,21 +48,27 @@ func (p *Plan) UntilWindowEnds(tier uint8, at allocation.Micros) allocation.Micr
 	return 0
 }
 
-// Doubt returns how many denials by a tier a client within its limit can meet in
-// approximate mode, for its costs: some at once, and more in each microsecond.
+// Doubt returns how many denials by a tier a client within its limit can meet, for its
+// costs: some at once, and more in each microsecond.
 //
-// The noise of the lumps can close a key that an exact limiter never denies, and it then
-// stays closed for a pause. A client right at its limit loses up to a tenth that way.
+// In approximate mode, the noise of the lumps can close a key that an exact limiter never
+// denies, and it then stays closed for a pause. In either mode, a sliding tier dates a request
+// by its report, and so frees it up to an interval late.
 func (p *Plan) Doubt(tier uint8, cost allocation.Tokens) (requests, perMicro float64) {
-	if !p.estimates() {
-		return 0, 0
-	}
-	const slacks, part = 3, 0.25
-	terms, t := p.lumps.Load(), &p.tiers[tier]
+	const slacks, mostLost = 3, 0.25
+	t, lost := &p.tiers[tier], 0.0
 	rate := float64(t.Count) / float64(t.Period) / float64(cost)
-	requests = slacks*float64(terms.Slack[tier])/float64(cost) + rate*float64(terms.Pause(p.tiers, int(tier)))
-	if terms.Size > 1 {
-		perMicro = part * rate
+	if (t.Kind == allocation.SlidingLog || t.Kind == allocation.SlidingWindow) && p.mode != soloMode {
+		lost = min(2*float64(p.SyncInterval)/float64(t.Period), mostLost)
+		requests = lost * float64(t.Count) / float64(cost)
 	}
-	return requests, perMicro
+	if !p.estimates() {
+		return requests, lost * rate
+	}
+	terms := p.lumps.Load()
+	requests += slacks*float64(terms.Slack[tier])/float64(cost) + rate*float64(terms.Pause(p.tiers, int(tier)))
+	if terms.Size > 1 {
+		lost += mostLost
+	}
+	return requests, lost * rate
 }

@@ -23,7 +23,7 @@ func TestHashIgnoresDefaultsSpelledOut(t *testing.T) {
 	short := mustParse(t, ruleWith("limits: [10/s, {rate: 9/day, algorithm: fixed-window}]"))
 	long := mustParse(t, ruleWith(
 		"limits: [{rate: 10/1000ms, burst: 10, algorithm: token-bucket}, {rate: 9/24h, algorithm: fixed-window, zone: UTC}]",
-		"tolerance: 5%", "on_breach: reject", "on_outage: share", "queue: {wait: 5s, depth: 100}",
+		"tolerance: 5%", "on_breach: reject", "on_outage: local", "queue: {wait: 5s, depth: 100}",
 		"match: {}", "key: ip", "on_missing_key: reject", "cost: 1", "plans:", "overrides:"))
 	if short.Hash() != long.Hash() {
 		t.Errorf("hashes differ: %s and %s", short.Hash(), long.Hash())

@@ -26,19 +26,19 @@ type Trial struct {
 // Chaos draws a fleet, a policy, traffic and faults from a seed, and runs them.
 // It checks the guarantees throughout and the outage figures wherever the faults
 // have held steady for 5 s, then heals everything and checks that accuracy
-// returns. Most seeds play their faults again: under a cap on requests in flight,
-// under a shared limit, in approximate mode, or with reads, resets, settlements and
-// changes of plan. Every even seed also draws a fleet with many customers, and checks
+// returns. Each seed then plays a variant: under a cap on requests in flight, under a
+// shared limit, in approximate mode, with reads, resets, settlements and changes of plan,
+// or with nodes that come and go in an outage or in a fleet without Redis. Every even seed also draws a fleet with many customers, and checks
 // how each of them fares. Chaos fails only if the context ends.
 func Chaos(ctx context.Context, seed uint64) (*Trial, error) {
 	s := drawScenario(seed)
 	trial, err := s.try(ctx, func(*world) {})
-	if variant := s.variant(); variant != nil && err == nil {
+	if variant := s.variant(); err == nil {
 		var second *Trial
 		if second, err = variant.try(ctx, func(*world) {}); err != nil {
 			return nil, err
 		}
-		trial.Scenario += "\nand again under " + variant.describeRule()
+		trial.Scenario += "\nand again " + variant.describeBeside(s)
 		trial.sustained = second.sustained
 		for _, violation := range second.Violations {
 			trial.violate("the second time: %s", violation)
@@ -55,7 +55,7 @@ func Chaos(ctx context.Context, seed uint64) (*Trial, error) {
 	return trial, err
 }
 
-// variant returns the scenario under another kind of limit or of use, or for some seeds nil.
+// variant returns the scenario under another kind of limit, of use or of fleet.
 func (s *scenario) variant() *scenario {
 	switch d := (dice{newRand(s.Seed, variantStream)}); d.IntN(8) {
 	case 0, 1:
@@ -66,8 +66,9 @@ func (s *scenario) variant() *scenario {
 		return s.withErrands(d)
 	case 5, 6:
 		return s.approximated(d)
+	default:
+		return pick(d, s.withoutRedis, s.withoutRedis, s.withChurn)(d)
 	}
-	return nil
 }
 
 // try runs the scenario in a world that tamper has seen first.
@@ -155,6 +156,18 @@ func (s *scenario) String() string {
 		s.load, s.Traffic.Duration, s.Start.Format("15:04:05.000"), s.keys, s.maxCost, s.Traffic.Skew, s.Traffic.Move)
 	fmt.Fprintf(&text, "faults %v", s.Faults)
 	return text.String()
+}
+
+// describeBeside leaves out the fleet and the faults if they are another scenario's.
+func (s *scenario) describeBeside(first *scenario) string {
+	switch {
+	case s.NoRedis:
+		return "without Redis, " + s.String()
+	case s.healed != first.healed:
+		return "with " + s.String()
+	default:
+		return "under " + s.describeRule()
+	}
 }
 
 func (s *scenario) describeRule() string {

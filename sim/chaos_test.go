@@ -33,14 +33,10 @@ func foundBugs() []uint64 {
 		3842, 4425, // what a large plan allowed was debt to a small one
 		4125, 4503, 9457, // so was what failing open admitted
 		5533, 7914, 90462, // a second look for a slot left no time to ask for tokens
-		6987, // leases of slots were slow to follow traffic
+		6987,                       // leases of slots were slow to follow traffic
+		54, 70, 210, 286, 380, 386, // a client at the very limit of a window was banned
 		6855, // a node closed while a request waited
 	}
-}
-
-// openBugs returns the seeds that show a fault which is still to be fixed.
-func openBugs() []uint64 {
-	return []uint64{54, 70} // a client at the very limit of a sliding log is banned
 }
 
 func TestPromiseHoldsInChaos(t *testing.T) {
@@ -48,9 +44,7 @@ func TestPromiseHoldsInChaos(t *testing.T) {
 	var ceilings, floors, recoveries, sustained int
 	seeds, drawn := foundBugs(), sized(20, quickSeeds)
 	for seed := range uint64(drawn) {
-		if !slices.Contains(openBugs(), seed) {
-			seeds = append(seeds, seed)
-		}
+		seeds = append(seeds, seed)
 	}
 	for _, seed := range seeds {
 		trial, err := Chaos(t.Context(), seed)
@@ -230,7 +224,7 @@ func TestChaosCatchesHarmToCustomers(t *testing.T) {
 		"in spite of its block":                liftOverrides,
 		`admitted \d+ tokens after its reset`:  scale(3, 1),
 		`admitted only \d+ tokens`:             scale(1, 4),
-		`modest.*its quota shows`:              rewriteSyncs(func(s *allocation.Sync) { s.Report *= 3 }),
+		`modest.*its quota shows`:              rewriteSyncs(func(s *allocation.Sync) { s.Count *= 3 }),
 		"could not be read":                    redisEnds,
 	} {
 		t.Run(want, func(t *testing.T) {

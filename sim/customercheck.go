@@ -237,7 +237,7 @@ func (s *customerScenario) checkPrepaid(t *Trial, c *customer) {
 }
 
 func (s *customerScenario) checkCounted(t *Trial, c *customer) {
-	margin, since := s.countingError(c), time.Duration(0)
+	var since time.Duration
 	if c.habit == prepaid {
 		since = s.resetAt
 	}
@@ -245,7 +245,7 @@ func (s *customerScenario) checkCounted(t *Trial, c *customer) {
 	case !s.hasQuota(c):
 	case !c.wasRead:
 		t.violate("the use of %v could not be read", c)
-	case float64(off) > margin && !s.excused(wasCounted, c, since, s.Traffic.Duration):
-		t.violate("%v was served %d tokens, and its quota shows %d; want that within %.0f", c, c.served, c.recorded, margin)
+	case off > 0 && !s.excused(wasCounted, c, since, s.Traffic.Duration):
+		t.violate("%v was served %d tokens, and its quota shows %d", c, c.served, c.recorded)
 	}
 }

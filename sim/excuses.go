@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -23,38 +22,26 @@ const (
 
 // excusedInOutage reports whether a question goes unasked while any of a customer's nodes is
 // without Redis, and for recoveryTime after.
-func (s *customerScenario) excusedInOutage(q question) bool { return q != wasBanned }
+func (s *customerScenario) excusedInOutage(q question, c *customer) bool {
+	switch q {
+	case wasThrottled, waitedLong:
+		// A prepaid customer's rule fails closed. One that has just been at its limit is held to
+		// a part of it on each node, unless a peer stands in.
+		return c.habit == prepaid || c.habit == flooding || (c.habit == punctual && s.NoGossip)
+	case wasCounted:
+		// A lease that cannot be returned is charged in full. A node that ends leaves its count with
+		// a peer, but this deploy is so fast that it may have met none.
+		return c.habit == prepaid || s.Rule.Mode == policy.Bounded || slices.ContainsFunc(s.Faults, func(f Fault) bool { return f.is(Restart) })
+	default:
+		return q == keptToLimit // it takes half a second to find that Redis is silent
+	}
+}
 
 // excused reports whether an outage excuses a question in any part of a span.
 func (s *customerScenario) excused(q question, c *customer, from, to time.Duration) bool {
-	return s.excusedInOutage(q) && slices.ContainsFunc(s.Faults, func(f Fault) bool {
+	return s.excusedInOutage(q, c) && slices.ContainsFunc(s.Faults, func(f Fault) bool {
 		// A slow answer still says what was charged, and a rule that fails closed admits nothing without it.
 		settled := q == wasCounted && c.habit == prepaid && f.Kind == RedisSlow
 		return f.cutsOffRedis() && !settled && c.reaches(&f) && f.From <= to && from < f.To+recoveryTime
 	})
-}
-
-// countingError returns how far a customer's recorded use may be from what was served.
-//
-// An approximate rule reports in lumps, which leaves an error with each process that has
-// seen the key. A full table forgets what it has not reported.
-func (s *customerScenario) countingError(c *customer) float64 {
-	rule := s.Rules()[c.rule()]
-	switch {
-	case rule.Mode != policy.Approximate:
-		return 0
-	case s.MaxKeys > 0:
-		return math.Inf(1)
-	}
-	slack := float64(rule.EffectiveTolerance()) * float64(burstOf(s.limitsOf(largePlan)[0]))
-	return noiseSlacks * slack * math.Sqrt(1+float64(s.restarts())/float64(s.Nodes))
-}
-
-func (s *customerScenario) restarts() (count int) {
-	for _, f := range s.Faults {
-		if f.Kind == Restart {
-			count++
-		}
-	}
-	return count
 }

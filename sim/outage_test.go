@@ -25,7 +25,7 @@ func percentOfRate(r *Result, from, to time.Duration) float64 {
 	return float64(r.Timeline.Sum(from, to).Admitted) / (to - from).Seconds() / 10
 }
 
-func TestSharesFollowTheTrafficInAnOutage(t *testing.T) {
+func TestASkewedKeyKeepsItsRateInAnOutage(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []FaultKind{RedisDown, RedisSilent} {
 		config := overloaded(t, 40*second, string(kind)+"@10s-40s")
@@ -42,8 +42,7 @@ func TestSharesFollowTheTrafficInAnOutage(t *testing.T) {
 	}
 }
 
-// Shares that followed demand at once would always be elsewhere when a burst came.
-func TestABusyNodeKeepsItsShareBetweenBursts(t *testing.T) {
+func TestBurstsOnOneNodeKeepTheRateInAnOutage(t *testing.T) {
 	t.Parallel()
 	config := overloaded(t, 0, "redis-down@0s")
 	requests := steady(0, 3000, 10*ms, 2, 3, 4, 5, 6, 7, 8)
@@ -58,7 +57,7 @@ func TestABusyNodeKeepsItsShareBetweenBursts(t *testing.T) {
 func TestSharesAreEvenWithoutGossip(t *testing.T) {
 	t.Parallel()
 	config := overloaded(t, 40*second, "redis-down@10s")
-	config.Traffic.Skew, config.NoGossip = 0.9, true
+	config.Traffic.Skew, config.NoGossip, config.Rule.OnOutage = 0.9, true, policy.Share
 	got := simulate(t, config).Timeline.Sum(12*second, 40*second)
 	measure(t, "percent of an even split", percent(got.Admitted, got.EvenSplit), 95, 105)
 }
@@ -133,7 +132,9 @@ func TestNodesThatLoseRedisAddOnlyTheirShares(t *testing.T) {
 	t.Parallel()
 	for _, fault := range []string{"redis-down:1,2@0s", "redis-silent:1,2@0s", "isolate:1,2@0s"} {
 		t.Run(fault, func(t *testing.T) {
-			r := simulate(t, overloaded(t, 30*second, fault))
+			config := overloaded(t, 30*second, fault)
+			config.NoGossip, config.Rule.OnOutage = true, policy.Share
+			r := simulate(t, config)
 			measure(t, "percent of exact", percent(r.Admitted, r.Exact), 100, 130)
 		})
 	}
@@ -143,7 +144,7 @@ func TestSilentRedisDelaysOnlyTheFirstRequests(t *testing.T) {
 	t.Parallel()
 	config := overloaded(t, 36*second, "redis-silent@2s-32s")
 	config.Traffic.Load, config.MaxWait = 1000, 100*ms
-	config.Rule = bucket(t, "500/s", 0)
+	config.Rule, config.NoGossip = bucket(t, "500/s", 0), true
 	w := worldOf(t, config)
 	sent := func() (batches int) {
 		for _, p := range w.running {

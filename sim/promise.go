@@ -16,8 +16,6 @@ const (
 	outageBursts = 2
 	bucketError  = 0.01
 	windowError  = 0.05
-	// takeOverTime is how long the survivors of a crash have, once gossip knows.
-	takeOverTime = 3 * time.Second
 	// forgetTime is how long Redis counts a process that has ended, and a heartbeat more.
 	forgetTime = 5 * time.Second
 )
@@ -25,16 +23,16 @@ const (
 const (
 	// shortestSpan is the least that is worth measuring.
 	shortestSpan = 2 * time.Second
-	// busyLoad, in requests a second, makes a key busy.
-	busyLoad = 100
 	// A limit is small beside the fleet if a node's part of the burst is fewer
 	// requests than this. Its shares then go unused between arrivals.
 	smallShare = 4
 )
 
+// checkGuarantees leaves the bound of a fleet without Redis to checkOutages if it has faults,
+// since its counts are in memory.
 func (s *scenario) checkGuarantees(t *Trial, w *world) {
 	for i, rule := range t.Result.Rules {
-		if rule.Excess > 0 && (i > 0 || !s.errands.changeLimits()) { // or checkBound is the judge
+		if rule.Excess > 0 && (!s.NoRedis || len(s.Faults) == 0) && (i > 0 || !s.errands.changeLimits()) { // or checkBound is the judge
 			t.violate("rule %q has an excess of %d tokens at %v", rule.Name, rule.Excess, w.scorer.rules[i].deepestAt.Duration())
 		}
 	}
@@ -75,7 +73,7 @@ func (s *scenario) checkOutages(t *Trial) {
 			continue
 		}
 		got := t.Result.Timeline.Sum(p.from, p.to)
-		if s.Rule.OnOutage != policy.Open {
+		if s.Rule.OnOutage != policy.Open || (s.NoRedis && !slices.ContainsFunc(p.faults, func(f Fault) bool { return f.is(Lossy) })) {
 			t.ceilings++
 			if most := s.ceiling(&p); float64(got.Admitted) > most {
 				t.violate("from %v to %v the fleet admitted %d tokens, and may admit %.0f", p.from, p.to, got.Admitted, most)
@@ -93,7 +91,7 @@ func (s *scenario) checkOutages(t *Trial) {
 
 // ceiling returns the most that the fleet may admit in a spell.
 func (s *scenario) ceiling(p *spell) float64 {
-	ledger, shares := s.parts(p)
+	ledgers, shares := s.parts(p)
 	most := math.Inf(1)
 	for _, l := range s.Rule.Limits {
 		burst, periods := float64(burstOf(l)), float64(p.to-p.from+s.patience())/float64(l.Rate.Per)
@@ -101,7 +99,7 @@ func (s *scenario) ceiling(p *spell) float64 {
 			periods = math.Ceil(periods)
 		}
 		refill := periods * float64(l.Rate.Count)
-		tier := ledger * (refill + burst)
+		tier := ledgers * (refill + burst)
 		if shares > 0 {
 			tier += shares*(1+outageError)*refill + outageBursts*burst + float64(int64(s.Nodes)*s.maxCost)
 		}
@@ -110,34 +108,54 @@ func (s *scenario) ceiling(p *spell) float64 {
 	return most * float64(s.keys)
 }
 
-// parts returns how many times the limit may be admitted through the ledger,
-// and through shares. A node with a slow or lossy line may use both.
-func (s *scenario) parts(p *spell) (ledger, shares float64) {
-	var serving, cutOff []int
+// parts returns how many times the limit may be admitted through ledgers, and through
+// shares. Redis is one ledger, and each side of a split that cannot reach it holds another.
+// A node with a slow or lossy line may use all of them.
+func (s *scenario) parts(p *spell) (ledgers, shares float64) {
+	var serving, connected, alone []int
 	for node := 1; node <= s.Nodes; node++ {
 		if p.suffers(node, Crash, Leave, Pause, Join) {
 			continue
 		}
-		if serving = append(serving, node); !p.suffers(node, RedisDown, RedisSilent, Isolate) {
-			ledger = 1 + s.tolerance()
-		}
-		if p.suffers(node, RedisDown, RedisSilent, Isolate, RedisSlow, Lossy) && s.Rule.OnOutage == policy.Share {
-			cutOff = append(cutOff, node)
+		if serving = append(serving, node); !s.NoRedis && !p.suffers(node, RedisDown, RedisSilent, Isolate) {
+			connected, ledgers = append(connected, node), 1
 		}
 	}
-	for _, node := range cutOff {
-		side, split := p.sideOf(node, cutOff), p.sideOf(node, serving) < len(serving)
-		fleet := len(serving) - p.strangers(node, serving, s.Faults)
-		majority := split && 2*side > fleet
-		if s.NoGossip { // then nobody tells a node that is cut off of those that come (back)
-			fleet = max(s.everPresent(serving, p.from), 1)
+	takesPeers := s.NoRedis || (!s.NoGossip && s.Rule.OnOutage != policy.Closed)
+	for _, node := range serving {
+		side := p.sideOf(node, serving)
+		switch unsteady := slices.ContainsFunc(p.faults, func(f Fault) bool { return f.is(Lossy, RedisSlow) && (takesPeers || f.affects(node)) }); {
+		case unsteady && takesPeers:
+			ledgers++
+			alone = append(alone, node)
+		case !unsteady && slices.Contains(connected, node):
+		case unsteady || !takesPeers || (side == 1 && !s.NoRedis):
+			alone = append(alone, node)
+		case p.sideOf(node, connected) == 0:
+			ledgers += 1 / float64(side)
 		}
-		if majority {
-			fleet = min(fleet, side)
-		}
-		shares += 1 / float64(fleet)
 	}
-	return ledger, shares
+	for _, node := range alone {
+		shares += s.shareOf(node, p, serving)
+	}
+	return ledgers * (1 + s.tolerance()), shares
+}
+
+// shareOf returns the most of the limit that a node may admit when nobody answers it.
+func (s *scenario) shareOf(node int, p *spell, serving []int) float64 {
+	switch {
+	case s.Rule.OnOutage == policy.Closed:
+		return 0
+	case s.Rule.OnOutage != policy.Share:
+		return 1
+	case s.NoGossip: // then nobody tells a node that is cut off of those that come (back)
+		return 1 / float64(max(s.everPresent(serving, p.from), 1))
+	}
+	fleet, side := len(serving)-p.strangers(node, serving, s.Faults), p.sideOf(node, serving)
+	if 2*side > fleet { // a majority takes over the shares of the rest
+		fleet = min(fleet, side)
+	}
+	return 1 / float64(fleet)
 }
 
 // strangers counts those among some nodes that came too late for one to hear of
@@ -178,29 +196,30 @@ func (p *spell) sideOf(node int, among []int) (count int) {
 	return count
 }
 
-// keepsRate reports whether a spell is one in which the fleet promises to admit
-// at the limit's rate: all of it has lost Redis and nothing else, every key is
-// overloaded, and either gossip or chance spreads the shares as the traffic is.
+// keepsRate reports whether a spell is one in which the fleet promises to admit at the limit's
+// rate without Redis: every key is overloaded, and either peers hold the ledger or chance
+// spreads the traffic as the shares are.
 func (s *scenario) keepsRate(p *spell) bool {
+	serving := 0
 	for node := 1; node <= s.Nodes; node++ {
-		if !p.suffers(node, RedisDown, RedisSilent) || p.suffers(node, Crash, Leave, Pause, Join, Partition, Isolate, Lossy) {
+		if (!s.NoRedis && !p.suffers(node, RedisDown, RedisSilent)) || p.suffers(node, Partition, Isolate, Lossy, RedisSlow) {
 			return false
 		}
-	}
-	unmourned := func(f Fault) bool {
-		return f.Kind == Crash && f.From < p.to && f.From+latestDeath.Duration()+takeOverTime > p.from
-	}
-	// Redis may have counted an old process beside its successor, who cannot tell it
-	// from a node beyond a partition. Only a majority takes such shares over, and
-	// only over gossip.
-	if ended := s.processesEnded(p); slices.ContainsFunc(s.Faults, unmourned) || ended >= s.Nodes || (s.NoGossip && ended > 0) {
-		return false
+		if !p.suffers(node, Crash, Leave, Pause, Join) {
+			serving++
+		}
 	}
 	first, perKey := s.Rule.Limits[0], s.load/float64(s.keys)
 	overloaded := s.even && perKey*float64(s.meanCost())*first.Rate.Per.Seconds() >= 2*float64(first.Rate.Count)
-	spread := s.Traffic.Skew == 0 || (!s.NoGossip && s.Traffic.Move == 0 && perKey >= busyLoad)
+	switch {
+	case !overloaded || s.secondBinds || (!s.NoRedis && (s.Rule.OnOutage == policy.Open || s.Rule.OnOutage == policy.Closed)):
+		return false
+	case !s.NoGossip:
+		return serving > 1
+	}
+	// Redis may have counted an old process beside its successor, who cannot tell it from a node that is still there.
 	roomy := burstOf(first) >= smallShare*int64(s.Nodes)*s.meanCost()
-	return s.Rule.OnOutage == policy.Share && !s.secondBinds && overloaded && spread && roomy
+	return serving == s.Nodes && s.processesEnded(p) == 0 && s.Traffic.Skew == 0 && roomy && s.Rule.OnOutage == policy.Share
 }
 
 // processesEnded counts those that ended before a spell did, and that a node may not

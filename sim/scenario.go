@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/policy"
 )
 
@@ -87,7 +88,7 @@ func (s *scenario) drawRule(d dice, perSecond int64) policy.Rule {
 	rule := policy.Rule{
 		Name: "first", Limits: []policy.Limit{s.drawLimit(d, perSecond, pick(d, time.Second, time.Second, 2*time.Second))},
 		Tolerance: new(pick[policy.Tolerance](d, 0, 0, 0.05, 0.05, 0.3, 1)),
-		OnOutage:  pick(d, policy.Share, policy.Share, policy.Share, policy.Share, policy.Open, policy.Closed),
+		OnOutage:  pick(d, policy.Local, policy.Local, policy.Share, policy.Share, policy.Open, policy.Closed),
 	}
 	if d.oneIn(4) {
 		tier := s.drawLimit(d, perSecond*pick[int64](d, 2, 3, 400)/4, 5*time.Second)
@@ -171,6 +172,39 @@ func (s *scenario) drawTraffic(d dice) {
 	for r := range load.poisson(s.Seed) {
 		r.Cost = 1 + d.Int64N(s.maxCost)
 		s.Traffic.Requests = append(s.Traffic.Requests, r)
+	}
+}
+
+// withoutRedis returns the scenario for a fleet that has none, with more nodes that come and go.
+func (s scenario) withoutRedis(d dice) *scenario {
+	s.NoRedis, s.NoGossip, s.Rule.MaxWait = true, false, nil
+	s.Faults = slices.DeleteFunc(slices.Clone(s.Faults), func(f Fault) bool {
+		return f.is(RedisDown, RedisSilent, RedisSlow, RedisWipe, RedisRollback)
+	})
+	s.addChurn(d, 0)
+	s.healed += engine.WarmUp.Duration() // a new node has yet to take its part
+	if s.second = nil; d.oneIn(2) {
+		s.Rule.Mode, s.Rule.Tolerance, s.Rule.Limits, s.extra = policy.Approximate, new(policy.Tolerance(1)), withoutQueue(s.Rule.Limits), sustainedTime
+	}
+	s.secondBinds = false
+	s.drawTraffic(d)
+	return &s
+}
+
+// withChurn returns the scenario with an outage in which nodes come and go.
+func (s scenario) withChurn(d dice) *scenario {
+	from := d.span(time.Second, 4*time.Second)
+	s.NoGossip, s.Faults, s.healed = false, nil, 0
+	s.addChurn(d, from)
+	s.healed += d.span(time.Second, 10*time.Second)
+	s.Faults = append(s.Faults, Fault{Kind: pick(d, RedisDown, RedisSilent), From: from, To: s.healed})
+	s.drawTraffic(d)
+	return &s
+}
+
+func (s *scenario) addChurn(d dice, from time.Duration) {
+	for range 1 + d.IntN(3) {
+		s.addFault(d, pick(d, Crash, Leave, Restart, Join, Partition, Pause), from+d.span(0, 8*time.Second), d.span(time.Second, 12*time.Second))
 	}
 }
 

@@ -87,6 +87,9 @@ func (s *scenario) checkNoFallback(t *Trial) {
 		troubled := func(f Fault) bool {
 			// A request that waits for a bounded rule can be decided after its node has closed.
 			closes := f.is(Leave) && s.mayWait() && from <= f.From
+			if s.NoRedis { // any node may hold part of the ledger
+				return f.From <= from+chaosSlot && from < max(f.From, f.To)+recoveryTime
+			}
 			return f.From <= from+chaosSlot+s.patience() && (closes || (f.cutsOffRedis() && from < f.To+recoveryTime))
 		}
 		if slot.Fallbacks > 0 && !slices.ContainsFunc(s.Faults, troubled) {
@@ -108,7 +111,7 @@ func (s *scenario) sustains(p *spell) bool {
 // any tier's refill than its head start.
 func (s *scenario) checkSustained(t *Trial, j journal, p *spell) {
 	ledger, shares := s.parts(p)
-	ledger = min(ledger, 1) // here the tolerance adds to the head start, not to the rate
+	ledger /= 1 + s.tolerance() // here the tolerance adds to the head start, not to the rate
 	inTransit := s.inTransit()
 	for key, events := range j.inOrder {
 		for _, l := range s.Rule.Limits {

@@ -27,7 +27,7 @@ func TestSpendingThatIsNotPaidBackIsReportedWithinSeconds(t *testing.T) {
 	r := newRig(t, "limits: [{rate: 1000/hour}]", Config{})
 	r.sleep(3600 * second)
 	r.admitted("k", 3)
-	r.sleep(9 * second)
+	r.sleep(7 * second)
 	equal(t, "syncs at first", r.syncs(), 0)
 	r.sleep(3 * second)
 	equal(t, "syncs once due", r.syncs(), 1)

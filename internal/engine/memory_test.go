@@ -52,12 +52,12 @@ func (c *crowd) eachTakesAtMost(when string, most uint64) {
 }
 
 func TestTheSizeOfAKey(t *testing.T) {
-	const quiet, inOutage = 200, 450
-	for _, fields := range []string{
-		"limits: [{rate: 20/s, burst: 40}]",
-		"limits: [{rate: 20/s, burst: 40}], mode: approximate",
-		"limits: [{rate: 5/month, algorithm: fixed-window}]",
-		"limits: [{rate: 5/month, algorithm: fixed-window}], mode: approximate",
+	const bounded, approximate, inOutage = 216, 192, 450
+	for fields, quiet := range map[string]uint64{
+		"limits: [{rate: 20/s, burst: 40}]":                                     bounded,
+		"limits: [{rate: 20/s, burst: 40}], mode: approximate":                  approximate,
+		"limits: [{rate: 5/month, algorithm: fixed-window}]":                    bounded,
+		"limits: [{rate: 5/month, algorithm: fixed-window}], mode: approximate": approximate,
 	} {
 		t.Run(fields, func(t *testing.T) {
 			c := newCrowd(t, fields)

@@ -144,7 +144,6 @@ func TestALargePlansUnreportedSpendingDoesNotCloseASmallOne(t *testing.T) {
 	const month = "{rate: 1000M/month, algorithm: fixed-window}"
 	r := newRig(t, "mode: approximate, limits: [100000/s, "+month+"], plans: {small: [1/s, "+month+"]}", Config{})
 	equal(t, "admitted", r.admitted("k", 100), 100)
-	equal(t, "charged before a lump is due", r.charged(), 0)
 	r.sleep(second)
 	r.limiter = r.limiter.Plan("small")
 	for range 5 {

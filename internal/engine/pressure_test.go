@@ -100,7 +100,7 @@ func TestAFloodOfNewKeysOnOneRuleSparesTheOthers(t *testing.T) {
 
 func TestOneRuleCannotTakeTheTableInAnOutageAndLeavesNothingPinned(t *testing.T) {
 	const maxKeys = 200
-	r := newRig(t, "limits: 5/month}, {name: busy, limits: 1000/s", Config{MaxKeys: maxKeys, ExpectedNodes: 8})
+	r := newRig(t, "limits: 5/month, on_outage: share}, {name: busy, limits: 1000/s", Config{MaxKeys: maxKeys, ExpectedNodes: 8})
 	r.ledger.Apply(&allocation.Batch{}, epoch)
 	for node := range allocation.NodeID(7) {
 		r.ledger.Apply(&allocation.Batch{Node: node + 2, Seq: 1, Heartbeat: new(allocation.Heartbeat)}, epoch+r.now)

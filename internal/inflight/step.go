@@ -79,12 +79,13 @@ func (t *Table) Clear(queue *Queue, now allocation.Micros) {
 }
 
 // Move has the keys of some tags report to their new ledger, which knows nothing of their slots.
+// Until every node has, each keeps to what the others had left it.
 func (t *Table) Move(moved func(tag int) bool, now allocation.Micros) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, k := range slices.Collect(t.agenda.All) {
 		if moved(k.id.Tag()) {
-			k.doubtful = true
+			k.doubtful, k.share, k.shareUntil = true, max(k.running, k.limit-k.grant.Others, 1), now+rejoinTime
 			t.schedule(k, now)
 		}
 	}

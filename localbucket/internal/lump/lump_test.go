@@ -70,13 +70,13 @@ func TestSlackIsWithinTheToleranceAndCoversTwoLumps(t *testing.T) {
 	}
 }
 
-func TestMonthGetsLittleSlack(t *testing.T) {
+func TestAQuotaHasNoSlackAndIsReportedInSmallSteps(t *testing.T) {
 	month := bucket(1e6, 1e6, 30*24*3600*second)
-	if slack := NewTerms([]allocation.Tier{month}, 1, 40).Slack[0]; slack < 5000 || slack > 10_000 {
-		t.Errorf("alone, a month has a slack of %d, want 0.5%% to 1%% of it", slack)
+	if terms := NewTerms([]allocation.Tier{month}, 1, 40); terms.Slack[0] != 0 || terms.QuotaStep < 2 || 40*terms.QuotaStep > 5000 {
+		t.Errorf("a month has %+v, want no slack, and at most 0.5%% unreported by the fleet", terms)
 	}
-	if slack := NewTerms([]allocation.Tier{bucket(20, 40, second), month}, 1, 40).Slack[1]; slack > 100 {
-		t.Errorf("beside a small burst, a month has a slack of %d, want only that of its noise", slack)
+	if slack := NewTerms([]allocation.Tier{bucket(20, 40, second), month}, 1, 40).Slack[1]; slack != 0 {
+		t.Errorf("beside a small burst, a month has a slack of %d", slack)
 	}
 }
 

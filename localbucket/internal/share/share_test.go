@@ -111,8 +111,8 @@ func TestCushionLetsATinyShareAdmitAFewInARow(t *testing.T) {
 
 func TestOverdrawnWindowIsPaidForByTheNext(t *testing.T) {
 	f := newFixture(allocation.FixedWindow, 0.25)
-	if f.flood(35, 0); !f.OwesWindow(f.v, 2*second) || f.OwesWindow(f.v, second) {
-		t.Error("the debt belongs to a window of one second")
+	if f.flood(35, 0); !f.OwesWindow(f.v) {
+		t.Error("the share does not owe its window")
 	}
 	f.pass(second)
 	f.wantFlood(t, 15)

@@ -132,6 +132,9 @@ func (c Current) Moved(unreported tokens) []allocation.State {
 		if *s = c.State(i).Clone(); !tier.IsQuota() && (unreported > 0 || s.Used > tier.Capacity/2) {
 			s.Used = max(s.Used-unreported, 0)
 		}
+		if tier.Kind == allocation.SlidingLog { // what is over would be dated anew, and later, at each move
+			s.Used = min(s.Used, tier.Capacity)
+		}
 	}
 	return seen
 }
