@@ -20,7 +20,8 @@ type syncWork struct {
 
 	trustUntil micros // until when the last answer may deny requests
 	retry      retry
-	admitted   tokens // by an approximate key, since its last sync
+	// An approximate key has admitted so much since its last sync, and since its last second without a request.
+	admitted, rush tokens
 
 	state  syncstate.State
 	claims []*Claim // waiting for a sync

@@ -2,6 +2,7 @@ package localbucket
 
 import (
 	"math"
+	"slices"
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/closure"
@@ -21,18 +22,22 @@ type approximate struct {
 	quota tokens // spent, and not yet reported
 }
 
-// lumps returns the terms of the key's plan for the fleet as it is now.
-func (t *Turn) lumps() *lump.Terms {
-	p := t.b.plan
-	terms := p.lumps.Load()
-	if terms.Nodes != t.fleet.Nodes {
-		terms = p.resizeLumps(t.fleet.Nodes)
+// lumps returns the terms of the key's plan.
+func (t *Turn) lumps() *lump.Terms { return t.b.plan.lumpsFor(t.fleet.Nodes, 1) }
+
+// lumpsFor returns the plan's terms for a fleet, and for the largest cost so far.
+func (p *Plan) lumpsFor(nodes int, cost tokens) *lump.Terms {
+	if terms := p.lumps.Load(); terms.Nodes == nodes && cost <= terms.Cost {
+		return terms
 	}
-	return terms
+	return p.resizeLumps(nodes, cost)
 }
 
-func (p *Plan) resizeLumps(nodes int) *lump.Terms {
-	terms := lump.NewTerms(p.tiers, float64(p.Tolerance), nodes)
+func (p *Plan) resizeLumps(nodes int, cost tokens) *lump.Terms {
+	if old := p.lumps.Load(); old != nil {
+		cost = max(cost, min(old.Cost, p.maxCost))
+	}
+	terms := lump.NewTerms(p.tiers, float64(p.Tolerance), nodes).For(cost)
 	p.lumps.Store(terms)
 	return terms
 }
@@ -47,6 +52,7 @@ func (e *approximate) advance(t *Turn) {
 
 // weigh leaves a request undecided only if the ledger is out of reach.
 func (e *approximate) weigh(t *Turn, cost tokens, out *Outcome) {
+	t.b.plan.lumpsFor(t.fleet.Nodes, cost)
 	t.closed = t.closure()
 	switch c := t.closed; {
 	case c != nil && !t.promised(c, cost):
@@ -124,8 +130,9 @@ func (e *approximate) denyClosed(t *Turn, c *closure.Closure, cost tokens, out *
 	if out.Remaining = 0; t.now >= c.CheckAt {
 		t.a.syncBy(never)
 	}
-	if closed := &plan.tiers[tier]; closed.Forgives() && c.Until-t.now > closed.Period {
-		t.b.withExtra().pressure.startGuard(c.Until + closed.Period)
+	closed := &plan.tiers[tier]
+	if closed.Forgives() && (c.Until-t.now > closed.Period || t.guarded()) {
+		t.startGuard(closed, c.Until)
 	}
 }
 
@@ -191,6 +198,11 @@ func (e *approximate) leavePlan(t *Turn, next *Plan) {
 	if !next.counts {
 		e.flush(t, t.view().Now)
 	}
+	if next.samples && next.brief() && next.lumpsFor(t.fleet.Nodes, 1).Size < t.lumps().Size {
+		// The part of a lump that is left may be from long ago. It averages zero, given a new phase.
+		e.rates = lump.Count(e.lumpsDue(t))
+		t.b.phase = t.b.phase.Next()
+	}
 	count := tokens(e.rates)
 	tooLarge := max(count, -count) > next.maxCost
 	if next.samples && !tooLarge {
@@ -220,6 +232,7 @@ func (e *approximate) takeAnswer(t *Turn, f *flight, r *allocation.Result) {
 	unreported := e.byTier(t, t.b.plan.tiers)
 	t.takeView(r)
 	t.announce(r, f)
+	t.renewGuard()
 	chargeEach(t.view(), &unreported)
 	t.view().Charge(f.spentSince, r.Now)
 	if t.b.plan.counts && t.view().LeastQuota() < t.b.plan.maxQuota/2 {
@@ -248,4 +261,9 @@ func chargeEach(v view.Current, costs *[policy.MaxTiers]tokens) {
 	for i := range v.Tiers {
 		v.Tiers[i].Charge(v.State(i), costs[i], v.Now, v.Now)
 	}
+}
+
+// brief reports whether the plan has a tier that soon forgets.
+func (p *Plan) brief() bool {
+	return slices.ContainsFunc(p.tiers, func(t allocation.Tier) bool { return !t.Lasts() })
 }

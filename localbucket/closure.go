@@ -47,7 +47,7 @@ func (t *Turn) announce(r *allocation.Result, f *flight) {
 	wait, tier := t.untilDebtIs(0)
 	notice := t.notice(r, tier, wait)
 	if notice.Reset = f.reset; wait > 0 {
-		notice.Until += t.lumps().Pause(t.b.plan.tiers, tier) + t.penalty(tier, wait, f.admitted)
+		notice.Until += t.lumps().Pause(t.b.plan.tiers, tier) + t.penalty(tier, wait)
 	}
 	news := wait > 0
 	if c := t.closure(); c != nil {
@@ -90,10 +90,10 @@ func (t *Turn) untilDebtIs(more tokens) (wait micros, tier int) {
 // window forgets its debt when it ends. So a client would get the limit on each node, in
 // every window. Instead it waits out the whole windows that it has overspent. Debt that this
 // node's own admissions cannot explain, as after a move to a smaller plan, does not count.
-func (t *Turn) penalty(tier int, wait micros, admitted tokens) micros {
+func (t *Turn) penalty(tier int, wait micros) micros {
 	const guardFrom = 10 // a tenth over the limit
 	v, window := t.view(), &t.b.plan.tiers[tier]
-	over := min(float64(-v.Available(tier)), float64(t.fleet.Nodes)*float64(admitted))
+	over := min(float64(-v.Available(tier)), float64(t.fleet.Nodes)*float64(t.a.rush))
 	if !window.Forgives() || over*guardFrom < float64(window.Capacity) {
 		return 0
 	}
@@ -102,7 +102,7 @@ func (t *Turn) penalty(tier int, wait micros, admitted tokens) micros {
 		start, _ := window.Window(v.Now + wait + longer + window.Period/2)
 		longer = start - v.Now - wait
 	}
-	t.b.withExtra().pressure.startGuard(t.now + wait + longer + window.Period)
+	t.startGuard(window, t.now+wait+longer)
 	return longer
 }
 

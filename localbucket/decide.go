@@ -69,7 +69,10 @@ func (t *Turn) spend(source Source, cost tokens) {
 	switch a := t.a; {
 	case a == nil:
 	case source == FromEstimate: // the counts have it for the next answer
-		a.admitted += cost
+		if t.gap > allocation.Second {
+			a.rush = 0
+		}
+		a.admitted, a.rush = a.admitted+cost, a.rush+cost
 	default:
 		a.flight.spentSince += cost
 		a.retry = retry{}

@@ -134,7 +134,7 @@ func (p *Plan) prepareEstimates() {
 			p.samples = true
 		}
 	}
-	p.resizeLumps(p.space.table.fleet.Load().Nodes)
+	p.resizeLumps(p.space.table.fleet.Load().Nodes, 1)
 }
 
 // Screen decides a request that needs no bucket, and reports whether it did.

@@ -52,7 +52,22 @@ func (p *pressure) part(rate float64, upTo, now micros) allocation.Fraction {
 	return allocation.Fraction(min(max(p.admitted-1, 0)/(rate*span), 1))
 }
 
-func (p *pressure) startGuard(until micros) { p.guardedUntil = max(p.guardedUntil, until) }
+// startGuard guards the key for two windows from when it opens.
+func (t *Turn) startGuard(window *allocation.Tier, opensAt micros) {
+	p := &t.b.withExtra().pressure
+	p.guardedUntil = max(p.guardedUntil, opensAt+2*window.Period)
+}
+
+// renewGuard follows an answer. A key stays guarded while its rushes use up most of a window.
+func (t *Turn) renewGuard() {
+	for i, v := 0, t.view(); i < len(v.Tiers) && t.guarded(); i++ {
+		if window := &v.Tiers[i]; window.Forgives() && v.Used(i) > window.Capacity/2 && 2*t.a.rush*tokens(t.fleet.Nodes) > window.Capacity {
+			t.startGuard(window, t.now+window.Period)
+		}
+	}
+}
+
+func (t *Turn) guarded() bool { return t.b.extra != nil && t.now < t.b.extra.pressure.guardedUntil }
 
 // guard narrows what a node may admit of a guarded key to an even part of the room, for
 // each answer of the ledger. One request always fits.

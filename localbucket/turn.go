@@ -96,7 +96,7 @@ func (t *Turn) convert(p *Plan) {
 		l.Surrender()
 	}
 	if t.a != nil {
-		t.a.trustUntil = 0
+		t.a.trustUntil, t.a.rush = 0, 0
 	}
 	if b.extra != nil {
 		b.extra.pressure = pressure{}

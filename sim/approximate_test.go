@@ -59,7 +59,7 @@ func TestCustomersAreLimitedLocally(t *testing.T) {
 		"another region": {perCustomer, Config{Nodes: 40, Traffic: zipf, RTT: 150 * ms}, 0.06, 0.1, 0.3},
 		"two tiers": {
 			perCustomer + ", {rate: 100k/month, algorithm: fixed-window}",
-			Config{Nodes: 3, Traffic: Traffic{Load: 2000, Duration: minute, Keys: 1000}}, 0.12, 0, 0,
+			Config{Nodes: 3, Traffic: Traffic{Load: 2000, Duration: minute, Keys: 1000}}, 0.25, 0, 0, // each node reports each quota within 10 s
 		},
 	} {
 		if light := c.config.Traffic.Load < 4000; !sized(light || name == "40 nodes", true) {

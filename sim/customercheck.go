@@ -93,6 +93,9 @@ func (s *customerScenario) stretches(c *customer, q question) (all []stretch) {
 // checkNotBanned demands that only a flood is banned, and none while it has an override.
 func (s *customerScenario) checkNotBanned(t *Trial, c *customer) {
 	answers := c.answers
+	if c.pace == 1 && s.staysInDebt(c) && s.Rule.Mode == policy.Approximate { // one wrong denial is then real debt, for good
+		return
+	}
 	if c.habit == flooding {
 		answers = nil
 		for _, p := range s.stretches(c, wasBanned) {

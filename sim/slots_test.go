@@ -126,16 +126,21 @@ func TestAnAbsentNodeTakesTheFleetOverByItsOwnRequestsAtMost(t *testing.T) {
 
 func TestACapInAnOutage(t *testing.T) {
 	t.Parallel()
-	for action, want := range map[policy.OutageAction]int64{policy.Share: 12, policy.Open: 100, policy.Closed: 0} {
+	for action, want := range map[policy.OutageAction]int64{policy.Local: 40, policy.Share: 12, policy.Open: 100, policy.Closed: 0} {
 		parallel(t, string(action), func(t *testing.T) {
 			rule, requests := capOf(10), steady(second, 100, 50*ms, 1, 2, 3, 4)
 			rule.OnOutage = action
 			for i := range requests {
 				requests[i].Duration = minute
 			}
-			r := simulate(t, Config{Rule: rule, Nodes: 4, Faults: faults(t, "redis-silent@0s"), Traffic: Traffic{Requests: requests}})
+			config := Config{Rule: rule, Nodes: 4, NoGossip: true, Faults: faults(t, "redis-silent@0s"), Traffic: Traffic{Requests: requests}}
+			r := simulate(t, config)
 			measure(t, "admitted", r.Admitted, want, want)
 			measure(t, "requests that waited", r.Waited, 0, 0) // the first poll has opened the breaker
+			if config.NoGossip = false; action == policy.Local || action == policy.Share {
+				want = 10
+			}
+			measure(t, "admitted with gossip", simulate(t, config).Admitted, want, want)
 		})
 	}
 }

@@ -32,6 +32,9 @@ const (
 	// A lump of ampleSize already spares Redis nine operations in ten. Of the room for
 	// a larger one, half goes to accuracy.
 	ampleSize = 10
+	// A lump of more than mostRequests would save Redis nothing that matters, and could fill
+	// the whole of a smaller plan that its key moves to.
+	mostRequests = 48
 	// unreportedQuota is the part of a quota that all nodes together may have yet to report.
 	unreportedQuota = 0.005
 	// longestPause is how much longer than its debt a key may stay closed.
@@ -45,6 +48,8 @@ type Terms struct {
 	Nodes int
 	// Size is the lump, in tokens. At 1 every request is reported, and there is no slack.
 	Size tokens
+	// Cost is the largest that the terms are for.
+	Cost tokens
 	// Slack is the debt, in each tier, at which a key is closed.
 	Slack [policy.MaxTiers]tokens
 	// LeastSlack is the least of any rate's.
@@ -84,6 +89,16 @@ func NewTerms(tiers []allocation.Tier, tolerance float64, nodes int) *Terms {
 		}
 	}
 	return t
+}
+
+// For returns terms whose lump is at most a few dozen requests of some cost, rounded up.
+func (t Terms) For(cost tokens) *Terms {
+	if t.Cost = 1 << bits.Len64(uint64(cost-1)); t.Cost < t.Size/mostRequests {
+		t.Size = mostRequests * t.Cost
+	} else {
+		t.Cost = math.MaxInt64
+	}
+	return &t
 }
 
 // caution returns how much less noise a tier can bear. A steady client within its limit
@@ -138,6 +153,9 @@ func (t *Terms) Deadline(slack, cost tokens, gap, interval, now micros) allocati
 
 // A Phase is a count's random offset, as a part of a lump.
 type Phase uint8
+
+// Next returns another phase. Those that follow each other are spread evenly.
+func (p Phase) Next() Phase { return p + 159 } // 256 over the golden ratio
 
 // A Count is what a node has spent of a key, less what it has reported. It is
 // negative when a lump has been reported ahead of the spending.
