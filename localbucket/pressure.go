@@ -60,6 +60,9 @@ func (t *Turn) startGuard(window *allocation.Tier, opensAt micros) {
 
 // renewGuard follows an answer. A key stays guarded while its rushes use up most of a window.
 func (t *Turn) renewGuard() {
+	if t.a.denied && t.guarded() { // the other nodes may have yet to report their parts
+		t.a.syncBy(never)
+	}
 	for i, v := 0, t.view(); i < len(v.Tiers) && t.guarded(); i++ {
 		if window := &v.Tiers[i]; window.Forgives() && v.Used(i) > window.Capacity/2 && 2*t.a.rush*tokens(t.fleet.Nodes) > window.Capacity {
 			t.startGuard(window, t.now+window.Period)

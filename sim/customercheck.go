@@ -93,7 +93,7 @@ func (s *customerScenario) stretches(c *customer, q question) (all []stretch) {
 // checkNotBanned demands that only a flood is banned, and none while it has an override.
 func (s *customerScenario) checkNotBanned(t *Trial, c *customer) {
 	answers := c.answers
-	if c.pace == 1 && s.staysInDebt(c) && s.Rule.Mode == policy.Approximate { // one wrong denial is then real debt, for good
+	if s.mayBeBannedForNoise(c) {
 		return
 	}
 	if c.habit == flooding {
@@ -120,7 +120,7 @@ func (s *customerScenario) checkNotThrottled(t *Trial, c *customer) {
 	var asked int
 	var throttled []time.Duration
 	for _, a := range c.answers {
-		if a.banned || c.mayBeBlocked(a.at) || s.excused(wasThrottled, c, a.at, a.at) {
+		if a.banned || c.mayBeBlocked(a.at) || s.hasLargerLumps(a.at) || s.excused(wasThrottled, c, a.at, a.at) {
 			continue
 		}
 		if asked++; !a.allowed || (a.queued && c.habit == modest) {

@@ -45,3 +45,15 @@ func (s *customerScenario) excused(q question, c *customer, from, to time.Durati
 		return f.cutsOffRedis() && !settled && c.reaches(&f) && f.From <= to && from < f.To+recoveryTime
 	})
 }
+
+// mayBeBannedForNoise reports whether a customer near its limit is charged for its denials in
+// approximate mode. It has so little rate to spare that one wrong closure brings many more.
+func (s *customerScenario) mayBeBannedForNoise(c *customer) bool {
+	return c.habit == punctual && s.staysInDebt(c) && s.Rule.Mode == policy.Approximate
+}
+
+// hasLargerLumps reports whether some nodes may still report under a policy that others have replaced with a smaller one.
+func (s *customerScenario) hasLargerLumps(at time.Duration) bool {
+	reload := latest(s.reloads, at)
+	return s.Rule.Mode == policy.Approximate && reload.plan == smallPlan && at < reload.at+reloadTime+time.Second
+}
