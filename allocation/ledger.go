@@ -15,6 +15,8 @@ type Ledger struct {
 	// MaxRecords, if positive, bounds the records. A new key then displaces one
 	// that is under half used, or else is taken to have nothing left.
 	MaxRecords int
+	// Shards, if set, has the ledger stand for a Cluster, whose primaries each keep their own receipts.
+	Shards *Shards
 
 	records  map[KeyID]*stored
 	order    []KeyID // the records' keys, for sweeping
@@ -39,7 +41,7 @@ func (l *Ledger) Apply(b *Batch, now Micros) Reply {
 	if b.Heartbeat != nil {
 		reply.Membership = l.roster.beat(b.Node, b.Seq, b.Heartbeat, now)
 	}
-	l.tx.repeated = b.Receipt != 0 && !l.receipts.take(b, now)
+	l.tx.repeated = b.Receipt != 0 && !l.receipts.take(b, l.Shards, now)
 	for i := range b.Syncs {
 		reply.Results[i] = l.sync(b, &b.Syncs[i], now)
 	}

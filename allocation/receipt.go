@@ -8,8 +8,14 @@ const receiptLife = lastingLife
 // receipts lets the ledger take a count once, however often it is sent. It is the twin
 // of syncer/lua/receipt.lua.
 type receipts struct {
-	byNode  map[NodeID]*nodeReceipts
+	byNode  map[receiver]*nodeReceipts
 	sweepAt Micros
+}
+
+// A receiver is a node, and the shard that it sends to.
+type receiver struct {
+	node  NodeID
+	shard int
 }
 
 type nodeReceipts struct {
@@ -19,9 +25,9 @@ type nodeReceipts struct {
 }
 
 // take reports whether a batch's receipt is new, and remembers it.
-func (r *receipts) take(b *Batch, now Micros) (fresh bool) {
+func (r *receipts) take(b *Batch, shards *Shards, now Micros) (fresh bool) {
 	if now >= r.sweepAt {
-		live := make(map[NodeID]*nodeReceipts)
+		live := make(map[receiver]*nodeReceipts)
 		for node, own := range r.byNode {
 			if now < own.written+receiptLife {
 				live[node] = own
@@ -29,10 +35,14 @@ func (r *receipts) take(b *Batch, now Micros) (fresh bool) {
 		}
 		r.byNode, r.sweepAt = live, now+lastingPeriod
 	}
-	own := r.byNode[b.Node]
+	from := receiver{node: b.Node}
+	if shards != nil && len(b.Syncs) > 0 {
+		from.shard = shards[b.Syncs[0].Key.Tag()]
+	}
+	own := r.byNode[from]
 	if own == nil || now >= own.written+receiptLife {
 		own = new(nodeReceipts)
-		r.byNode[b.Node] = own
+		r.byNode[from] = own
 	}
 	if b.Receipt < own.settled || slices.Contains(own.taken, b.Receipt) {
 		return false

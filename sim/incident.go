@@ -11,7 +11,7 @@ func (w *world) script(f *Fault) {
 	from, to := allocation.ToMicros(f.From), allocation.ToMicros(f.To)
 	switch w.faulty = true; f.Kind {
 	case RedisWipe:
-		w.at(from, func() { w.redis.ledger = new(allocation.Ledger) })
+		w.at(from, func() { w.redis.ledger = &allocation.Ledger{Shards: w.redis.ledger.Shards} })
 	case RedisRollback:
 		w.at(to, w.redis.snapshotAt(from))
 	case Restart:

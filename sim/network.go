@@ -121,7 +121,7 @@ type snapshot struct {
 
 // snapshotAt returns a function that restores the data of an instant to come.
 func (r *redis) snapshotAt(at micros) (restore func()) {
-	s := snapshot{new(allocation.Ledger), at}
+	s := snapshot{&allocation.Ledger{Shards: r.ledger.Shards}, at}
 	r.snapshots = append(r.snapshots, s)
 	return func() { r.ledger = s.ledger }
 }

@@ -16,6 +16,8 @@ const (
 	outageBursts = 2
 	bucketError  = 0.01
 	windowError  = 0.05
+	// takeOverTime is how long the fleet has to replace a node that held part of the ledger.
+	takeOverTime = 10 * time.Second
 	// forgetTime is how long Redis counts a process that has ended, and a heartbeat more.
 	forgetTime = 5 * time.Second
 )

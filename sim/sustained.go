@@ -88,7 +88,7 @@ func (s *scenario) checkNoFallback(t *Trial) {
 			// A request that waits for a bounded rule can be decided after its node has closed.
 			closes := f.is(Leave) && s.mayWait() && from <= f.From
 			if s.NoRedis { // any node may hold part of the ledger
-				return f.From <= from+chaosSlot && from < max(f.From, f.To)+recoveryTime
+				return f.From <= from+chaosSlot && from < max(f.From, f.To)+takeOverTime
 			}
 			return f.From <= from+chaosSlot+s.patience() && (closes || (f.cutsOffRedis() && from < f.To+recoveryTime))
 		}

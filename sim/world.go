@@ -76,7 +76,7 @@ func newWorld(c Config) *world {
 	w := &world{
 		config: c, policy: &policy.Policy{Rules: c.Rules()}, scorer: newScorer(c),
 		random: newRand(c.Seed, worldStream), nodes: make([]*process, c.fleetSize()),
-		redis: redis{ledger: new(allocation.Ledger), epoch: micros(c.Start.UnixMicro())},
+		redis: redis{ledger: &allocation.Ledger{Shards: new(c.shards())}, epoch: micros(c.Start.UnixMicro())},
 	}
 	if !c.NoGossip && (len(c.Faults) > 0 || c.NoRedis || c.Nodes <= idleMeshNodes) {
 		w.mesh = &mesh{world: w, byName: make(map[string]*process)}

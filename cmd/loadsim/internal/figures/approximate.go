@@ -81,24 +81,32 @@ func smallLimitTable(p *page) {
 
 func customerOutageTable(p *page) {
 	const from, to = 10 * second, 70 * second
-	p.header("Clients", "Bounded", "Approximate")
-	sticky := evenKeys(200, 2, to)
-	sticky.Sticky = 1
+	on := func(nodes int, t sim.Traffic) sim.Traffic {
+		t.Sticky = nodes
+		return t
+	}
+	zipf := on(2, customers(4000, to))
+	zipf.Keys = 3000
+	p.header("Clients", "Bounded", "Approximate", "Bounded, no gossip", "Approximate, no gossip")
 	for _, c := range []struct {
 		name    string
+		nodes   int
 		traffic sim.Traffic
-		from    time.Duration
+		fault   string
 	}{
-		{"200 keys at 2/s", evenKeys(200, 2, to), from},
-		{"200 keys at 2.5/s, which is half the limit", evenKeys(200, 2.5, to), from},
-		{"200 keys at 2/s, each on one node", sticky, from},
-		{"20 keys flood with 200/s each", evenKeys(20, 200, to), from},
-		{"The same, from 12 s into the outage", evenKeys(20, 200, to), from + 12*second},
+		{"100 customers at half their limit, each on one of 40 nodes", 40, on(1, evenKeys(100, 10, to)), "redis-silent@10s"},
+		{"The same, each on all nodes", 40, evenKeys(100, 10, to), "redis-silent@10s"},
+		{"30 floods of 100/s, each on one of 12 nodes", 12, on(1, evenKeys(30, 100, to)), "redis-silent@10s"},
+		{"The same, each on all nodes", 12, evenKeys(30, 100, to), "redis-silent@10s"},
+		{"The same, but the floods began in the outage", 12, evenKeys(30, 100, to), "redis-down@0s"},
+		{"4,000/s over 3,000 keys, Zipf 1.1, each on two of 20 nodes", 20, zipf, "redis-down@10s"},
 	} {
 		cells := []string{c.name}
-		for _, mode := range []string{"mode: bounded", approximate} {
-			r := p.run(setup{limit: "rate: 5/s, burst: 10", rule: mode, nodes: 40, traffic: c.traffic, faults: []string{"redis-down@10s"}})
-			cells = append(cells, r.span("%.1f%%", ofExact(c.from, to)))
+		for _, noGossip := range []bool{false, true} {
+			for _, mode := range []string{"mode: bounded", approximate} {
+				r := p.run(setup{limit: perCustomer, rule: mode, nodes: c.nodes, traffic: c.traffic, faults: []string{c.fault}, noGossip: noGossip})
+				cells = append(cells, r.span("%.1f%%", ofExact(from, to)))
+			}
 		}
 		p.row(cells...)
 	}

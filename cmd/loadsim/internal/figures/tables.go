@@ -77,31 +77,29 @@ func ofExact(from, to time.Duration) func(*sim.Result) float64 {
 }
 
 func outageTable(p *page) {
-	row := func(name string, traffic sim.Traffic, noGossip bool, from time.Duration, faults ...string) {
-		r := p.run(setup{limit: "rate: 1000/s", nodes: 8, traffic: traffic, faults: faults, noGossip: noGossip})
-		p.row(name, r.span("%.1f%%", ofExact(from, traffic.Duration)))
+	row := func(name string, traffic sim.Traffic, from time.Duration, faults ...string) {
+		cells := []string{name}
+		for _, noGossip := range []bool{false, true} {
+			r := p.run(setup{limit: "rate: 1000/s", nodes: 8, traffic: traffic, faults: faults, noGossip: noGossip})
+			cells = append(cells, r.span("%.1f%%", ofExact(from, traffic.Duration)))
+		}
+		p.row(cells...)
 	}
 	skewed, even := steady(3000, 40*second, 0.9), steady(3000, 70*second, 0)
 	var flaps []string
 	for at := 10; at < 70; at += 4 {
 		flaps = append(flaps, fmt.Sprintf("redis-down@%ds-%ds", at, at+2))
 	}
-	p.header("Incident", "Admitted, of exact")
-	row("Redis is down for 30 s under skewed load; from 2 s in", skewed, false, 12*second, "redis-down@10s")
-	row("The same, with Redis silent", skewed, false, 12*second, "redis-silent@10s")
-	row("The same, without gossip", skewed, true, 12*second, "redis-down@10s")
-	row("The same, with gossip, at 800/s", steady(800, 40*second, 0.9), false, 12*second, "redis-down@10s")
-	row("Redis is down, and the busy node changes every 2 s", moving(3000), false, 12*second, "redis-down@10s")
-	row("Two other nodes are killed in the outage; from 3 s after gossip knows", skewed, false, 26*second, "redis-down@10s", "crash:2,3@15s")
-	row("Redis is up and down every 2 s for a minute", even, false, 10*second, flaps...)
-	row("The same, under skewed load", steady(3000, 70*second, 0.9), false, 10*second, flaps...)
-	row("Two nodes lose Redis", even, false, 10*second, "redis-down:1,2@10s")
-	row("Redis returns after 20 s; from 2 s on", even, false, 32*second, "redis-down@10s-30s")
-	row("A node is killed while Redis is up", even, false, 10*second, "crash:1@10s")
-
-	r := p.run(setup{limit: "rate: 5/min", nodes: 8, traffic: steady(1, 600*second, 0), faults: []string{"redis-down@0s"}})
-	p.row("5/min, a request a second, Redis down for ten minutes", r.span("%.0f", func(r *sim.Result) float64 { return float64(r.Admitted) })+
-		" requests, of "+r.span("%.0f", func(r *sim.Result) float64 { return float64(r.Exact) }))
+	p.header("Incident", "With gossip", "Without")
+	row("Redis is down for 30 s under skewed load", skewed, 10*second, "redis-down@10s")
+	row("The same, with Redis silent", skewed, 10*second, "redis-silent@10s")
+	row("The same at 800/s", steady(800, 40*second, 0.9), 10*second, "redis-silent@10s")
+	row("Redis is down, and the busy node changes every 2 s", moving(3000), 10*second, "redis-down@10s")
+	row("Two other nodes are killed in the outage", skewed, 10*second, "redis-down@10s", "crash:2,3@15s")
+	row("Redis is up and down every 2 s for a minute", even, 10*second, flaps...)
+	row("Two nodes lose Redis", even, 10*second, "redis-down:1,2@10s")
+	row("Two nodes lose Redis and the other nodes", even, 10*second, "isolate:1,2@10s")
+	row("A node is killed while Redis is up", even, 10*second, "crash:1@10s")
 }
 
 func fleetTable(p *page) {
