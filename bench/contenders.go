@@ -21,12 +21,15 @@ type setup struct {
 	per   time.Duration
 	burst int64 // zero means the count
 	nodes int   // zero means one
+	cost  int64 // of each request, for Weir and redis_rate; zero means one
+	spent int   // how many keys have used their bursts up when a playback starts
 
 	// For Weir alone.
 	mode    policy.Mode
 	strict  bool // tolerance 0, and so no allowance
 	patient bool // waits for Redis as long as redis_rate does, not just MaxWait
 	maxKeys int
+	monthly int64 // a quota beside the bucket, if not zero
 }
 
 func (s setup) limit() policy.Limit {
@@ -149,7 +152,7 @@ func startRedisRate(f *fleet) error {
 		limiter := redis_rate.NewLimiter(client)
 		f.closers = append(f.closers, client.Close)
 		f.allow = append(f.allow, func(key string) bool {
-			result, err := limiter.Allow(context.Background(), key, limit)
+			result, err := limiter.AllowN(context.Background(), key, limit, int(max(f.cost, 1)))
 			if err != nil {
 				f.errors.Add(1)
 				return false

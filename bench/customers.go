@@ -65,6 +65,7 @@ func (b *bench) play(c contender, s setup, requests []sim.Request) (*playback, e
 	for _, allow := range f.allow {
 		load{4, keyNames(4 * f.nodes)}.once(allow) // opens connections
 	}
+	f.spendBursts()
 	runtime.GC()
 	p := &playback{requests: requests, admitted: make([]bool, len(requests)), mode: f.mode, failures: -f.failures()}
 	before := f.counters()

@@ -55,6 +55,7 @@ type section struct {
 func sections() []section {
 	return []section{
 		{"customers", (*bench).customers},
+		{"cost", (*bench).cost},
 		{"capacity", (*bench).capacity},
 		{"hot", (*bench).hot},
 		{"zipf", (*bench).zipf},

@@ -24,7 +24,11 @@ func weir() contender { return weirCalled("Weir", byRule) }
 
 func weirApproximate() contender {
 	return contender{"Weir, approximate", func(f *fleet) error {
-		f.mode = policy.Approximate
+		if f.mode = policy.Approximate; f.cost > 0 {
+			return weirCalled("", func(rule *node.Rule, _ policy.Limit) allowFunc {
+				return func(key string) bool { return rule.AllowN(context.Background(), key, f.cost).Allowed }
+			}).start(f)
+		}
 		return weir().start(f)
 	}}
 }
@@ -68,6 +72,9 @@ func weirCalled(name string, call func(*node.Rule, policy.Limit) allowFunc) cont
 
 func (s setup) rule(name string) policy.Rule {
 	limits := []policy.Limit{s.limit()}
+	if s.monthly > 0 {
+		limits = append(limits, policy.Limit{Rate: policy.Rate{Count: s.monthly, Per: policy.Month}, Algorithm: policy.FixedWindow})
+	}
 	rule := policy.Rule{Name: name, Mode: s.mode, Limits: limits, Plans: map[string][]policy.Limit{planName: limits}}
 	if s.strict {
 		rule.Tolerance = new(policy.Tolerance(0))

@@ -36,6 +36,7 @@ type syncWork struct {
 	requested bool // a request has come since the last sync
 	denied    bool // and one was denied
 	pressing  bool // its next report cannot wait for others
+	flooded   bool // by the request that brought on its last report
 	restoring bool // the ledger is to be checked against the view
 }
 

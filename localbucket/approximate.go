@@ -156,6 +156,7 @@ func (e *approximate) spend(t *Turn, cost tokens) {
 	if b.plan.samples {
 		if e.rates += lump.Count(cost); e.rates.Due(terms.Size, b.phase) != 0 {
 			t.reportBy(terms.Deadline(terms.LeastSlack, size, t.gap, b.plan.SyncInterval, t.now))
+			t.a.flooded = t.looksFlooded(size)
 		}
 	}
 	if !b.plan.counts {

@@ -59,9 +59,28 @@ func (t *Turn) announce(r *allocation.Result, f *flight) {
 			notice.Tier, notice.Until = c.Tier, c.Until
 		}
 	}
-	if news || f.reset {
+	switch {
+	case news && !f.reset && wait > 0 && t.closureCanWait(tier):
+		t.table.closures.Keep(notice, t.now)
+	case news || f.reset:
 		t.table.closures.Publish(notice, t.now)
 	}
+}
+
+// closureCanWait reports whether the other nodes may hear of a closure with their next polls.
+// That spares Redis a write to each node's socket. It can wait unless the key seems to be
+// flooded, or the nodes that have yet to hear have already admitted more.
+func (t *Turn) closureCanWait(tier int) bool {
+	const fewNodes = 16 // for which a notice is as cheap as an entry in a journal
+	beyond, _ := t.untilDebtIs(2*t.lumps().Size + t.lumps().Slack[tier]/2)
+	return t.fleet.Nodes > fewNodes && !t.a.flooded && beyond == 0 && !t.b.plan.tiers[tier].Lasts()
+}
+
+// looksFlooded reports whether a key would be offered half of its burst before a poll, if
+// every node had requests of some cost as often as this one.
+func (t *Turn) looksFlooded(cost tokens) bool {
+	const pollDelay = allocation.Second / 2
+	return float64(cost)*float64(t.fleet.Nodes)*float64(pollDelay) >= float64(t.gap)*float64(t.b.plan.maxCost)/2
 }
 
 func (t *Turn) notice(r *allocation.Result, tier int, wait micros) closure.Notice {
