@@ -35,6 +35,8 @@ func foundBugs() []uint64 {
 		5533, 7914, 90462, // a second look for a slot left no time to ask for tokens
 		6987,                       // leases of slots were slow to follow traffic
 		54, 70, 210, 286, 380, 386, // a client at the very limit of a window was banned
+		1109,       // a slot was taken from the grant of a stand-in, once Redis was back
+		1016, 1030, // one shard settled the receipts of another
 		6855, // a node closed while a request waited
 	}
 }

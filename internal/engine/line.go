@@ -45,6 +45,10 @@ func newLine(path Path, b *backlog) *line {
 	return &line{Line: link.NewLine(), path: path, backlog: b, polledAt: -PollEvery, pageSize: journal.PageSize}
 }
 
+func (l *line) sameLedger(other *line) bool {
+	return l == other || (l.shard != nil && other.shard != nil)
+}
+
 // A shard is one Redis primary.
 type shard struct {
 	number        int

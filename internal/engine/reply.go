@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"slices"
+
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine/journal"
 	"github.com/weir/weir/localbucket"
@@ -36,7 +38,11 @@ func (d *Driver) Complete(b *Batch, reply *allocation.Reply, now allocation.Micr
 		d.takeMembership(&reply.Membership, b.sent, now)
 	}
 	b.completeFollowers(reply.Pages, now)
-	e.slots.Complete(b.slots, b.Slots, reply.Grants, now)
+	if slices.ContainsFunc(b.Slots, func(r allocation.SlotReport) bool { return !l.sameLedger(d.routes[r.Key.Tag()]) }) {
+		e.slots.Fail(b.slots, now) // the grants of a ledger that has moved are void
+	} else {
+		e.slots.Complete(b.slots, b.Slots, reply.Grants, now)
+	}
 	d.completeKeys(b, reply.Results, now)
 }
 

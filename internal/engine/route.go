@@ -66,7 +66,7 @@ func (d *Driver) setRoute(tag int, l *line) {
 	}
 	place := localbucket.Place{Down: l.Down(), Peer: l.shard == nil, Epoch: d.fleet.Places[tag].Epoch}
 	place.StandIn = place.Peer && !d.engine.config.NoRedis
-	if old != nil && old != l && (old.shard == nil || l.shard == nil) {
+	if old != nil && !old.sameLedger(l) {
 		place.Epoch++
 	}
 	d.fleet.Places[tag] = place

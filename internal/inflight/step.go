@@ -83,9 +83,10 @@ func (t *Table) Clear(queue *Queue, now allocation.Micros) {
 func (t *Table) Move(moved func(tag int) bool, now allocation.Micros) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, k := range slices.Collect(t.agenda.All) {
+	for _, k := range slices.Collect(t.agenda.All) { // the others are on their way
 		if moved(k.id.Tag()) {
-			k.doubtful, k.share, k.shareUntil = true, max(k.running, k.limit-k.grant.Others, 1), now+rejoinTime
+			k.share, k.shareUntil = max(k.running, k.limit-k.grant.Others, 1), now+rejoinTime
+			k.doubtful, k.grantUntil = true, now
 			t.schedule(k, now)
 		}
 	}
