@@ -64,8 +64,8 @@ func (s *rateLimitService) ShouldRateLimit(ctx context.Context, request *rlsv3.R
 			return s.refuseUndecided(len(descriptors), p.index, denial), nil
 		}
 	}
-	decision, denial := decide(ctx, s.node, parts)
-	response := s.respond(&decision, denial)
+	ticket, denial := decide(ctx, s.node, parts)
+	response := s.respond(ticket, denial)
 	for i := range descriptors {
 		n := 0
 		for n < len(parts) && parts[n].index == i {
@@ -118,16 +118,16 @@ func (s *rateLimitService) setTerms(ctx context.Context, p *part, hits uint64) *
 }
 
 // respond gives Envoy the headers and the body that the HTTP middleware would send.
-func (s *rateLimitService) respond(decision *node.Decision, denial *gateway.Denial) *rlsv3.RateLimitResponse {
+func (s *rateLimitService) respond(ticket *gateway.Ticket, denial *gateway.Denial) *rlsv3.RateLimitResponse {
 	response, header := &rlsv3.RateLimitResponse{OverallCode: rlsv3.RateLimitResponse_OK}, http.Header{}
 	if denial != nil {
 		response.OverallCode, response.RawBody = rlsv3.RateLimitResponse_OVER_LIMIT, gateway.Body(denial.Code, denial.Message)
 		denial.SetHeaders(header)
 		header.Set("Content-Type", "application/json")
 	} else {
-		gateway.SetHeaders(header, decision)
-		if decision.OverLimit {
-			response.RequestHeadersToAdd = []*corev3.HeaderValue{{Key: "x-ratelimit-degraded", Value: decision.Rule}}
+		ticket.SetHeaders(header)
+		if ticket.Decision.OverLimit {
+			response.RequestHeadersToAdd = []*corev3.HeaderValue{{Key: "x-ratelimit-degraded", Value: ticket.Decision.Rule}}
 		}
 	}
 	if s.omitHeaders {
@@ -172,9 +172,13 @@ func statusOf(parts []part) *rlsv3.RateLimitResponse_DescriptorStatus {
 		}
 		return s
 	}
-	s.CurrentLimit, s.LimitRemaining = currentLimit(rule, d.Tier.Rate), clamp32(d.Remaining)
+	shown, known := gateway.Shown(&d)
+	if !known {
+		return s
+	}
+	s.CurrentLimit, s.LimitRemaining = currentLimit(rule, shown.Tier.Rate), clamp32(shown.Remaining)
 	// Envoy makes its reset and its Retry-After of this, and reads only the whole seconds.
-	reset := cmp.Or(d.RetryAfter, d.ResetAfter) + time.Second - 1
+	reset := cmp.Or(d.RetryAfter, shown.ResetAfter) + time.Second - 1
 	s.DurationUntilReset = durationpb.New(max(reset.Truncate(time.Second), time.Second))
 	return s
 }

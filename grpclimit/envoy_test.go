@@ -81,6 +81,13 @@ func header(headers []*corev3.HeaderValue, name string) string {
 
 const perUser = "name: users, match: {domain: edge, descriptor: user}, "
 
+func TestEnvoyGetsEveryTier(t *testing.T) {
+	withEnvoy(t, []string{perUser + "limits: [2/min, 9/day]"}, func(t *testing.T, e *envoy) {
+		equal(t, "header", header(e.ask(describe("user=ann")).GetResponseHeadersToAdd(), "ratelimit"),
+			`"users";r=1;t=30, "users/minute";r=1;t=30, "users/day";r=8;t=9600`)
+	})
+}
+
 func TestEnvoyGetsTheLimitHeadersAndBody(t *testing.T) {
 	withEnvoy(t, []string{perUser + "limits: 2/10m"}, func(t *testing.T, e *envoy) {
 		response := e.ask(describe("user=ann"))

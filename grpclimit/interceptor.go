@@ -61,7 +61,7 @@ func intercept(gate *gateway.Gate[Call], call Call, handle func(context.Context)
 	}
 	defer ctx.Ticket.Release()
 	header := http.Header{}
-	gateway.SetHeaders(header, &ctx.Ticket.Decision)
+	ctx.Ticket.SetHeaders(header)
 	// Metadata is advice: the call goes on if an outer interceptor has already sent it.
 	_ = grpc.SetHeader(ctx, toMetadata(header))
 	err := handle(ctx)

@@ -57,20 +57,20 @@ func (p *part) decideAlone(ctx context.Context) {
 	}
 }
 
-// decide answers the parts of a request. It returns the decision that binds, and a
+// decide answers the parts of a request. It returns their ticket, and a
 // denial if the request is refused.
-func decide(ctx context.Context, n *node.Node, parts []part) (node.Decision, *gateway.Denial) {
+func decide(ctx context.Context, n *node.Node, parts []part) (*gateway.Ticket, *gateway.Denial) {
 	decideThoseAlone(ctx, parts)
 	if _, denial := verdict(parts); denial == nil {
 		decideTheRest(ctx, n, parts)
 	}
-	decision, denial := verdict(parts)
+	ticket, denial := verdict(parts)
 	for _, p := range parts {
 		if denial != nil && p.answer != nil && p.rule.Charge != policy.ChargeAlways {
 			p.answer.Cancel()
 		}
 	}
-	return decision, denial
+	return ticket, denial
 }
 
 // decideThoseAlone decides different keys at once, so that their waits for Redis do
@@ -124,7 +124,7 @@ func decideTheRest(ctx context.Context, n *node.Node, parts []part) {
 
 // verdict weighs the answers so far. Of the rules in quota_mode, only the one with the
 // best answer has a say.
-func verdict(parts []part) (node.Decision, *gateway.Denial) {
+func verdict(parts []part) (*gateway.Ticket, *gateway.Denial) {
 	var (
 		ticket  gateway.Ticket
 		answers node.Reservations
@@ -147,7 +147,7 @@ func verdict(parts []part) (node.Decision, *gateway.Denial) {
 		count(quota)
 	}
 	denial := ticket.Close(answers)
-	return ticket.Decision, denial
+	return &ticket, denial
 }
 
 // isBetter prefers the admission with the most left, and then the denial that ends first.

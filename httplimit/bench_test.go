@@ -28,6 +28,7 @@ func TestAnAdmittedRequestTakesThreeAllocations(t *testing.T) {
 		{"key: ip", "10.0.0.1:1", 3},
 		{"key: header:X-API-Key, match: {path: /v1/}", "192.0.2.1:1", 3},
 		{"key: bearer, mode: approximate", "192.0.2.1:1", 3},
+		{"key: bearer, plan: two, plans: {two: [1e9/s, 1e12/month]}", "192.0.2.1:1", 3},
 		{"key: ip", "[2001:db8::1]:1", 4}, // the key is the network, which the request does not spell
 	} {
 		n := start(t, node.Config{Policy: parse(t, "name: r, limits: 1e9/s, "+c.rule)})

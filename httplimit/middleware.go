@@ -73,7 +73,7 @@ func (l *limiter) serve(next http.Handler, w http.ResponseWriter, r *http.Reques
 		l.deny(w, r, x.ctx.Ticket.Abandon())
 		return
 	}
-	x.headers.Set(w.Header(), &x.ctx.Ticket.Decision)
+	x.headers.Set(w.Header(), &x.ctx.Ticket)
 	x.request = *r.WithContext(&x.ctx)
 	r = &x.request
 	if x.response = l.watch(&x.ctx, w, r); x.response != nil {

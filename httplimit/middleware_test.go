@@ -61,7 +61,7 @@ func TestAClientThatObeysRetryAfterIsAdmitted(t *testing.T) {
 
 func TestDenialsNameTheLimitThatBinds(t *testing.T) {
 	for _, c := range []struct{ rule, message, policy, retry string }{
-		{"limits: [9/s, 1/15m]", "You have exceeded 1 request per 15 minutes. Try again in 900 seconds.", "q=1;w=900", "900"},
+		{"limits: [9/s, 1/15m]", "You have exceeded 1 request per 15 minutes. Try again in 900 seconds.", `q=1;w=900, "r/second";q=9;w=1, "r/15-minute";q=1;w=900`, "900"},
 		{"limits: 1/250ms", "You have exceeded 1 request per 250 milliseconds. Try again in 1 second.", "q=4;w=1", "1"},
 		{"limits: 5/day, cost: 5", "You have exceeded 5 units per day. Try again in 86400 seconds.", "q=5;w=86400", "86400"},
 		{"limits: 5/s, cost: 6", "This request costs more than your whole limit of 5 units.", "q=5;w=1", ""},

@@ -120,7 +120,7 @@ func (resp *response) begin(status int) {
 	resp.status = status
 	header := resp.w.Header()
 	if resp.continues { // httputil.ReverseProxy clears the headers with its 100 Continue
-		gateway.SetHeaders(header, &resp.ctx.Ticket.Decision)
+		resp.ctx.Ticket.SetHeaders(header)
 	}
 	switch {
 	case resp.ended: // nothing would close the meter

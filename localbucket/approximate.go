@@ -162,8 +162,8 @@ func (e *approximate) spend(t *Turn, cost tokens) {
 	if !b.plan.counts {
 		return
 	}
-	// A node that has had no answer reports at once, to learn where the key stands.
-	if e.quota += cost; max(e.quota, -e.quota) >= terms.QuotaStep || !b.knowsLedger() {
+	// A node that has had no answer lately reports at once, to learn where the key stands.
+	if e.quota += cost; max(e.quota, -e.quota) >= terms.QuotaStep || t.mustLearnQuotas() {
 		t.reportBy(terms.Deadline(max(terms.QuotaSlack, t.view().LeastQuota()/4), size, t.gap, b.plan.SyncInterval, t.now))
 	}
 }

@@ -90,7 +90,7 @@ func (b *bounded) budget(t *Turn) tokens {
 }
 
 func (b *bounded) spend(t *Turn, cost tokens) {
-	if b.allowance.Spend(cost); b.allowance.UntilReport(t.allowanceTerms()) <= 0 {
+	if b.allowance.Spend(cost); b.allowance.UntilReport(t.allowanceTerms()) <= 0 || t.mustLearnQuotas() {
 		t.activate().hurry()
 	}
 }

@@ -44,6 +44,7 @@ const (
 	underReview       // in the agenda's list of keys that owe the ledger
 	unsure            // the view is from another plan, or has spending that may not have arrived
 	moved             // the view is from another ledger
+	behind            // a request has found the view of a quota old
 )
 
 // extra is what only a key needs that is at its limit, or in an outage.

@@ -95,7 +95,7 @@ func (t *Turn) takeView(r *allocation.Result) {
 		t.dropShare()
 	}
 	b.view.Take(r, t.now)
-	if b.flags &^= unsure; b.share() != nil {
+	if b.flags &^= unsure | behind; b.share() != nil {
 		b.share().Outdate()
 	}
 }

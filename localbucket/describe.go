@@ -38,6 +38,9 @@ func (t *Turn) describeAdmission(out *Outcome, later tokens) {
 	left, tier := v.Least()
 	out.Tier, out.Remaining = uint8(tier), max(left-t.heldElsewhere()+later, 0)
 	out.ResetAfter, out.At, out.StandIn = v.UntilFull(tier), v.Now, t.b.away() != nil
+	if t.b.plan.hasQuota {
+		t.describeQuotas(out)
+	}
 }
 
 // deny makes out a denial that names a tier and a time to retry.
@@ -50,6 +53,9 @@ func (t *Turn) deny(out *Outcome, source Source, wait micros, tier int) {
 	*out = Outcome{
 		Verdict: Denied, Source: source, Tier: uint8(tier), Remaining: max(left, 0), StandIn: t.b.away() != nil,
 		RetryAfter: wait, ResetAfter: max(t.view().UntilFull(tier), wait),
+	}
+	if t.b.plan.hasQuota {
+		t.describeQuotas(out)
 	}
 }
 

@@ -11,8 +11,8 @@ const (
 	// cushionRequests is how many requests a node can admit in a row from an even share of an
 	// approximate rule, however small. With it, a client at half its limit loses under 1%.
 	cushionRequests = 4
-	// longestGuess bounds the RetryAfter of a denial in an outage, which may end at any moment.
-	longestGuess = 5 * allocation.Second
+	// LongestGuess bounds the RetryAfter of a denial in an outage, which may end at any moment.
+	LongestGuess = 5 * allocation.Second
 )
 
 // FallBack sets an undecided claim's outcome without the ledger, and spends
@@ -60,7 +60,7 @@ func (t *Turn) weighShare(s *share.Share, cost tokens, out *Outcome) {
 	}
 	t.deny(out, FromFallback, wait, tier)
 	if out.Remaining = 0; t.b.plan.MaxWait > 0 || t.cutOff() {
-		out.RetryAfter = min(out.RetryAfter, longestGuess)
+		out.RetryAfter = min(out.RetryAfter, LongestGuess)
 	}
 }
 

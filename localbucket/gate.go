@@ -30,8 +30,11 @@ const (
 	oneGeneration = oneDenied << countBits
 )
 
-// A gate's label has the outcome's source, above it the tier, and then this bit.
-const standInLabel = 1 << 16
+// A gate's label has the outcome's source, above it the tier, and then these bits.
+const (
+	standInLabel = 1 << (16 + iota)
+	knowsQuotasLabel
+)
 
 // A gate repeats a turn's decision for up to a millisecond, without the lock.
 // A turn arms it with some tokens, or with a denial; requests count themselves
@@ -49,7 +52,8 @@ type gate struct {
 	label   atomic.Uint32
 	// The outcome as of the arming, with instants for spans.
 	remaining, retryAt, resetAt, clock atomic.Int64
-	resetPerToken                      atomic.Uint64 // the bits of a float64
+	resetPerToken                      atomic.Uint64                 // the bits of a float64
+	standings                          atomic.Pointer[gateStandings] // nil until a plan has several tiers
 
 	armed bool // under the bucket's lock
 }
@@ -92,7 +96,8 @@ func (b *Bucket) Repeat(p *Plan, cost allocation.Tokens, now allocation.Micros, 
 		if g.word.CompareAndSwap(word, next) {
 			out.Verdict, out.Source, out.Tier = verdict, Source(label), uint8(label>>8)
 			out.Remaining, out.RetryAfter, out.ResetAfter = remaining, retry, max(reset, 0)
-			out.Delay, out.At, out.StandIn = 0, now+clock, label&standInLabel != 0
+			out.Delay, out.At = 0, now+clock
+			out.StandIn, out.KnowsQuotas = label&standInLabel != 0, label&knowsQuotasLabel != 0
 			return true
 		}
 	}
@@ -132,9 +137,8 @@ func (t *Turn) gateBudget(source Source) (budget tokens, until micros) {
 }
 
 func (g *gate) open(t *Turn, budget tokens, expires micros, out *Outcome) {
-	var perToken float64
-	if tier := &t.b.plan.tiers[out.Tier]; tier.IsBucket() {
-		perToken = float64(tier.Period) / float64(tier.Count)
+	if len(t.b.plan.tiers) > 1 {
+		g.storeStandings(t)
 	}
 	g.plan.Store(t.b.plan)
 	g.expires.Store(int64(expires))
@@ -143,12 +147,15 @@ func (g *gate) open(t *Turn, budget tokens, expires micros, out *Outcome) {
 	if out.StandIn {
 		label |= standInLabel
 	}
+	if out.KnowsQuotas {
+		label |= knowsQuotasLabel
+	}
 	g.label.Store(label)
 	g.remaining.Store(int64(out.Remaining))
 	g.retryAt.Store(int64(t.now + out.RetryAfter))
 	g.resetAt.Store(int64(t.now + out.ResetAfter))
 	g.clock.Store(int64(t.b.view.Clock))
-	g.resetPerToken.Store(math.Float64bits(perToken))
+	g.resetPerToken.Store(math.Float64bits(refillPerToken(&t.b.plan.tiers[out.Tier])))
 	g.armed = true
 	g.word.Add(oneGeneration)
 }

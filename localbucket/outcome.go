@@ -53,11 +53,13 @@ type Outcome struct {
 	// Charged says that the ledger itself charged the request, so that At is exact.
 	Charged bool
 	// StandIn says that a peer stood in for Redis.
-	StandIn    bool
-	Remaining  allocation.Tokens
-	RetryAfter allocation.Micros
-	ResetAfter allocation.Micros
-	Delay      allocation.Micros
+	StandIn bool
+	// KnowsQuotas says that the figures of any quota are fit to show to the client.
+	KnowsQuotas bool
+	Remaining   allocation.Tokens
+	RetryAfter  allocation.Micros
+	ResetAfter  allocation.Micros
+	Delay       allocation.Micros
 	// At is when the tokens were spent, on the ledger's clock. An estimate errs early.
 	At allocation.Micros
 }

@@ -49,6 +49,7 @@ type Plan struct {
 	// worth guarding against a loss of Redis's data while its key is idle.
 	lasting, quota bool
 	leases         bool
+	hasQuota       bool // some tier IsQuota
 	// An approximate plan samples its rates and counts its quotas. It may have either, or both.
 	samples, counts bool
 	maxQuota        tokens // the largest capacity of a quota
@@ -118,7 +119,7 @@ func (p *Plan) add(t allocation.Tier) {
 	if p.lasting = p.lasting || t.Lasts(); !t.IsBucket() {
 		p.windowed, p.quota = true, p.quota || t.Lasts()
 	}
-	p.tiers = append(p.tiers, t)
+	p.tiers, p.hasQuota = append(p.tiers, t), p.hasQuota || t.IsQuota()
 	p.rate = min(p.rate, rate)
 	p.interval = micros(min(float64(p.interval), interval))
 }
@@ -165,6 +166,9 @@ func (p *Plan) Capacity(tier uint8) allocation.Tokens {
 
 // Counts reports whether the plan has any use for a bucket.
 func (p *Plan) Counts() bool { return len(p.tiers) > 0 }
+
+// IsLoneRate reports whether the plan has one tier and no quota, so that an Outcome says all.
+func (p *Plan) IsLoneRate() bool { return len(p.tiers) == 1 && !p.hasQuota && p.Shared == nil }
 
 // Queues reports whether the plan gives its requests a Delay.
 func (p *Plan) Queues() bool { return p.Counts() && p.queue >= 0 }

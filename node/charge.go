@@ -27,6 +27,7 @@ func (r *Rule) Peek(ctx context.Context, key string) (d Decision) {
 	began := time.Since(r.state.node.epoch)
 	result := &r.call(ctx, key, 0, engine.Request{Purpose: engine.Peek}).Result
 	r.explain(&d, result)
+	d.describeTiers(result, key, nil)
 	r.record(ctx, &d, sourceOf(result), key, 0, began)
 	return d
 }

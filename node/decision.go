@@ -12,7 +12,7 @@ import (
 // A Decision says whether a request may go ahead, and where its key stands. The
 // figures are those of the tier that binds: the one with the least left or, in
 // a denial, the one that takes longest to have enough. An in_flight tier binds only
-// if it denies the request, or the key has no other.
+// if it denies the request, or the key has no other. Tiers gives the figures of them all.
 type Decision struct {
 	Allowed bool
 	// OverLimit is true for a request that the limit has no room for, also when
@@ -34,6 +34,7 @@ type Decision struct {
 	// from what other keys had left of the rule's shared limit.
 	Borrowed bool
 	Reason   Reason
+	doubts   doubts
 
 	// Limit is the tier's capacity: a bucket's burst, a window's count, or its slots.
 	Limit int64
@@ -52,6 +53,8 @@ type Decision struct {
 	// Tier is the limit that binds, and must not be changed. It is nil for a key
 	// that has no limit.
 	Tier *policy.Limit
+
+	tiers tiers
 }
 
 // A Reason is why a decision went as it did. More may be added.
@@ -123,7 +126,9 @@ func (r *Rule) explain(d *Decision, result *engine.Result) {
 		d.Tier, d.Limit = &result.Plan.Limits[result.Tier], int64(result.Plan.Capacity(result.Tier))
 		return
 	}
-	d.Tier, d.Limit = result.Binding()
+	if d.Tier, d.Limit = result.Binding(); d.Guess {
+		d.RetryAfter = min(d.RetryAfter, localbucket.LongestGuess.Duration())
+	}
 	d.Reason, d.Borrowed = reasonFor(result.Verdict), result.Borrowed()
 	if s := r.state; d.Reason == ReasonInvalidLimits && r.limiter.Err() != nil && !s.warnedInvalid.Swap(true) {
 		s.node.log.Warn("weir: denying requests whose own limits are invalid; this is logged once", "rule", s.name, "error", r.limiter.Err())

@@ -104,6 +104,7 @@ func (all Reservations) record(ctx context.Context, began time.Duration) {
 	for _, r := range all {
 		c := &r.check
 		c.rule.explain(&r.Decision, &r.result)
+		r.Decision.describeTiers(&r.result, c.key, nil)
 		if r.pending.Store(true); r.Decision.Reason != ReasonOtherRule {
 			c.rule.record(ctx, &r.Decision, sourceOf(&r.result), c.key, c.cost, began)
 		}

@@ -83,7 +83,9 @@ func (r *Rule) decide(ctx context.Context, key string, cost int64, d *Decision) 
 	if !r.limiter.Decide(plan, bucket, key, allocation.Tokens(cost), allocation.ToMicros(began), &result) {
 		result = r.call(ctx, key, cost, engine.Request{}).Result
 	}
-	r.explain(d, &result)
+	if r.explain(d, &result); !result.Plan.IsLoneRate() {
+		d.describeTiers(&result, key, bucket)
+	}
 	o := d.outcome()
 	if n := s.counts.add(sourceOf(&result), o); d.Borrowed || s.notable(o, n) { // as record does
 		r.announce(ctx, d, sourceOf(&result), key, cost, began, n)

@@ -47,7 +47,7 @@ func standing(plan *localbucket.Plan, usage []localbucket.Usage, chargeAlways bo
 	if chargeAlways {
 		need = 0
 	}
-	out := localbucket.Outcome{Verdict: localbucket.Free, Source: localbucket.FromAsk}
+	out := localbucket.Outcome{Verdict: localbucket.Free, Source: localbucket.FromAsk, KnowsQuotas: true}
 	for i, u := range usage {
 		var wait micros
 		if room := plan.Capacity(uint8(i)) - need; u.Used > room {

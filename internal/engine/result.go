@@ -154,3 +154,15 @@ func (r *Result) Binding() (_ *policy.Limit, capacity int64) {
 		return &plan.Limits[r.Tier], int64(plan.Capacity(r.Tier))
 	}
 }
+
+// Standings reads every tier of the key's own limits, and reports whether it could. bucket
+// is the key's, or nil if that is not at hand.
+func (r *Result) Standings(key string, bucket *localbucket.Bucket, out *localbucket.Standings) bool {
+	if r.Source == localbucket.FromPolicy { // the bucket was not brought up to date
+		return false
+	}
+	if bucket == nil {
+		bucket = r.Plan.Find(shorten(key))
+	}
+	return bucket.Standings(r.Plan, out)
+}

@@ -11,6 +11,9 @@ import (
 	"github.com/weir/weir/policy"
 )
 
+// guessed is the code of a denial that a node decided without any ledger.
+const guessed = "rate_limit_guessed"
+
 // A Denial is why a request is refused, in HTTP's terms. It holds no text of the client's.
 type Denial struct {
 	Status        int
@@ -53,6 +56,9 @@ func denialOf(d node.Decision, rule *Rule) *Denial {
 	case node.ReasonOverLimit, node.ReasonQueueFull, node.ReasonTooManyInFlight:
 		denial.Decision.RetryAfter = max(d.RetryAfter, time.Millisecond)
 		switch wait := count(seconds(denial.RetryAfter()), "second"); {
+		case d.Guess:
+			denial.Code = guessed
+			denial.Message = "Your usage could not be checked just now, so this refusal is a guess. Try again in " + wait + "."
 		case d.Tier != nil && d.Tier.InFlight > 0:
 			denial.Code = "too_many_in_flight"
 			denial.Message = "You may have " + count(d.Limit, "request") + " in progress at once. Try again when one has finished."
@@ -129,19 +135,26 @@ func describe(s policy.Source) string {
 	}
 }
 
+type periodUnit struct {
+	length time.Duration
+	name   string
+}
+
+// periodUnits returns the units in which a client is told of a period, shortest first.
+func periodUnits() [8]periodUnit {
+	return [...]periodUnit{
+		{time.Millisecond, "millisecond"}, {time.Second, "second"}, {time.Minute, "minute"}, {time.Hour, "hour"},
+		{policy.Day, "day"}, {policy.Week, "week"}, {policy.Month, "month"}, {12 * policy.Month, "year"},
+	}
+}
+
 // rateInWords returns such as "100 requests per minute" or "5 requests per 15 minutes".
 func rateInWords(tier *policy.Limit, unit string) string {
 	if tier == nil {
 		return "your rate limit"
 	}
 	period := count(tier.Rate.Per.Milliseconds(), "millisecond")
-	for _, u := range []struct {
-		length time.Duration
-		name   string
-	}{
-		{time.Second, "second"}, {time.Minute, "minute"}, {time.Hour, "hour"},
-		{policy.Day, "day"}, {policy.Week, "week"}, {policy.Month, "month"}, {12 * policy.Month, "year"},
-	} {
+	for _, u := range periodUnits() {
 		if tier.Rate.Per == u.length {
 			period = u.name
 		} else if tier.Rate.Per%u.length == 0 {

@@ -23,15 +23,18 @@ func DeleteHeaders(h http.Header) {
 	}
 }
 
-// SetHeaders writes where a key stands, unless it has no limit. RateLimit and
-// RateLimit-Policy follow draft-ietf-httpapi-ratelimit-headers-11.
-func SetHeaders(h http.Header, d *node.Decision) { new(HeaderValues).Set(h, d) }
+// SetHeaders writes where an admitted request stands in the tiers of all its rules. RateLimit
+// and RateLimit-Policy follow draft-ietf-httpapi-ratelimit-headers-11.
+func (t *Ticket) SetHeaders(h http.Header) { new(HeaderValues).Set(h, t) }
 
 // HeaderValues backs the limit headers of one response, for a caller that has room for it.
 type HeaderValues [5]string
 
-// Set is SetHeaders. It runs for every request, so the five values share one string.
-func (values *HeaderValues) Set(h http.Header, d *node.Decision) {
+// Set is Ticket.SetHeaders.
+func (values *HeaderValues) Set(h http.Header, t *Ticket) { values.set(h, &t.Decision, t) }
+
+// set runs for every request, so the five values share one string. t may be nil.
+func (values *HeaderValues) set(h http.Header, d *node.Decision, t *Ticket) {
 	if d.Tier == nil {
 		return
 	}
@@ -39,24 +42,26 @@ func (values *HeaderValues) Set(h http.Header, d *node.Decision) {
 		setSlotHeaders(h, d)
 		return
 	}
-	remaining, reset := max(d.Remaining, 0), max(d.ResetAfter, d.RetryAfter)
-	more := reset // when more quota comes: for a denial, the same as Retry-After
-	if d.RetryAfter > 0 {
-		more = d.RetryAfter
+	items := listItems(make([]item, 0, 4), d, t)
+	if len(items) == 0 {
+		return
 	}
-	quota, window := Quota(d.Tier.Rate)
-
-	names := limitHeaders()
+	names, first := limitHeaders(), &items[0]
 	var ends [len(names)]int
-	b := strconv.AppendInt(make([]byte, 0, 256), d.Limit, 10)
+	b := strconv.AppendInt(make([]byte, 0, 512), first.Limit, 10)
 	ends[0] = len(b)
-	b = strconv.AppendInt(b, remaining, 10)
+	b = strconv.AppendInt(b, first.Remaining, 10)
 	ends[1] = len(b)
-	b = strconv.AppendInt(b, time.Now().Add(reset+time.Second-1).Unix(), 10)
+	b = strconv.AppendInt(b, time.Now().Add(first.ResetAfter+time.Second-1).Unix(), 10)
 	ends[2] = len(b)
-	b = appendItem(b, d.Rule, ";r=", remaining, ";t=", seconds(more))
+	for i := range items {
+		b = appendParameters(items[i].appendName(b, i), ";r=", items[i].Remaining, ";t=", seconds(items[i].more))
+	}
 	ends[3] = len(b)
-	b = appendItem(b, d.Rule, ";q=", quota, ";w=", window)
+	for i := range items {
+		quota, window := Quota(items[i].Tier.Rate)
+		b = appendParameters(items[i].appendName(b, i), ";q=", quota, ";w=", window)
+	}
 	ends[4] = len(b)
 
 	text, start := string(b), 0
@@ -79,12 +84,14 @@ func setSlotHeaders(h http.Header, d *node.Decision) {
 // SetHeaders writes the headers of a denial, but for those of its body.
 func (d *Denial) SetHeaders(h http.Header) {
 	if d.Status == http.StatusTooManyRequests {
-		SetHeaders(h, &d.Decision)
+		new(HeaderValues).set(h, &d.Decision, nil)
 	}
 	if wait := d.RetryAfter(); wait > 0 {
 		h.Set("Retry-After", strconv.FormatInt(seconds(wait), 10))
 	}
-	if !d.worthWaiting() {
+	if d.Code == guessed {
+		h.Set("X-Should-Retry", "true")
+	} else if !d.worthWaiting() {
 		h.Set("X-Should-Retry", "false")
 	}
 	if d.Challenge != "" {
@@ -93,9 +100,7 @@ func (d *Denial) SetHeaders(h http.Header) {
 	d.cors.setHeaders(h)
 }
 
-// appendItem needs no escapes: a valid policy's rule names have nothing to escape.
-func appendItem(b []byte, rule, first string, x int64, second string, y int64) []byte {
-	b = append(append(append(b, '"'), rule...), '"')
+func appendParameters(b []byte, first string, x int64, second string, y int64) []byte {
 	b = strconv.AppendInt(append(b, first...), min(x, maxFieldInteger), 10)
 	return strconv.AppendInt(append(b, second...), y, 10)
 }
