@@ -31,6 +31,10 @@ func (a api) explain(r *http.Request) (any, *refusal) {
 	if _, err := q.readUse(r.Context()); err != nil {
 		q.caveat("The key's use cannot be read: %v.", err)
 	}
+	if q.Recent.Guessed > 0 {
+		q.caveat("Of its recent denials, %d were guesses: a node had no answer from Redis or a peer, and decided by itself. "+
+			"They do not show that the key was over its limit, and its client was asked to retry within seconds.", q.Recent.Guessed)
+	}
 	return q.Explanation, nil
 }
 
@@ -40,7 +44,7 @@ func (a api) inquire(r *http.Request, always bool) (*inquiry, *refusal) {
 	if refused != nil {
 		return nil, refused
 	}
-	given, refused := t.choice(r.PostForm)
+	given, refused := t.choice(r.PostForm, t.usualLimits())
 	if refused != nil {
 		return nil, refused
 	}
@@ -62,7 +66,7 @@ func (a api) inquire(r *http.Request, always bool) (*inquiry, *refusal) {
 	decided := overridden && !isEmpty(e.Choice)
 	var seen control.Remembered
 	if always || !decided && t.filePlan == "" && isEmpty(given) && (t.requestsChoose() || c.Varies(q.Rule)) {
-		seen = q.recall(ctx, c)
+		seen = q.recall(ctx, c, override.NewID(t.key))
 	}
 	choice := e.Choice
 	if !decided {
@@ -85,8 +89,8 @@ func (q *inquiry) caveat(format string, args ...any) {
 	q.Caveats = append(q.Caveats, fmt.Sprintf(format, args...))
 }
 
-func (q *inquiry) recall(ctx context.Context, c *control.Control) control.Remembered {
-	seen, coverage, err := c.Recall(ctx, q.Rule, q.key)
+func (q *inquiry) recall(ctx context.Context, c *control.Control, id override.ID) control.Remembered {
+	seen, coverage, err := c.Recall(ctx, q.spec.Name, id)
 	q.Recent, q.Coverage = seen.Recent, coverage
 	if seen.Last != nil {
 		q.LastRequestSecondsAgo = new(seen.Last.Ago.Seconds())
@@ -137,11 +141,9 @@ func (q *inquiry) choose(given override.Choice, seen control.Remembered) overrid
 }
 
 func (q *inquiry) use(choice override.Choice) {
-	limits := q.spec.Limits
-	if q.limiter, q.Plan = q.rule.Plan(choice.Plan), choice.Plan; choice.Plan != "" {
-		limits = q.spec.Plans[choice.Plan]
-	} else if choice.Limits != nil {
-		q.limiter, limits = q.rule.WithLimits(choice.Limits...), choice.Limits
+	limits := q.limitsOf(choice)
+	if q.limiter, q.Plan = q.rule.Plan(choice.Plan), choice.Plan; choice.Plan == "" && choice.Limits != nil {
+		q.limiter = q.rule.WithLimits(choice.Limits...)
 	}
 	q.Limits = override.LimitsText(limits)
 	q.Blocked = slices.ContainsFunc(limits, func(l policy.Limit) bool { return l.Rate.Count == 0 && l.Rate.Per != 0 })

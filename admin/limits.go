@@ -15,15 +15,15 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// choice reads the fields plan and limit, either of which may be absent.
-func (t *target) choice(form url.Values) (override.Choice, *refusal) {
+// choice reads the fields plan and limit, either of which may be absent. own are the key's limits so far.
+func (t *target) choice(form url.Values, own []policy.Limit) (override.Choice, *refusal) {
 	choice := override.Choice{Plan: form.Get("plan")}
 	if _, exists := t.spec.Plans[choice.Plan]; choice.Plan != "" && !exists {
 		return choice, &refusal{http.StatusNotFound, "unknown_plan",
 			fmt.Sprintf("the rule %s has no such plan; it has %v", t.spec.Name, slices.Sorted(maps.Keys(t.spec.Plans)))}
 	}
 	for _, text := range form["limit"] {
-		limit, err := t.parseLimit(text)
+		limit, err := parseLimit(text, slices.Concat(own, t.usualLimits(), t.spec.Limits))
 		if err != nil {
 			return choice, badRequest("limit: %v", err)
 		}
@@ -41,9 +41,9 @@ func (t *target) choice(form url.Values) (override.Choice, *refusal) {
 	return choice, nil
 }
 
-// parseLimit reads a limit as a policy file has it. A rate alone counts as the key's tier of
+// parseLimit reads a limit as a policy file has it. A rate alone counts as the first model of
 // that period does, so that a larger monthly quota is still the same calendar quota.
-func (t *target) parseLimit(text string) (policy.Limit, error) {
+func parseLimit(text string, models []policy.Limit) (policy.Limit, error) {
 	text = strings.Join(strings.Fields(text), " ")
 	if strings.HasPrefix(text, "{") || strings.EqualFold(text, "unlimited") {
 		p, err := policy.Parse([]byte("rules:\n- name: limit\n  limits: " + text))
@@ -53,7 +53,7 @@ func (t *target) parseLimit(text string) (policy.Limit, error) {
 		return p.Rules[0].Limits[0], err
 	}
 	rate, err := policy.ParseRate(text)
-	for _, like := range slices.Concat(t.spec.Plans[cmp.Or(t.filePlan, t.spec.Plan)], t.spec.Limits) {
+	for _, like := range models {
 		if like.Rate.Per == rate.Per {
 			return policy.Limit{Rate: rate, Algorithm: like.Algorithm, Zone: like.Zone, StartsOn: like.StartsOn}, err
 		}
@@ -61,22 +61,19 @@ func (t *target) parseLimit(text string) (policy.Limit, error) {
 	return policy.Limit{Rate: rate}, err
 }
 
-// droppedTiers warns if an override's limits leave out a tier that the policy gives the key.
-func (t *target) droppedTiers(limits []policy.Limit) (caveats []string) {
-	if len(limits) == 0 || limits[0].Unlimited {
-		return nil
+// usualLimits returns the limits that the policy gives the key, if its requests choose none.
+func (t *target) usualLimits() []policy.Limit {
+	return t.limitsOf(override.Choice{Plan: cmp.Or(t.filePlan, t.spec.Plan)})
+}
+
+func (t *target) limitsOf(choice override.Choice) []policy.Limit {
+	if plan, exists := t.spec.Plans[choice.Plan]; exists {
+		return plan
 	}
-	usual, planned := t.spec.Plans[cmp.Or(t.filePlan, t.spec.Plan)]
-	if !planned {
-		usual = t.spec.Limits
+	if choice.Limits != nil {
+		return choice.Limits
 	}
-	dropped := slices.DeleteFunc(slices.Clone(usual), func(tier policy.Limit) bool {
-		return tier.Unlimited || slices.ContainsFunc(limits, func(l policy.Limit) bool { return l.Rate.Per == tier.Rate.Per })
-	})
-	if len(dropped) == 0 {
-		return nil
-	}
-	return []string{"These limits replace all of the key's own, so it is no longer held to " + strings.Join(override.LimitsText(dropped), ", ") + "."}
+	return t.spec.Limits
 }
 
 // parsePeriod reads a length of time as a rate has it, such as "90s", "7d" or "month".

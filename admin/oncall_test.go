@@ -5,8 +5,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/weir/weir/admin"
 	"github.com/weir/weir/httplimit"
+	"github.com/weir/weir/internal/override"
+	"github.com/weir/weir/internal/testenv"
+	"github.com/weir/weir/node"
 	"github.com/weir/weir/policy"
 )
 
@@ -46,6 +51,48 @@ func TestExplainIsRightOrSaysWhatItCannotKnow(t *testing.T) {
 	says("/reset", "rule=api&key=bob", `"erased":[{"rate":"2/year"`, "still blocked")
 	says("/override", "rule=api&key=bob&plan=pro")
 	says("/explain", "rule=api&key=bob", `"source":"override","plan":"pro"`, `"limit":5,"used":0`)
+}
+
+func TestAnOverrideKeepsTheBill(t *testing.T) {
+	n := newNode(t, `rules: [{name: api, key: "header:K", limits: 5/s, limits_from: "header:L", plans: {fast: 900/s}}]`)
+	h := admin.Handler(n, admin.Config{TrustLoopback: true})
+	api, err := n.Rule("api")
+	check(t, err)
+	bill := policy.Limit{Rate: policy.Rate{Count: 1000, Per: policy.Month}, Algorithm: policy.FixedWindow, StartsOn: 15}
+	customer := api.WithLimits(policy.Limit{Rate: policy.Rate{Count: 10, Per: time.Second}}, bill)
+	customer.AllowN(t.Context(), "ada", 7)
+
+	const kept, lost = "algorithm: fixed-window, starts_on: 15}", "no longer held to {rate: 1000/month"
+	for _, c := range []struct{ form, want string }{
+		{"key=ada&limit=500/s", lost},
+		{"key=ada&plan=fast", lost},
+		{"key=ada&limit={rate: 2M/month, burst: 5}", "counted afresh"},
+		{"id=" + override.NewID("ada").String() + "&limit=50/s&limit=2M/month", kept},
+		{"key=ada&limit=50/s&limit=2M/month", kept},
+		{"key=stranger&limit=500/s", "own limits are not known"},
+		{"key=stranger&limit=2M/month", "is a token bucket"},
+	} {
+		expect(t, ask(h, "POST /override", "rule=api&"+c.form), 200, c.want)
+	}
+	expect(t, ask(h, "POST /usage", "rule=api&key=ada"), 200, `"limit":2000000,"used":7`)
+}
+
+func TestExplainSaysWhichDenialsWereGuesses(t *testing.T) {
+	store := testenv.StartProxy(t, testenv.StartRedis(t).Options().Addr)
+	store.Refuse()
+	client := redis.NewClient(&redis.Options{Addr: store.Addr})
+	defer client.Close()
+	p, err := policy.Parse([]byte("rules: [{name: api, key: bearer, limits: 2/month}]"))
+	check(t, err)
+	n, err := node.New(node.Config{Policy: p, Redis: client})
+	check(t, err)
+	defer n.Close()
+	api, err := n.Rule("api")
+	check(t, err)
+	for range 5 {
+		api.Allow(t.Context(), "ada")
+	}
+	expect(t, ask(admin.Handler(n, admin.Config{TrustLoopback: true}), "POST /explain", "rule=api&key=ada"), 200, "3 were guesses")
 }
 
 func TestOverrideRoutesRefuseMistakes(t *testing.T) {

@@ -21,7 +21,8 @@ func (a api) setOverride(r *http.Request) (any, *refusal) {
 		return nil, refused
 	}
 	form := r.PostForm
-	if e.Choice, refused = t.choice(form); refused != nil {
+	present := a.presentLimits(r.Context(), t, e, form)
+	if e.Choice, refused = t.choice(form, present.models()); refused != nil {
 		return nil, refused
 	}
 	block, refused := flag(form, "block")
@@ -50,7 +51,9 @@ func (a api) setOverride(r *http.Request) (any, *refusal) {
 	if e.CapsInFlight() && !t.spec.CapsInFlight() {
 		caveats = append(caveats, "in_flight needs to see a request end. Forward auth, and Allow in Go, will refuse every request of this key.")
 	}
-	e.Note, caveats = form.Get("note"), append(caveats, t.droppedTiers(e.Limits)...)
+	if e.Note = form.Get("note"); !isEmpty(e.Choice) {
+		caveats = append(caveats, present.losses(t.limitsOf(e.Choice))...)
+	}
 	if e, err = a.node.Control().Set(r.Context(), e, lasts); err != nil {
 		return nil, refusalOf(err)
 	}

@@ -108,7 +108,7 @@ func (r *Rule) announce(ctx context.Context, d *Decision, source localbucket.Sou
 		s.node.metrics.checkSeconds[source].Observe((time.Since(s.node.epoch) - began).Seconds())
 	}
 	if unusual := d.outcome() != allowed; s.activity.Wants(unusual, n) {
-		s.activity.Record(activity.Decision{Key: key, Cost: cost, Limiter: r.limiter, Allowed: d.Allowed, Unusual: unusual}, s.node.now())
+		s.activity.Record(activity.Decision{Key: key, Cost: cost, Limiter: r.limiter, Allowed: d.Allowed, Guess: d.Guess, Unusual: unusual}, s.node.now())
 	}
 	if s.node.onDecision != nil {
 		s.node.onDecision(Event{Key: key, Cost: cost, Decision: *d, Context: ctx})

@@ -61,8 +61,8 @@ func (c *Control) recall(q recallQuery) (m Remembered) {
 }
 
 // Recall asks the fleet about a key. If Redis fails, it returns what this node knows, with the error.
-func (c *Control) Recall(ctx context.Context, rule, key string) (Remembered, Coverage, error) {
-	answers, coverage, err := c.ask(ctx, question{Recall: &recallQuery{rule, override.NewID(key)}})
+func (c *Control) Recall(ctx context.Context, rule string, id override.ID) (Remembered, Coverage, error) {
+	answers, coverage, err := c.ask(ctx, question{Recall: &recallQuery{rule, id}})
 	var all Remembered
 	for _, a := range answers {
 		all.add(a.Recall)

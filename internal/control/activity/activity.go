@@ -34,6 +34,8 @@ const (
 type Counts struct {
 	Allowed int64 `json:"allowed"`
 	Denied  int64 `json:"denied"`
+	// Guessed are those of Denied that a node decided without any ledger.
+	Guessed int64 `json:"guessed,omitempty"`
 	// Shadowed were over the limit, and let through by shadow or degrade.
 	Shadowed int64 `json:"shadowed"`
 	// Used is the cost of those that went ahead, as it was estimated when they did.
@@ -43,7 +45,7 @@ type Counts struct {
 // Add adds other to c.
 func (c *Counts) Add(other Counts) {
 	c.Allowed, c.Denied, c.Shadowed = c.Allowed+other.Allowed, c.Denied+other.Denied, c.Shadowed+other.Shadowed
-	c.Used = min(c.Used+other.Used, maxCost)
+	c.Guessed, c.Used = c.Guessed+other.Guessed, min(c.Used+other.Used, maxCost)
 }
 
 // A Decision is what a Recorder needs to know of one.
@@ -52,6 +54,7 @@ type Decision struct {
 	Cost    int64
 	Limiter *engine.Limiter
 	Allowed bool
+	Guess   bool
 	// Unusual is true unless the request was admitted within its limit.
 	Unusual bool
 }
@@ -120,6 +123,8 @@ func (r *Recorder) Record(d Decision, now allocation.Micros) {
 	weight := r.sampler(d.Unusual).take(now)
 	var counts Counts
 	switch {
+	case !d.Allowed && d.Guess:
+		counts.Denied, counts.Guessed = weight, weight
 	case !d.Allowed:
 		counts.Denied = weight
 	case d.Unusual:
