@@ -51,6 +51,9 @@ func compareTwins(t *testing.T, client *redis.Client, seed uint64, reached map[s
 		if next < w.now {
 			dropExpired(t, client, s, ledger, w)
 		}
+		if max(next-w.now, w.now-next) > hour { // receipts expire by Redis's own clock, which does not jump
+			w.sent = slices.DeleteFunc(w.sent, func(b *allocation.Batch) bool { return b.Receipt != 0 })
+		}
 		w.now = next
 		b := w.batch()
 		got, want := mustExchange(t, s, b), ledger.Apply(b, w.now)
@@ -152,6 +155,8 @@ func situations(s *allocation.Sync, r *allocation.Result) map[string]bool {
 		"lease cut by window": r.Life > 0 && r.Life < s.Lease.Life,
 		"old lease kept":      r.Escrow > r.Lease,
 		"others hold":         r.Others > 0,
+		"count":               s.Count > 0 && !r.Stale,
+		"moved":               s.Moved && !r.Stale,
 		"debt":                r.Spare < 0,
 		"reset of one period": s.ResetPeriod != 0 && len(s.Tiers) > 1 && !r.Stale,
 		"lost reset":          len(s.Resets) > 0 && r.Lowered == s.Resets[0].At,

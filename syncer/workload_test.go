@@ -163,6 +163,9 @@ func (w *workload) batch() *allocation.Batch {
 			b.Syncs = append(b.Syncs, w.sync(b, &w.keys[i]))
 		}
 	}
+	if slices.ContainsFunc(b.Syncs, func(s allocation.Sync) bool { return s.Count != 0 }) {
+		b.Receipt, b.Settled = b.Seq, max(b.Seq-pick[int64](w, 0, 1, 5, 50), 0)
+	}
 	w.sent = append(w.sent, b)
 	if w.oneIn(15) {
 		return w.batch() // this one is lost, or overtaken
@@ -188,6 +191,12 @@ func (w *workload) sync(b *allocation.Batch, key *workloadKey) allocation.Sync {
 	}
 	if w.oneIn(4) {
 		s.Report = w.upTo(scale) * pick[allocation.Tokens](w, 1, 1, 1, 1, -1)
+	}
+	if w.oneIn(4) && slices.ContainsFunc(s.Tiers, func(t allocation.Tier) bool { return t.IsQuota() }) {
+		t := pick(w, s.Tiers...)
+		start, _ := t.Window(w.now)
+		s.Count = w.upTo(scale) * pick[allocation.Tokens](w, 1, 1, 1, 1, -1)
+		s.CountAt = pick(w, w.now, w.now, w.now+w.pace, w.now-w.pace, start, start-1)
 	}
 	if !key.plain || w.oneIn(150) {
 		w.report(b, &s, scale)
@@ -233,9 +242,10 @@ func (w *workload) report(b *allocation.Batch, s *allocation.Sync, scale allocat
 		s.ResetPeriod = s.Tiers[len(s.Tiers)-1].Period
 	}
 	if slices.Equal(v.tiers, s.Tiers) && w.oneIn(2) {
-		s.Revision = v.result.Revision
+		s.Revision, s.Moved = v.result.Revision, w.oneIn(8)
 		for _, seen := range v.result.States {
 			seen.Used = min(max(seen.Used+w.upTo(scale)*pick[allocation.Tokens](w, -1, 0, 1), 0), 1<<52)
+			seen.Log = nil // which the script is not sent
 			s.Seen = append(s.Seen, seen)
 		}
 		if w.oneIn(10) {
