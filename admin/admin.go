@@ -9,6 +9,7 @@
 //
 //	GET  /top              the heaviest keys, of this node or of the fleet
 //	POST /usage            a key's use
+//	GET  /usage/all        every key's use of a rule's calendar quotas
 //	POST /explain          that, and which limits apply to it and why
 //	POST /reset            forget a key's use
 //	POST /reset/tier       the same for one tier
@@ -61,6 +62,7 @@ func Handler(n *node.Node, config Config) http.Handler {
 	mux.Handle("GET /status", query(a.status))
 	mux.Handle("GET /top", a.guard.protect(a.top))
 	mux.Handle("POST /usage", a.guard.protect(a.usage))
+	mux.HandleFunc("GET /usage/all", a.export)
 	mux.Handle("POST /reset", a.guard.protect(a.reset))
 	// The first release ignores the field tier, and erases everything. It lacks this route.
 	mux.Handle("POST /reset/tier", a.guard.protect(a.reset))
@@ -84,9 +86,7 @@ type refusal struct {
 
 func (q query) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	answer, refused := q(r)
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.Header().Set("Cache-Control", "no-store")
+	setHeaders(w, "application/json")
 	if refused != nil {
 		if refused.status == http.StatusUnauthorized {
 			w.Header().Set("WWW-Authenticate", "Bearer")
@@ -95,4 +95,10 @@ func (q query) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		answer = refused
 	}
 	_ = json.NewEncoder(w).Encode(answer) // fails only if the client has gone
+}
+
+func setHeaders(w http.ResponseWriter, contentType string) {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
 }

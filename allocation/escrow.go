@@ -67,7 +67,9 @@ func (tx *transaction) advanceAndExpire(a *account) {
 		if a.IsBucket() && h.end+leaseGrace > a.At {
 			a.Advance(&a.State, h.end+leaseGrace)
 		}
-		a.take(h.held, h.end-1, tx.now)
+		if a.take(h.held, h.end-1, tx.now); h.end > Micros(a.Aux) {
+			a.forfeited += h.held
+		}
 	}
 	a.Advance(&a.State, tx.now)
 }
@@ -138,6 +140,11 @@ func (tx *transaction) chargeReport(own *holder) {
 		}
 		if spent > 0 {
 			tx.charge(0, spent, own.end-1)
+		}
+		if served := min(lease.Spent-own.spent, lease.Unanswered) - spent; served > 0 {
+			for i := range tx.accounts {
+				tx.accounts[i].forfeited -= served
+			}
 		}
 		own.spent, own.held = lease.Spent, min(max(own.held-spent, 0), lease.Keep)
 	}

@@ -26,6 +26,8 @@ type Ledger struct {
 	journals journals
 	receipts receipts
 	tx       transaction
+
+	displaced map[string]tally // by rule: the latest end and keep of those that made way
 }
 
 type stored struct {
@@ -75,8 +77,9 @@ func (l *Ledger) sync(b *Batch, s *Sync, now Micros) Result {
 		for i := range s.Tiers {
 			tx.charge(s.Tiers[i].ID(), s.Tiers[i].Capacity, now)
 		}
+		raised := len(tx.crossings)
 		result := tx.apply(b.Seq)
-		result.Full = true
+		result.Full, tx.crossings = true, tx.crossings[:raised]
 		return result
 	}
 	result := tx.apply(b.Seq)
@@ -145,6 +148,7 @@ func (l *Ledger) makeRoom(now Micros) bool {
 		}
 	}
 	if best >= 0 {
+		l.displace(&l.records[l.order[best]].record)
 		l.remove(best)
 	}
 	return best >= 0

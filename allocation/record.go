@@ -21,6 +21,7 @@ type record struct {
 	repaired Micros
 	accounts []account
 	holders  []holder
+	tallies  []tally
 }
 
 // An account is a tier and its state. A record keeps the tiers of every plan
@@ -34,6 +35,8 @@ type account struct {
 	// These are not stored.
 	named   bool   // by the sync in hand
 	resetAt Micros // when it was last reset, if that is remembered
+	// These are for its tally: what the sync has charged for expired leases, and to the window before.
+	forfeited, late Tokens
 }
 
 // A transaction is one sync of one record.
@@ -44,17 +47,21 @@ type transaction struct {
 	now      Micros
 	changed  bool
 	repeated bool // the ledger has had the batch's counts
+
+	crossings []Crossing // of all transactions, until they are taken
 }
 
 // copyFrom starts on a private copy, since a sync that only denies writes nothing.
 func (tx *transaction) copyFrom(r *record) {
 	accounts, holders := tx.accounts[:0], tx.holders[:0]
 	accounts, holders = append(accounts, r.accounts...), append(holders, r.holders...)
+	tallies := append(tx.tallies[:0], r.tallies...)
 	tx.record = *r
-	tx.accounts, tx.holders = accounts, holders
+	tx.accounts, tx.holders, tx.tallies = accounts, holders, tallies
 	for i := range tx.accounts {
 		a := &tx.accounts[i]
 		a.State, a.named, a.resetAt, a.Carries = a.Clone(), false, 0, false
+		a.forfeited, a.late = 0, 0
 	}
 }
 
@@ -86,6 +93,7 @@ func (tx *transaction) apply(seq int64) Result {
 
 	if tx.changed = tx.changed && !tx.sync.Look; tx.changed {
 		tx.at, tx.revision = tx.now, tx.nextRevision()
+		tx.updateTallies()
 	}
 	result.Now, result.Revision, result.Lowered, result.Repaired = tx.now, tx.revision, tx.lowered, tx.repaired
 	result.States = make([]State, len(tx.sync.Tiers))
@@ -212,6 +220,9 @@ func (tx *transaction) charge(id TierID, tokens Tokens, at Micros) {
 	for i := range tx.accounts {
 		if a := &tx.accounts[i]; (id == 0 || a.ID() == id) && at >= min(a.resetAt, tx.now) {
 			a.take(tokens, min(at, tx.now), tx.now)
+			if a.named && a.Zone != nil && at < Micros(a.Aux) && at >= a.previousStart(tx.now) {
+				a.late += tokens
+			}
 		}
 	}
 	if tokens < 0 {
@@ -271,6 +282,9 @@ func (tx *transaction) expiry() Micros {
 		if h.held > 0 {
 			held, settled = held+h.held, max(settled, h.end+leaseGrace)
 		}
+	}
+	for _, t := range tx.tallies {
+		expiry = max(expiry, t.keep+holderLife)
 	}
 	for i := range tx.accounts {
 		a := &tx.accounts[i]

@@ -10,7 +10,7 @@ func (tx *transaction) reset(r Reset) {
 	for i := range tx.accounts {
 		if a := &tx.accounts[i]; r.Covers(&a.Tier) {
 			a.Used, a.Log, a.resetAt, longest = 0, nil, r.At, max(longest, a.Period)
-			if a.Kind != FixedWindow {
+			if a.forfeited = -saturation; a.Kind != FixedWindow {
 				a.Aux = 0
 			}
 		}

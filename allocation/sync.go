@@ -101,6 +101,8 @@ type Sync struct {
 	Passive bool
 	// Look says that nothing is to be written.
 	Look bool
+	// Meter is nil unless the key's quotas are exported, or have thresholds.
+	Meter *Meter
 }
 
 // A Reset says that at an instant of the ledger's clock, a key's use was forgotten: in the

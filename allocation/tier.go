@@ -39,6 +39,9 @@ type Tier struct {
 // finds the state of the old one.
 type TierID int64
 
+// Period returns that of the tier.
+func (id TierID) Period() Micros { return Micros(id / 8) }
+
 // NewTier converts a valid limit that is neither unlimited nor zero.
 func NewTier(l policy.Limit) (Tier, error) {
 	t := Tier{
@@ -50,7 +53,7 @@ func NewTier(l policy.Limit) (Tier, error) {
 	if t.IsBucket() && l.Burst > 0 {
 		t.Capacity = Tokens(l.Burst)
 	}
-	if per := l.Rate.Per; t.Kind == FixedWindow && (per == policy.Day || per == policy.Week || per == policy.Month) {
+	if l.FollowsCalendar() {
 		zone, err := time.LoadLocation(l.Zone)
 		if err != nil {
 			return Tier{}, fmt.Errorf("time zone %q: %w", l.Zone, err)

@@ -29,6 +29,8 @@ type Settings struct {
 	// Shared, if not nil, is the limit of all the rule's keys together. Their own
 	// buckets know nothing of it.
 	Shared *Plan
+	// Metering is nil for records that are not those of a rule's keys.
+	Metering *Metering
 }
 
 // A Plan is a set of limits ready to decide by. It is immutable.

@@ -62,6 +62,11 @@ type Config struct {
 	// OnDecision, if set, is called with every decision before the caller gets it,
 	// on the caller's goroutine.
 	OnDecision func(Event)
+
+	// OnThreshold, if set, is called when a key reaches a level of its rule's NotifyAt, on one
+	// of the nodes that have it set. Up to 64 calls run at once, and no request waits for
+	// them. After a crash, a threshold may come again with the same ID.
+	OnThreshold func(Threshold)
 }
 
 // An Event is a decision and the request that it was for.

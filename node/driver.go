@@ -94,6 +94,7 @@ func (n *Node) step() allocation.Micros {
 	d := &n.driver
 	d.mu.Lock()
 	work := d.engine.Step(n.now())
+	n.notifier.add(d.engine.TakeCrossings())
 	if d.engine.Drained() {
 		signal(d.drained)
 	} else if !d.engine.Awaiting() {
@@ -221,6 +222,7 @@ func (n *Node) onPeerMessage(from string, payload []byte) (err error) {
 func (n *Node) close() error {
 	n.drive(func(d *engine.Driver) { d.Close(n.now()) })
 	err := n.drain()
+	n.notifier.close()
 	n.driver.stop()
 	n.closeNotices()
 	n.driver.running.Wait()

@@ -46,6 +46,8 @@ type Node struct {
 	metrics *metrics
 	control *control.Control
 
+	notifier *notifier // nil without OnThreshold
+
 	driver driver
 	closed func() error
 }
@@ -80,6 +82,7 @@ func New(config Config) (*Node, error) {
 	n.adopt(config.Policy)
 	n.control.Start(n.engine)
 	n.closed = sync.OnceValue(n.close)
+	n.notifier = startNotifier(n, config.OnThreshold)
 	n.start()
 	return n, nil
 }

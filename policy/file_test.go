@@ -87,6 +87,7 @@ func everyField() *Policy {
 		Queue:      Queue{Wait: 2 * time.Second, Depth: 50},
 		Ban:        Ban{After: Rate{20, time.Minute}, For: 10 * time.Minute},
 		ShowKeys:   true,
+		NotifyAt:   []Percent{80, 100},
 	}, {
 		Name:      "login",
 		Match:     Match{GRPCMethods: []string{"/shop.v1.Accounts/Login"}, Except: []Exception{{GRPCMethods: []string{"/shop.v1.Staff/"}}}},

@@ -67,6 +67,9 @@ func (f *facts) addLimiting(r *Rule) {
 	f.addBan(r.Ban)
 	addUnlessDefault(f, "show_keys", r.ShowKeys, false)
 	addUnlessDefault(f, "ignore_case", r.IgnoreCase, false)
+	for _, level := range r.NotifyAt {
+		f.add("notify_at", level.String())
+	}
 	addUnlessDefault(f, "on_outage", r.OnOutage, Local)
 	addUnlessDefault(f, "queue.wait", r.Queue.Wait, DefaultQueueWait)
 	addUnlessDefault(f, "queue.depth", r.Queue.Depth, DefaultQueueDepth)

@@ -78,7 +78,8 @@ func (l Limit) isBucket() bool {
 	return l.Algorithm == "" || l.Algorithm == TokenBucket || l.Algorithm == LeakyBucket
 }
 
-func (l Limit) isCalendar() bool {
+// FollowsCalendar reports whether l is a calendar quota: a fixed window of a Day, a Week or a Month.
+func (l Limit) FollowsCalendar() bool {
 	return l.Algorithm == FixedWindow && (l.Rate.Per == Day || l.Rate.Per == Week || l.Rate.Per == Month)
 }
 

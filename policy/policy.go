@@ -59,6 +59,9 @@ type Rule struct {
 	// IgnoreCase makes one key of all the spellings that differ only in letter case, in
 	// requests, overrides and queries alike. Such a key is shown in lower case.
 	IgnoreCase bool
+	// NotifyAt lists the levels at which each quota, a tier of a day or more, raises a
+	// threshold: once for each key and period.
+	NotifyAt []Percent
 
 	// The remaining fields are for the HTTP and gRPC layers. A node ignores them.
 

@@ -36,6 +36,7 @@ func readRule(v value) Rule {
 		"ban":            func(v value) { r.Ban = readBan(v) },
 		"show_keys":      func(v value) { r.ShowKeys = readSwitch(v) },
 		"ignore_case":    func(v value) { r.IgnoreCase = readSwitch(v) },
+		"notify_at":      func(v value) { r.NotifyAt = list(v, func(v value) Percent { return scalar(v, parsePercent) }) },
 		"match":          func(v value) { r.Match = readMatch(v) },
 		"key":            func(v value) { r.Key = list(v, readSource) },
 		"on_missing_key": func(v value) { r.OnMissingKey = choice(v, "action", missingKeyActions()) },

@@ -55,6 +55,7 @@ func (r *Rule) validate() error {
 		within("on_outage", checkChoice(r.OnOutage, "action", outageActions())),
 		within("queue", r.Queue.validate()),
 		within("ban", r.validateBan()),
+		within("notify_at", r.validateNotifyAt()),
 		r.validateRequestFields(),
 		within("charge", r.validateCharge()),
 		r.validateEnvoyFields(),
@@ -208,7 +209,7 @@ func (l Limit) validateZone() error {
 	switch {
 	case l.Zone == "":
 		return nil
-	case !l.isCalendar():
+	case !l.FollowsCalendar():
 		return errors.New("only a fixed-window of one day, week or month has a zone; make it one, or remove the zone")
 	case l.Zone == "Local" || l.Zone == "localtime":
 		return errors.New("the local zone can differ between nodes; name one, such as Europe/Berlin")

@@ -18,15 +18,16 @@ type calendar struct {
 	zone     *time.Location
 	period   allocation.Micros
 	startsOn int
-	edges    [4]allocation.Micros
+	edges    [6]allocation.Micros
 }
 
 func followsCalendar(t *allocation.Tier) bool {
 	return t.Kind == allocation.FixedWindow && t.Zone != nil
 }
 
-// edges returns the bounds of the tier's previous, current and next windows.
-func (c *calendars) edges(t *allocation.Tier) [4]allocation.Micros {
+// edges returns the bounds of the tier's current window, and of two on either side. The
+// script may find itself in any but the outermost.
+func (c *calendars) edges(t *allocation.Tier) [6]allocation.Micros {
 	for _, known := range c.known {
 		if known.zone == t.Zone && known.period == t.Period && known.startsOn == t.StartsOn {
 			return known.edges
@@ -35,7 +36,9 @@ func (c *calendars) edges(t *allocation.Tier) [4]allocation.Micros {
 	start, end := t.Window(c.around)
 	before, _ := t.Window(start - 1)
 	_, after := t.Window(end)
-	edges := [4]allocation.Micros{before, start, end, after}
+	first, _ := t.Window(before - 1)
+	_, last := t.Window(after)
+	edges := [6]allocation.Micros{first, before, start, end, after, last}
 	c.known = append(c.known, calendar{t.Zone, t.Period, t.StartsOn, edges})
 	return edges
 }
@@ -48,7 +51,7 @@ func (x *exchange) calendarSpan(c *call) (from, to allocation.Micros) {
 		for j := range tiers {
 			if followsCalendar(&tiers[j]) {
 				edges := x.calendars.edges(&tiers[j])
-				from, to = max(from, edges[0]), min(to, edges[len(edges)-1])
+				from, to = max(from, edges[1]), min(to, edges[len(edges)-2])
 			}
 		}
 	}

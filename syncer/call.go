@@ -28,6 +28,8 @@ type part struct {
 type call struct {
 	parts []part
 	tag   int // of all its parts, or else 0; the node's receipts are kept there
+	// meters is set as the call is sent.
+	meters meterKeys
 
 	alone      bool // it has one part, and so may touch only that part's keys
 	withSource bool // the server did not know the script
@@ -94,7 +96,7 @@ func (c call) tagByTag() (calls []call) {
 }
 
 // partByPart splits a call whose slot is migrating, since a single key is always
-// on one server or the other. The parts then go without their receipt. It returns nil
+// on one server or the other. The parts then go without their receipt and meter keys. It returns nil
 // for a call that is split already.
 func (c call) partByPart() (calls []call) {
 	for i := 0; i < len(c.parts) && !c.alone; i++ {

@@ -35,6 +35,8 @@
 //	PREFIX:v1:{TAG}:receipts:NODE  a string: which of a node's counts have been taken; see lua/receipt.lua
 //	PREFIX:v1:{TAG}:NAME          a sorted set: a journal; TAG may also be "control"
 //	PREFIX:v1:{TAG}:NAME:version  a string: its epoch and head, as in its header
+//	PREFIX:v1:{TAG}:usage:RULE    a sorted set: the index of the tag's keys that have used a calendar quota
+//	PREFIX:v1:{TAG}:thresholds    a sorted set: the queue of thresholds that are yet to be delivered
 //
 // A record is a header, its accounts and its holders. Fields are little-endian
 // integers of 7 bytes unless marked, and instants are Unix microseconds. A value
@@ -46,6 +48,20 @@
 //
 // A holder with a negative node is no node: -1 has the largest cost that leases leave room
 // for, and -2 less a period has the instant of the last reset of that period, both as spent.
+//
+// Nor is one from 2^52 on. It is a tally: one period of a quota, kept until its lease end,
+// when the next period ends. A release that knows no tallies sees an idle node, and keeps it.
+//
+//	node    2^52 + 4 × tier id + 0 if it is not in the index, 1 if it is, 2 if with the key's name
+//	seq     128 × the period's end in seconds + the highest threshold that was raised
+//	number  the limit
+//	spent   what was served; with 3 added to node instead, the leases that the tally before leaves out
+//
+// The members of an index and of a queue have big-endian fields, of 8 bytes unless marked.
+// A label is the key's ID (16) and any name. A queue's scores are described in lua/claim.lua.
+//
+//	index  tier id, end in seconds, key (16), start, the next period's end, label
+//	queue  level (1), tier id, start, end, used, limit, rule, a zero byte, label
 //
 // The fleet's entries all have the score 0, and big-endian fields after a letter:
 //

@@ -14,6 +14,7 @@ import (
 // called Exchange touches it.
 type exchange struct {
 	batch     *allocation.Batch
+	names     namespace
 	reply     allocation.Reply
 	calendars calendars
 	fakeNow   allocation.Micros
@@ -32,7 +33,7 @@ func (s *Syncer) Exchange(ctx context.Context, b *allocation.Batch) (allocation.
 	if err := s.learnPlacement(ctx); err != nil {
 		return allocation.Reply{}, err
 	}
-	x := &exchange{batch: b, reply: emptyReply(b)}
+	x := &exchange{batch: b, names: s.names, reply: emptyReply(b)}
 	x.reply.Now = b.Now
 	if s.fakeNow != nil {
 		x.fakeNow = s.fakeNow()

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -68,6 +69,43 @@ func (n namespace) appendJournal(name []byte, j *allocation.Journal) []byte {
 
 func (n namespace) roster() string { return string(n.appendTag(nil, 0)) + "fleet" }
 
+func (n namespace) index(tag int, rule string) string {
+	return string(n.appendTag(nil, tag)) + "usage:" + rule
+}
+
+func (n namespace) queue(tag int) string { return string(n.appendTag(nil, tag)) + "thresholds" }
+
+// meterKeys are the indexes and queues to which a call's syncs may add.
+type meterKeys struct {
+	names []string
+	first int // the place of names[0] in the script's KEYS, which count from 1
+}
+
+// place returns where a name is in KEYS, or 0.
+func (m *meterKeys) place(name string) int {
+	if i := slices.Index(m.names, name); i >= 0 {
+		return m.first + i
+	}
+	return 0
+}
+
+func (n namespace) meterKeysOf(b *allocation.Batch, c *call) meterKeys {
+	keys := meterKeys{first: 1 + c.count(syncPart) + c.count(slotPart) + 2*c.count(journalPart) + int(min(c.receipt(b), 1))}
+	add := func(name string) {
+		if keys.place(name) == 0 {
+			keys.names = append(keys.names, name)
+		}
+	}
+	for i := range c.indexes(syncPart) {
+		if s := &b.Syncs[i]; s.Meter != nil && !c.alone {
+			if add(n.index(s.Key.Tag(), s.Meter.Rule)); len(s.Meter.Levels) > 0 {
+				add(n.queue(s.Key.Tag()))
+			}
+		}
+	}
+	return keys
+}
+
 // keysOf yields the names that a call touches, in the order in which the script expects them.
 func (n namespace) keysOf(b *allocation.Batch, c *call) iter.Seq[string] {
 	return func(yield func(string) bool) {
@@ -93,6 +131,11 @@ func (n namespace) keysOf(b *allocation.Batch, c *call) iter.Seq[string] {
 		}
 		for i := range c.indexes(journalPart) {
 			if !yield(string(n.appendJournal(name[:0], &b.Journals[i].Journal))) {
+				return
+			}
+		}
+		for _, name := range c.meters.names {
+			if !yield(name) {
 				return
 			}
 		}

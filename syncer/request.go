@@ -16,13 +16,14 @@ import (
 // A list is its length and then its elements.
 //
 //	request    now or 0, calendars from, calendars to, node, seq, receipt or 0, settled, the numbers of
-//	           syncs, slot reports and journal syncs, then those, [heartbeat]
+//	           syncs, slot reports, journal syncs and meter keys, then the first three, [heartbeat]
 //	sync       0, tier, report, list of asks              (one bucket, no hold, nothing else)
-//	           list of tiers, report, list of asks, count, count at, moved, reset, passive, look, list of (at, period)
+//	           list of tiers, report, list of asks, count, count at, moved, reset, passive, look, meter, list of (at, period)
 //	           of earlier resets, lease, list of charges, list of seen, [revision]
 //	tier       id, count, capacity, carries, [list of calendar edges, for a fixed window]
 //	ask        cost, negated for a hold
 //	reset      false, or the period of the tiers to reset, or 0 for all
+//	meter      false, or ID and name, key, rule, the places in KEYS of its index and its queue or 0, list of levels
 //	lease      life, [spent, keep, pinned, want, demand, floor, unanswered, age, paced]
 //	charge     number, tier, tokens, at, undo
 //	seen       used, aux, at
@@ -119,9 +120,9 @@ func (x *exchange) encode(c *call) []byte {
 	from, to := x.calendarSpan(c)
 	put(w, x.fakeNow, from, to)
 	put(w, int64(x.batch.Node), x.batch.Seq, c.receipt(x.batch), x.batch.Settled)
-	put(w, c.count(syncPart), c.count(slotPart), c.count(journalPart))
+	put(w, c.count(syncPart), c.count(slotPart), c.count(journalPart), len(c.meters.names))
 	for i := range c.indexes(syncPart) {
-		x.encodeSync(w, &x.batch.Syncs[i])
+		x.encodeSync(w, c, &x.batch.Syncs[i])
 	}
 	for i := range c.indexes(slotPart) {
 		r := &x.batch.Slots[i]
@@ -151,12 +152,12 @@ func encodeJournal(w *writer, j *allocation.JournalSync) {
 }
 
 func isPlain(s *allocation.Sync) bool {
-	return len(s.Tiers) == 1 && s.Tiers[0].IsBucket() && s.Count == 0 && (s.Report == 0 || !s.Tiers[0].IsQuota()) &&
+	return len(s.Tiers) == 1 && s.Tiers[0].IsBucket() && s.Meter == nil && s.Count == 0 && (s.Report == 0 || !s.Tiers[0].IsQuota()) &&
 		s.Report >= 0 && !s.Reset && !s.Passive && !s.Look && s.Lease.Life == 0 && len(s.Charges)+len(s.Seen)+len(s.Resets) == 0 &&
 		!slices.ContainsFunc(s.Asks, func(a allocation.Ask) bool { return a.Hold })
 }
 
-func (x *exchange) encodeSync(w *writer, s *allocation.Sync) {
+func (x *exchange) encodeSync(w *writer, c *call, s *allocation.Sync) {
 	plain := isPlain(s)
 	if plain {
 		put(w, 0)
@@ -175,7 +176,7 @@ func (x *exchange) encodeSync(w *writer, s *allocation.Sync) {
 		put(w, ask.Cost)
 	}
 	if !plain {
-		encodeReport(w, s)
+		x.encodeReport(w, c, s)
 	}
 }
 
@@ -193,7 +194,20 @@ func (x *exchange) encodeTier(w *writer, t *allocation.Tier) {
 	}
 }
 
-func encodeReport(w *writer, s *allocation.Sync) {
+func (x *exchange) encodeMeter(w *writer, c *call, s *allocation.Sync) {
+	m := s.Meter
+	if m == nil {
+		w.flag(false)
+		return
+	}
+	w.text(string(m.ID[:]) + m.Name)
+	w.text(string(s.Key[:]))
+	w.text(m.Rule)
+	put(w, c.meters.place(x.names.index(s.Key.Tag(), m.Rule)), c.meters.place(x.names.queue(s.Key.Tag())), len(m.Levels))
+	put(w, m.Levels...)
+}
+
+func (x *exchange) encodeReport(w *writer, c *call, s *allocation.Sync) {
 	put(w, int64(s.Count), int64(s.CountAt))
 	w.flag(s.Moved)
 	if s.Reset {
@@ -203,6 +217,7 @@ func encodeReport(w *writer, s *allocation.Sync) {
 	}
 	w.flag(s.Passive)
 	w.flag(s.Look)
+	x.encodeMeter(w, c, s)
 	put(w, len(s.Resets))
 	for _, r := range s.Resets {
 		put(w, r.At, r.Period)

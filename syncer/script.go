@@ -20,11 +20,10 @@ type script struct{ source, digest string }
 // making its functions anew, so the parts that a call may not need are wrapped
 // in loaders.
 func newScript() script {
-	loader := func(name string, files ...string) string {
-		return "local function " + name + "()\n" + lua(files...) + "end\n"
-	}
-	source := lua("base", "receipt", "plain") + loader("loadLedger", "state", "codec", "record", "view", "escrow", "reset", "grant", "apply") +
-		loader("loadSlots", "slots") + loader("loadJournal", "journal") + loader("loadRoster", "roster") + lua("main")
+	loader := func(name, body string) string { return "local function " + name + "()\n" + body + "end\n" }
+	ledger := lua("state", "codec", "record", "view", "escrow", "reset", "grant") + loader("loadTallies", lua("tally")) + lua("apply")
+	source := lua("base", "receipt", "plain") + loader("loadLedger", ledger) +
+		loader("loadSlots", lua("slots")) + loader("loadJournal", lua("journal")) + loader("loadRoster", lua("roster")) + lua("main")
 	return script{source, redis.NewScript(source).Hash()}
 }
 
@@ -67,6 +66,7 @@ func (s *Syncer) command(ctx context.Context, x *exchange, c *call, written *ato
 	if c.withSource {
 		args[0], args[1] = "eval", s.script.source
 	}
+	c.meters = s.names.meterKeysOf(x.batch, c)
 	for key := range s.names.keysOf(x.batch, c) {
 		args = append(args, key)
 	}

@@ -21,6 +21,8 @@ type Syncer struct {
 	names   namespace
 	script  script
 
+	claimScript *redis.Script
+
 	// byTag is whether a script call may touch only one hash tag. It is set from the
 	// start on Cluster, and else by learnPlacement or a later CROSSSLOT.
 	byTag          atomic.Bool
@@ -53,7 +55,7 @@ func New(client redis.UniversalClient, prefix string) (*Syncer, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Syncer{client: client, names: names, script: newScript()}
+	s := &Syncer{client: client, names: names, script: newScript(), claimScript: redis.NewScript(lua("claim"))}
 	switch client := client.(type) {
 	case clusterClient:
 		s.cluster = client

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -21,7 +22,7 @@ var twinSeeds = flag.Uint64("twin.seeds", 40, "how many workloads the script and
 func TestScriptAnswersAsTheGoLedgerDoes(t *testing.T) {
 	t.Parallel()
 	client := testenv.StartRedis(t).Client()
-	reached := map[string]int{"record's last instant": 0}
+	reached := map[string]int{"record's last instant": 0, "threshold": 0, "previous period": 0, "current period": 0}
 	for name := range situations(&allocation.Sync{}, &allocation.Result{}) {
 		reached[name] = 0
 	}
@@ -40,6 +41,7 @@ func TestScriptAnswersAsTheGoLedgerDoes(t *testing.T) {
 func compareTwins(t *testing.T, client *redis.Client, seed uint64, reached map[string]int) {
 	w, s, ledger := newWorkload(t, seed), newSyncer(t, client), new(allocation.Ledger)
 	s.fakeNow = func() allocation.Micros { return w.now }
+	latest := w.now
 	for step := range 300 {
 		next := w.nextInstant()
 		if !w.calm && w.oneIn(25) {
@@ -71,10 +73,60 @@ func compareTwins(t *testing.T, client *redis.Client, seed uint64, reached map[s
 			}
 		}
 		w.learn(b, want)
+		compareCrossings(t, client, s, ledger, w, reached)
+		if latest = max(latest, w.now); w.now == latest && step%30 == 29 { // an index is pruned by the latest instant
+			compareListings(t, s, ledger, w, reached)
+		}
 	}
 	kept := dropExpired(t, client, s, ledger, w)
 	if records := ledger.Len(); kept != records {
 		t.Fatalf("seed %d: Redis keeps %d records, Go %d", seed, kept, records)
+	}
+}
+
+// compareCrossings empties the queues of both twins.
+func compareCrossings(t *testing.T, client *redis.Client, s *Syncer, ledger *allocation.Ledger, w *workload, reached map[string]int) {
+	want := ledger.TakeCrossings()
+	if len(want) == 0 && !w.oneIn(20) {
+		return
+	}
+	var got []allocation.Crossing
+	for _, key := range w.keys {
+		members, err := client.ZPopMin(t.Context(), s.names.queue(key.id.Tag()), 1000).Result()
+		check(t, err)
+		for _, m := range members {
+			crossing, _ := decodeCrossing(fmt.Sprint(m.Member))
+			got = append(got, crossing)
+		}
+	}
+	wantSameRows(t, got, want)
+	reached["threshold"] += len(want)
+}
+
+func compareListings(t *testing.T, s *Syncer, ledger *allocation.Ledger, w *workload, reached map[string]int) {
+	for name, previous := range map[string]bool{"current period": false, "previous period": true} {
+		listing := allocation.Listing{Rule: "rule", At: w.now, Previous: previous}
+		var got, want []allocation.PeriodUse
+		tags := map[int]bool{}
+		for _, key := range w.keys {
+			want, tags[key.id.Tag()] = ledger.AppendUse(want, key.id, listing), true
+		}
+		for tag := range tags {
+			rows, _, err := s.readPage(t.Context(), listing, tag, "-")
+			check(t, err)
+			got = append(got, rows...)
+		}
+		wantSameRows(t, got, want)
+		reached[name] += len(want)
+	}
+}
+
+func wantSameRows[T any](t *testing.T, got, want []T) {
+	t.Helper()
+	byText := func(a, b T) int { return strings.Compare(show(a), show(b)) }
+	slices.SortFunc(got, byText)
+	if slices.SortFunc(want, byText); len(got)+len(want) > 0 && !reflect.DeepEqual(got, want) {
+		t.Fatalf("\nLua %s\nGo  %s", show(got), show(want))
 	}
 }
 

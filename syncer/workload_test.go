@@ -198,6 +198,9 @@ func (w *workload) sync(b *allocation.Batch, key *workloadKey) allocation.Sync {
 		s.Count = w.upTo(scale) * pick[allocation.Tokens](w, 1, 1, 1, 1, -1)
 		s.CountAt = pick(w, w.now, w.now, w.now+w.pace, w.now-w.pace, start, start-1)
 	}
+	if !key.plain && !w.oneIn(6) {
+		s.Meter = &allocation.Meter{Rule: "rule", ID: key.id, Name: pick(w, "", "a\x00b", "a\x00b"), Levels: pick(w, nil, []int{1, 80, 100})}
+	}
 	if !key.plain || w.oneIn(150) {
 		w.report(b, &s, scale)
 	}

@@ -19,7 +19,7 @@ type cli struct {
 	Serve      serveCmd      `cmd:"" help:"Limit requests: as a reverse proxy, for forward auth, or for Envoy."`
 	Check      checkCmd      `cmd:"" help:"Check a policy file."`
 	Import     importCmd     `cmd:"" help:"Make a policy of the files of another limiter."`
-	Usage      usageCmd      `cmd:"" help:"Show what a key has used."`
+	Usage      usageCmd      `cmd:"" help:"Show what a key has used, or export the use of all."`
 	Explain    explainCmd    `cmd:"" help:"Show which limits apply to a key and why, and when it may go on."`
 	Override   overrideCmd   `cmd:"" help:"Give a key other limits or block it, or switch a rule to shadow, across the fleet."`
 	Overrides  overridesCmd  `cmd:"" help:"List the overrides and bans in force."`

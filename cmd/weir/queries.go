@@ -50,7 +50,12 @@ func (r remote) client() adminapi.Client { return adminapi.Client{Addr: r.Admin,
 type keyUnderLimits struct {
 	Rule string   `arg:"" help:"The rule's name."`
 	Key  []string `arg:"" sep:"none" help:"The key as a client sends it, or each part of a key that has several."`
-	Plan string   `placeholder:"NAME" help:"The key's plan, if its requests choose one and no node remembers it."`
+	limitChoice
+}
+
+// limitChoice holds the flags that say which limits a key has.
+type limitChoice struct {
+	Plan string `placeholder:"NAME" help:"The key's plan, if its requests choose one and no node remembers it."`
 	// WEIR_LIMIT is the length of top's list, so this has no variable.
 	Limit []string `env:"-" placeholder:"RATE" sep:"none" help:"The same for limits that its requests bring. Repeat for each tier."`
 }
@@ -60,12 +65,35 @@ func (k keyUnderLimits) form() url.Values {
 }
 
 type usageCmd struct {
-	keyUnderLimits
+	Rule string   `arg:"" help:"The rule's name."`
+	Key  []string `arg:"" optional:"" sep:"none" help:"The key as a client sends it, or each part of a key that has several."`
+	limitChoice
+	All      bool `env:"-" help:"List every key's use of the rule's calendar quotas."`
+	Previous bool `env:"-" help:"With --all, list the period before the current one."`
+	CSV      bool `env:"-" name:"csv" help:"With --all, print CSV."`
 	remote
 }
 
+// Validate is called by kong.
+func (c *usageCmd) Validate() error {
+	switch {
+	case c.All && (len(c.Key) > 0 || c.Plan != "" || len(c.Limit) > 0):
+		return errors.New("--all lists every key under its own limits, so it takes no key, --plan or --limit")
+	case !c.All && (c.Previous || c.CSV):
+		return errors.New("--previous and --csv need --all")
+	case !c.All && len(c.Key) == 0:
+		return errors.New(`expected "<key> ...", or --all`)
+	case c.CSV && c.JSON:
+		return errors.New("give --csv or --json, not both")
+	}
+	return nil
+}
+
 func (c *usageCmd) Run(ctx context.Context) error {
-	usage, err := adminapi.Post[adminapi.Usage](ctx, c.client(), "/usage", c.form())
+	if c.All {
+		return c.export(ctx)
+	}
+	usage, err := adminapi.Post[adminapi.Usage](ctx, c.client(), "/usage", keyUnderLimits{c.Rule, c.Key, c.limitChoice}.form())
 	if err != nil {
 		return err
 	}

@@ -55,7 +55,7 @@ func (b *backlog) resend(batch *allocation.Batch) {
 	parcel := &allocation.Batch{Node: batch.Node, Receipt: batch.Receipt, Settled: batch.Settled}
 	for _, s := range batch.Syncs {
 		if s.Count != 0 {
-			parcel.Syncs = append(parcel.Syncs, allocation.Sync{Key: s.Key, Tiers: s.Tiers, Count: s.Count, CountAt: s.CountAt, Passive: true})
+			parcel.Syncs = append(parcel.Syncs, allocation.Sync{Key: s.Key, Tiers: s.Tiers, Count: s.Count, CountAt: s.CountAt, Meter: s.Meter, Passive: true})
 		}
 	}
 	b.parcels, b.resent = slices.Insert(b.parcels, 0, parcel), b.resent+1
@@ -146,6 +146,7 @@ func (d *Driver) bequeath(now micros) {
 	for _, b := range d.table.Buckets() {
 		d.visit(b, now, func(turn *localbucket.Turn) {
 			if s, owes := turn.Bequeath(d.seq); owes {
+				s.Meter = meterOf(turn, &s)
 				d.pack(&d.homes[s.Key.Tag()].backlog, s)
 			}
 		})

@@ -186,6 +186,7 @@ func (d *Driver) board(b *Batch, turn *localbucket.Turn) {
 	if turn.Prepare(sync, b.Seq); sync.Report != 0 || sync.Count != 0 {
 		d.counts.Reports++
 	}
+	sync.Meter = meterOf(turn, sync)
 }
 
 // busy reports whether a line has something to send, or on its way.

@@ -185,6 +185,7 @@ func (l *Limiter) Decide(plan *localbucket.Plan, bucket *localbucket.Bucket, key
 		if l.judge(key, cost, r, now); l.Terms().Consequences {
 			l.follow(key, cost, r, now)
 		}
+		l.countUnlimited(key, cost, r, now)
 	}
 	return true
 }

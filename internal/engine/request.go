@@ -166,8 +166,12 @@ func (r *Request) finish(now micros) {
 		return
 	}
 	for i := range r.Checks {
-		if c := &r.Checks[i]; c.Verdict != localbucket.Admitted && c.Limiter.Terms().Consequences {
+		c := &r.Checks[i]
+		if c.Verdict != localbucket.Admitted && c.Limiter.Terms().Consequences {
 			c.Limiter.follow(c.Key, c.Cost, &c.Result, now)
+		}
+		if r.Allowed && r.Purpose == Admit {
+			c.Limiter.countUnlimited(c.Key, c.Cost, &c.Result, now)
 		}
 	}
 }

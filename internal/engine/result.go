@@ -64,6 +64,9 @@ func charge(plan *localbucket.Plan, key string, cost tokens, at, now micros) {
 		turn.Settle(plan, min(cost, policy.MaxCount), at)
 		turn.Unlock()
 	}
+	if counter := plan.Counter(); counter != nil {
+		charge(counter, key, cost, at, now)
+	}
 	if plan.Shared != nil {
 		charge(plan.Shared, "", cost, at, now)
 	}

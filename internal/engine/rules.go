@@ -143,6 +143,9 @@ func (r *rule) compile(from *policy.Rule, settings localbucket.Settings) (v *ver
 			return nil, err
 		}
 	}
+	if settings.Metering, err = r.newMetering(from, settings); err != nil {
+		return nil, err
+	}
 	v = &version{
 		Terms: Terms{
 			OnBreach: cmp.Or(from.OnBreach, policy.Reject),

@@ -42,6 +42,7 @@ func guardsOf(commit string) map[string]guard {
 	guards["other records"] = bothWays(takesOverOtherRecords)
 	guards["stored journal"] = bothWays(takesOverTheJournal)
 	guards["shared journal"] = bothWays(sharesTheJournal)
+	guards["export"] = exportsThroughAnUpgrade
 	guards["slots"] = bothWays(sharesSlots)
 	guards["closures"] = bothWays(sharesClosures)
 	return guards

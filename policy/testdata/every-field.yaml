@@ -35,6 +35,7 @@ rules:
     queue: {wait: 2s, depth: 50}
     ban: {after: 20/min, for: 10m}
     show_keys: true
+    notify_at: [80%, 100%]
   - name: login
     match: {grpc_method: /shop.v1.Accounts/Login, except: {grpc_method: /shop.v1.Staff/}}
     limits: 5/15m

@@ -16,11 +16,14 @@ local function replyState(a, n)
   return n + 4 + #log
 end
 
+local tally
+
 -- This answers the sync at request[p] after reply[n], and returns the new p and n.
 return function(key, record, p, n, sender, seq, repeated)
   node = sender
   sync, p = readSync(p)
-  accounts, holders, written, revision, lowered, repaired = readRecord(record)
+  local tallies
+  accounts, holders, written, revision, lowered, repaired, tallies = readRecord(record)
   if not accounts then
     accounts, holders, written, revision, lowered, repaired = {}, {}, 0, 0, 0, 0
   end
@@ -30,6 +33,11 @@ return function(key, record, p, n, sender, seq, repeated)
   if last and last.seq >= seq then
     reply[n + 1] = STALE
     return p, n + 1
+  end
+  local tallied = tallies or sync.label
+  if tallied then
+    tally = tally or loadTallies()
+    tally.open(tallies)
   end
   local trusted = sync.seen and sync.revision >= lowered
   local alone = trusted and not sync.passive and not sync.moved and untouchedSinceSeen()
@@ -53,7 +61,13 @@ return function(key, record, p, n, sender, seq, repeated)
 
   if changed and not sync.look then
     revision = nextRevision()
+    if tallied then
+      tally.update()
+    end
     writeRecord(key, expiry(), accounts, holders, revision, lowered, repaired)
+    if tallied then
+      tally.publish()
+    end
   end
   reply[n + 1], reply[n + 2], reply[n + 3] = revision, lowered, repaired
   n = n + 3

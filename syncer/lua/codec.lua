@@ -2,6 +2,7 @@
 
 local LOG_FIELD, LOG_ENTRY_SIZE = 'i7', 14
 local HOLDER, HOLDER_SIZE = '<i7i8i8i8i7i7i7B', 53 -- node, seq, number, spent, held, finish, demand, paced
+local TALLY_NODE = 2 ^ 52 -- holders from here on are tallies
 
 local function logFormat(fields)
   return '<' .. LOG_FIELD:rep(fields)
@@ -35,7 +36,7 @@ local function readRecord(text)
   if format ~= FORMAT or now >= expires then
     return
   end
-  local accounts, holders = {}, {}
+  local accounts, holders, tallies = {}, {}, false
   for i = 1, accountCount do
     accounts[i], pos = readAccount(text, pos)
     if not pos then
@@ -45,17 +46,22 @@ local function readRecord(text)
   if pos + holderCount * HOLDER_SIZE - 1 ~= #text then
     return
   end
-  for i = 1, holderCount do
+  for _ = 1, holderCount do
     local node, seq, number, spent, held, finish, demand, paced, after = unpackRecord(HOLDER, text, pos)
     if held < 0 or demand < 0 then
       return
     end
-    holders[i], pos = {
+    local list = holders
+    if node >= TALLY_NODE then
+      tallies = tallies or {}
+      list = tallies
+    end
+    list[#list + 1], pos = {
       node = node, seq = seq, number = number, spent = spent,
       held = held, finish = finish, demand = demand, paced = paced == 1,
     }, after
   end
-  return accounts, holders, at, revision, lowered, repaired
+  return accounts, holders, at, revision, lowered, repaired, tallies
 end
 
 local function writeRecord(key, expires, accounts, holders, revision, lowered, repaired)
@@ -74,16 +80,17 @@ local function writeRecord(key, expires, accounts, holders, revision, lowered, r
   store(key, table.concat(parts), expires)
 end
 
--- readTier picks, of a calendar's edges, the two around now.
+-- readTier picks, of a calendar's edges, the two around now and those on either side.
 local function readTier(p)
   local tier = {id = request[p], count = request[p + 1], capacity = request[p + 2], carries = request[p + 3], account = false}
   if tier.id % 8 ~= FIXED_WINDOW then
     return tier, p + 4
   end
   local first, last = p + 5, p + 4 + request[p + 4]
-  for edge = first, last - 1 do
+  for edge = last - 2, first + 1, -1 do
     if request[edge] <= now then
-      tier.start, tier.finish = request[edge], request[edge + 1]
+      tier.before, tier.start, tier.finish, tier.after = unpack(request, edge - 1, edge + 2)
+      break
     end
   end
   return tier, last + 1
@@ -109,6 +116,11 @@ local function readSync(p)
 
   sync.count, sync.countAt, sync.moved, p = request[p], request[p + 1], request[p + 2], p + 3
   sync.reset, sync.passive, sync.look, p = request[p], request[p + 1], request[p + 2], p + 3
+  if request[p] then
+    sync.label, sync.key, sync.rule, sync.index, sync.queue = unpack(request, p, p + 4)
+    sync.levels, p = p + 5, p + 5 + request[p + 5]
+  end
+  p = p + 1
   sync.resets, p = p, p + 1 + 2 * request[p]
   if request[p] > 0 then
     sync.lease = {

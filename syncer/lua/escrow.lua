@@ -41,6 +41,10 @@ local function chargeReport(own)
     if spent > 0 then
       charge(0, spent, own.finish - 1)
     end
+    local served = min(lease.spent - own.spent, lease.unanswered) - spent
+    for i = 1, served > 0 and #accounts or 0 do
+      accounts[i].forfeited = accounts[i].forfeited - served
+    end
     own.spent, own.held = lease.spent, min(max(own.held - spent, 0), lease.keep)
   end
   if sync.charges then

@@ -4,16 +4,16 @@ if struct.size('l') < 8 then
   return redis.error_reply('ERR Weir needs a 64-bit Redis')
 end
 
-local calendarsFrom, calendarsTo, node, seq, receipt, settled, syncs, slots, journals = unpack(request, 2, 10)
+local calendarsFrom, calendarsTo, node, seq, receipt, settled, syncs, slots, journals, meters = unpack(request, 2, 11)
 if now < calendarsFrom or now >= calendarsTo then
   return cmsgpack.pack({now, false})
 end
 
--- KEYS has the records, the slots, the journals' versions, any receipts, the journals, and
--- any roster.
+-- KEYS has the records, the slots, the journals' versions, any receipts, the journals, the
+-- meters' indexes and queues, and any roster.
 local keys, strings = KEYS, syncs + slots + journals + min(receipt, 1)
 local values = strings > 0 and call('MGET', unpack(keys, 1, strings))
-local p, n = 11, 2
+local p, n = 12, 2
 local repeated = receipt > 0 and not takeReceipt(keys[strings], values[strings], receipt, settled)
 
 local syncAny
@@ -57,7 +57,7 @@ for i = syncs + slots + 1, syncs + slots + journals do
   p = p + 7 + 4 * writes
 end
 
-if #keys > strings + journals then
+if #keys > strings + journals + meters then
   loadRoster()(p, n, node, seq)
 end
 return cmsgpack.pack(reply)

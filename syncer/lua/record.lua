@@ -66,6 +66,9 @@ local function advanceAndExpire(a)
         refill(a, h.finish + LEASE_GRACE)
       end
       take(a, h.held, h.finish - 1)
+      if h.finish > a.aux then
+        a.forfeited = a.forfeited + h.held
+      end
     end
   end
   advance(a)
@@ -177,6 +180,9 @@ local function charge(id, tokens, at)
     local a = accounts[i]
     if (id == 0 or a.id == id) and (at >= a.resetAt or at == now) then
       take(a, tokens, at)
+      if at < a.aux and a.tier and a.tier.start and at >= a.tier.before then
+        a.late = a.late + tokens
+      end
     end
   end
   if tokens < 0 then

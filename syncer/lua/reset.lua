@@ -7,6 +7,7 @@ local function reset(at, period)
   for _, a in ipairs(accounts) do
     if period == 0 or period == a.period then
       a.used, a.log, a.resetAt, longest = 0, a.log and {}, at, max(longest, a.period)
+      a.forfeited = -SATURATION
       if a.kind ~= FIXED_WINDOW then
         a.aux = 0
       end

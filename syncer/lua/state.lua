@@ -15,7 +15,7 @@ local function newAccount(id, count, capacity, used, aux, at, idle)
     bucket = kind == TOKEN_BUCKET or kind == LEAKY_BUCKET,
     log = kind == SLIDING_LOG and {},
     tier = false, -- the tier of the sync in hand that names the account
-    resetAt = 0,
+    resetAt = 0, forfeited = 0, late = 0,
   }
 end
 

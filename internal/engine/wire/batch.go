@@ -47,8 +47,16 @@ func (c *coder) sync(s *allocation.Sync) {
 	list(c, &s.Charges, maxCharges, (*coder).charge)
 	list(c, &s.Seen, policy.MaxTiers, (*coder).state)
 	list(c, &s.Resets, maxResets, func(c *coder, r *allocation.Reset) { signed(c, &r.At, &r.Period) })
+	optional(c, &s.Meter, (*coder).meter)
 	c.require(len(s.Tiers) > 0, "a key has no tier")
 	c.require(len(s.Seen) == 0 || len(s.Seen) == len(s.Tiers), "a view does not match its tiers")
+}
+
+func (c *coder) meter(m *allocation.Meter) {
+	c.text(&m.Rule, maxName)
+	c.fixed(m.ID[:])
+	c.text(&m.Name, MaxSize)
+	list(c, &m.Levels, 100, func(c *coder, level *int) { within(c, level, 1, 100) })
 }
 
 func (c *coder) tier(t *allocation.Tier) {

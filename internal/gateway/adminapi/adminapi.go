@@ -39,9 +39,22 @@ func Post[T any](ctx context.Context, c Client, route string, form url.Values) (
 func call[T any](ctx context.Context, c Client, method, route string, form url.Values) (answer T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	resp, err := c.send(ctx, method, route, form)
+	if err != nil {
+		return answer, err
+	}
+	defer resp.Body.Close()
+	if json.NewDecoder(io.LimitReader(resp.Body, maxAnswerBytes)).Decode(&answer) != nil {
+		return answer, strangeAnswer(resp)
+	}
+	return answer, nil
+}
+
+// send returns a response whose status is OK, and else the refusal as an error.
+func (c Client) send(ctx context.Context, method, route string, form url.Values) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, method, c.base()+route, strings.NewReader(form.Encode()))
 	if err != nil {
-		return answer, fmt.Errorf("bad admin address: %w", err)
+		return nil, fmt.Errorf("bad admin address: %w", err)
 	}
 	req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	if token := strings.TrimSpace(c.Token); token != "" {
@@ -50,20 +63,24 @@ func call[T any](ctx context.Context, c Client, method, route string, form url.V
 	// A bare transport takes the token and the key through no proxy or redirect.
 	resp, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
 	if err != nil {
-		return answer, fmt.Errorf("cannot reach the admin listener: %w", err)
+		return nil, fmt.Errorf("cannot reach the admin listener: %w", err)
+	}
+	if resp.StatusCode == http.StatusOK {
+		return resp, nil
 	}
 	defer resp.Body.Close()
-	body := json.NewDecoder(io.LimitReader(resp.Body, maxAnswerBytes))
 	var refusal struct{ Message string }
-	switch ok := resp.StatusCode == http.StatusOK; {
-	case ok && body.Decode(&answer) == nil:
-		return answer, nil
-	case !ok && body.Decode(&refusal) == nil && refusal.Message != "":
-		return answer, errors.New(refusal.Message)
+	switch {
+	case json.NewDecoder(io.LimitReader(resp.Body, maxAnswerBytes)).Decode(&refusal) == nil && refusal.Message != "":
+		return nil, errors.New(refusal.Message)
 	case resp.StatusCode == http.StatusNotFound:
-		return answer, fmt.Errorf("%s answered %s: it is not an admin listener, or its release lacks this command", req.URL.Host, resp.Status)
+		return nil, fmt.Errorf("%s answered %s: it is not an admin listener, or its release lacks this command", req.URL.Host, resp.Status)
 	}
-	return answer, fmt.Errorf("%s answered %s, but not as an admin listener", req.URL.Host, resp.Status)
+	return nil, strangeAnswer(resp)
+}
+
+func strangeAnswer(resp *http.Response) error {
+	return fmt.Errorf("%s answered %s, but not as an admin listener", resp.Request.URL.Host, resp.Status)
 }
 
 func (c Client) base() string {

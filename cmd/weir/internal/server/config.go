@@ -39,6 +39,9 @@ type Config struct {
 	GossipSeed      []string      `group:"Fleet" placeholder:"HOST" help:"Peers or DNS names to join, beside those that Redis knows."`
 	GossipSecret    string        `group:"Fleet" placeholder:"SECRET" help:"At least 16 bytes. Required beyond loopback."`
 
+	Webhook       string `group:"Thresholds, for notify_at" placeholder:"URL" help:"Where to post them."`
+	WebhookSecret string `group:"Thresholds, for notify_at" placeholder:"SECRET" help:"The HMAC secret that signs them."`
+
 	Admin      string `group:"Admin" placeholder:"ADDR" help:"Where to serve metrics, health and queries."`
 	AdminToken string `group:"Admin" placeholder:"TOKEN" help:"Guards usage, reset and top. Beyond loopback they are refused without one."`
 
@@ -74,6 +77,8 @@ func (c *Config) check() error {
 		return errors.New("--gossip-advertise and --gossip-seed need --gossip")
 	case c.Gossip != "" && c.Redis == "":
 		return errors.New("--gossip needs --redis: without it each node limits alone")
+	case c.WebhookSecret != "" && c.Webhook == "":
+		return errors.New("--webhook-secret needs --webhook")
 	case c.MaxWait <= 0:
 		return errors.New("--max-wait must be positive; for a rule that never waits, write max_wait: 0 in the policy")
 	case min(c.SyncInterval, c.ReadTimeout, c.WriteTimeout, c.UpstreamTimeout) <= 0:

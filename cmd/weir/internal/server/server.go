@@ -20,6 +20,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/weir/weir/admin"
+	"github.com/weir/weir/cmd/weir/internal/webhook"
 	"github.com/weir/weir/grpclimit"
 	"github.com/weir/weir/httplimit"
 	"github.com/weir/weir/internal/redisurl"
@@ -50,6 +51,13 @@ func Run(ctx context.Context, config Config, log *slog.Logger) error {
 			config.warnOfIdleSettings(p, log)
 			return config.checkPolicy(p, options)
 		},
+	}
+	if config.Webhook != "" {
+		sender, err := webhook.New(config.Webhook, config.WebhookSecret, log)
+		if err != nil {
+			return err
+		}
+		settings.OnThreshold = sender.Send
 	}
 	if config.Redis != "" {
 		if settings.Redis, err = redisurl.Open(config.Redis); err != nil {
@@ -208,5 +216,11 @@ func (c *Config) warnOfIdleSettings(p *policy.Policy, log *slog.Logger) {
 	forEnvoy := func(r policy.Rule) bool { return r.Match.Domain != "" }
 	if c.RLS != "" && !slices.ContainsFunc(p.Rules, forEnvoy) {
 		log.Warn("no rule matches a domain, so --rls admits everything")
+	}
+	switch notifies := slices.ContainsFunc(p.Rules, func(r policy.Rule) bool { return len(r.NotifyAt) > 0 }); {
+	case notifies && c.Webhook == "":
+		log.Warn("a rule has notify_at, but there is no --webhook, so this node delivers no thresholds")
+	case !notifies && c.Webhook != "":
+		log.Warn("no rule has notify_at, so --webhook gets nothing")
 	}
 }
