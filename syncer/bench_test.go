@@ -2,6 +2,7 @@ package syncer
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -16,6 +17,11 @@ func BenchmarkExchange(b *testing.B) {
 	}
 	lease := allocation.LeaseRequest{Life: 60 * allocation.Second, Want: 10, Demand: 50}
 	asks := []allocation.Ask{{Cost: 1}}
+	quota := append(roomy(allocation.TokenBucket), monthly(keyOf(0)).Tiers...)
+	quota[1].Count, quota[1].Capacity = 1e9, 1e9
+	report := allocation.Sync{Tiers: quota, Count: 1, CountAt: allocation.OnArrival, Seen: make([]allocation.State, 2)}
+	metered := report
+	metered.Meter = &allocation.Meter{Rule: "rule", Name: "customer", Levels: []int{80, 100}}
 	for _, c := range []struct {
 		name        string
 		keys, nodes int
@@ -26,6 +32,8 @@ func BenchmarkExchange(b *testing.B) {
 		{"deny/keys=64", 64, 1, allocation.Sync{Tiers: roomy(allocation.TokenBucket), Asks: []allocation.Ask{{Cost: 2e6}}}},
 		{"window/keys=64", 64, 1, allocation.Sync{Tiers: roomy(allocation.SlidingWindow), Asks: asks}},
 		{"log/keys=64", 64, 1, allocation.Sync{Tiers: roomy(allocation.SlidingLog), Asks: asks}},
+		{"quota/keys=64", 64, 1, report},
+		{"metered/keys=64", 64, 1, metered},
 		{"lease/keys=1/nodes=8", 1, 8, allocation.Sync{Tiers: roomy(allocation.TokenBucket), Lease: lease}},
 		{"lease/keys=64/nodes=8", 64, 8, allocation.Sync{Tiers: roomy(allocation.TokenBucket), Lease: lease}},
 		{"lease/keys=64/nodes=64", 64, 64, allocation.Sync{Tiers: roomy(allocation.TokenBucket), Lease: lease}},
@@ -91,4 +99,40 @@ func BenchmarkClusterExchange(b *testing.B) {
 	}
 	_, micros := commandStats(b, primary, "evalsha")
 	b.ReportMetric(float64(micros)/float64(b.N*64), "redis-µs/key")
+}
+
+// BenchmarkListUse exports a million keys, and reports how long a page holds Redis, and the memory on both sides.
+func BenchmarkListUse(b *testing.B) {
+	const keys = 1_000_000
+	client := testenv.StartRedis(b).Client()
+	s, listing := newSyncer(b, client), allocation.Listing{Rule: "rule"}
+	for first := 0; first < keys; first += 200 {
+		batch := &allocation.Batch{Node: 1, Seq: 1, Now: listing.At}
+		for i := range 200 {
+			sync := monthly(keyOf(first + i))
+			sync.Count, sync.CountAt = 1, allocation.OnArrival
+			batch.Syncs = append(batch.Syncs, sync)
+		}
+		listing.At = mustExchange(b, s, batch).Now
+	}
+	memory, err := s.Memory(b.Context())
+	check(b, err)
+	check(b, client.ConfigResetStat(b.Context()).Err())
+	var heap runtime.MemStats
+	for b.Loop() {
+		rows := 0
+		for _, err := range s.ListUse(b.Context(), listing) {
+			if check(b, err); rows == keys-1 {
+				runtime.ReadMemStats(&heap)
+			}
+			rows++
+		}
+		if rows != keys {
+			b.Fatalf("%d rows", rows)
+		}
+	}
+	calls, micros := commandStats(b, client, "mget")
+	b.ReportMetric(float64(micros)/float64(calls), "µs/mget")
+	b.ReportMetric(float64(heap.HeapAlloc)/1e6, "heap-MB")
+	b.ReportMetric(float64(memory.Used)/keys, "redis-bytes/key")
 }
