@@ -83,7 +83,7 @@ traefik:
 
 # Measures Weir beside its peers, in about twelve minutes. BENCHFLAGS=--help lists the choices.
 bench:
-	@sh .ci/install redis-server wrk >&2
+	@sh .ci/install redis-server wrk nginx haproxy >&2
 	@cd bench && go run . $(BENCHFLAGS)
 
 # Prints the simulated tables of docs/accuracy.md. FIGUREFLAGS=--help lists the choices.

@@ -69,6 +69,8 @@ func newBench(t testing.TB) *bench {
 func TestTablesMeasureWhatTheySay(t *testing.T) {
 	testenv.Need(t, "redis-server")
 	testenv.Need(t, "wrk")
+	testenv.Need(t, "nginx")
+	testenv.Need(t, "haproxy")
 	o := options{
 		Tables: []string{
 			"customers", "capacity", "hot", "zipf", "distributed", "asks", "limits", "memory", "tick", "proxy", "latency", "growth", "pause",

@@ -15,20 +15,20 @@ import (
 	"github.com/weir/weir/sim"
 )
 
-// A workload is a limit in approximate mode and its traffic, with the part of redis_rate's
+// A costCase is a limit in approximate mode and its traffic, with the part of redis_rate's
 // Redis CPU that Weir aims at, or zero.
-type workload struct {
+type costCase struct {
 	name string
 	setup
 	traffic sim.Traffic
 	target  float64
 }
 
-func (b *bench) workloads() []workload {
+func (b *bench) workloads() []costCase {
 	zipf := func(load float64) sim.Traffic {
 		return sim.Traffic{Load: load, Keys: customerCount, Zipf: customerZipf}
 	}
-	return []workload{
+	return []costCase{
 		{"15/s, burst 45", setup{count: 15, per: time.Second, burst: 45, nodes: b.Nodes}, zipf(1.2 * b.Load), 0.1},
 		{"6/s", setup{count: 6, per: time.Second, nodes: b.Nodes}, zipf(b.Load), 0.2},
 		{"20/s and 100k/month", setup{count: 20, per: time.Second, burst: 40, monthly: 100_000, nodes: b.Nodes}, zipf(b.Load), 0.2},
@@ -54,7 +54,7 @@ func (b *bench) cost() error {
 	return b.table(row{"Limit", "Nodes", "Requests/s", "Key operations a request", "Weir", "redis_rate", "Floor", "Weir over redis_rate"}, rows)
 }
 
-func (b *bench) costOf(w workload) (row, error) {
+func (b *bench) costOf(w costCase) (row, error) {
 	requests, err := requestsOf(sim.Config{Rule: w.rule(ruleName), Nodes: w.nodes, Seed: 1, Traffic: w.traffic})
 	if err != nil {
 		return nil, err

@@ -1,5 +1,5 @@
 // Command bench measures Weir beside other Go rate limiters, on a Redis of its
-// own, and prints Markdown tables. It needs Unix, redis-server and wrk.
+// own, and prints Markdown tables. It needs Unix, redis-server, wrk, nginx and haproxy.
 //
 // Contenders take turns over several rounds, and a figure is the median of its
 // rounds. Only ratios within one run mean much. A run checks that each contender
