@@ -83,10 +83,14 @@ func (t *Table) Clear(queue *Queue, now allocation.Micros) {
 func (t *Table) Move(moved func(tag int) bool, now allocation.Micros) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, k := range slices.Collect(t.agenda.All) { // the others are on their way
+	for _, k := range t.keys {
 		if moved(k.id.Tag()) {
 			k.share, k.shareUntil = max(k.running, k.limit-k.grant.Others, 1), now+rejoinTime
 			k.doubtful, k.grantUntil = true, now
+		}
+	}
+	for _, k := range slices.Collect(t.agenda.All) { // in an order that a simulation can repeat
+		if k.doubtful {
 			t.schedule(k, now)
 		}
 	}
