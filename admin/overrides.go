@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-const staleCopy = "Overrides and bans cannot be read from Redis. The node's own copy may lack the latest changes."
+const staleCopy = "Overrides and bans cannot be read from Redis or a peer. The node's own copy may lack the latest changes."
 
 func (a api) setOverride(r *http.Request) (any, *refusal) {
 	t, e, refused := a.subject(r)

@@ -1,13 +1,21 @@
 # Prometheus alert rules. Test them with: promtool test rules alerts_test.yaml
 groups:
   - name: weir
+    interval: 10s # with a scrape every 15 s, an outage is known within a minute
     rules:
       - alert: WeirRedisUnreachable
         expr: weir_breakers_open > 0
-        for: 1m
+        for: 15s
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} has lost Redis, and decides by each rule's on_outage."
+          summary: "{{ $labels.instance }} has lost Redis. weir status gives the cause, and says who holds the ledger."
+
+      - alert: WeirNoLedger
+        expr: weir_ledger_groups{holder="nobody"} > 0
+        for: 15s
+        labels: {severity: critical}
+        annotations:
+          summary: "Neither Redis nor a peer answers {{ $labels.instance }}, so it decides by each rule's on_outage."
 
       # A rule with max_wait: 0 falls back by design. Leave such rules out.
       - alert: WeirFallingBack
@@ -68,7 +76,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} does not see all its peers. In an outage, shares would not follow the traffic."
+          summary: "{{ $labels.instance }} does not see all its peers. In an outage, each side of the split would have a whole limit."
 
       - alert: WeirKeyTableFull
         expr: sum by (fleet, instance) (rate(weir_evictions_total{reason="forced"}[5m])) > 0

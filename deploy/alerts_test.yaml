@@ -1,20 +1,35 @@
 # Each alert is checked just before it is due, and after, beside series that must not fire it.
 rule_files: [alerts.yaml]
-evaluation_interval: 1m
+evaluation_interval: 10s
 tests:
-  - name: a lasting outage, but not a blip
-    interval: 1m
+  - name: an outage of 25 s that two scrapes see, but not a blip
+    interval: 15s
     input_series:
-      - {series: 'weir_breakers_open{fleet="weir",instance="a"}', values: 0 0 1+0x30}
-      - {series: 'weir_breakers_open{fleet="weir",instance="b"}', values: 0 0 1 0+0x30}
+      - {series: 'weir_breakers_open{fleet="weir",instance="a"}', values: 0 0 0 0 1 1 0+0x30}
+      - {series: 'weir_breakers_open{fleet="weir",instance="b"}', values: 0 0 0 0 1 0+0x30}
     alert_rule_test:
-      - {alertname: WeirRedisUnreachable, eval_time: 2m}
+      - {alertname: WeirRedisUnreachable, eval_time: 1m}
       - alertname: WeirRedisUnreachable
-        eval_time: 3m
+        eval_time: 1m20s
         exp_alerts:
           - exp_labels: {severity: critical, fleet: weir, instance: a}
             exp_annotations:
-              summary: "a has lost Redis, and decides by each rule's on_outage."
+              summary: "a has lost Redis. weir status gives the cause, and says who holds the ledger."
+
+  - name: nobody holds the ledger, but not peers that stand in
+    interval: 15s
+    input_series:
+      - {series: 'weir_ledger_groups{fleet="weir",instance="a",holder="nobody"}', values: 0 0 0 0 128+0x30}
+      - {series: 'weir_ledger_groups{fleet="weir",instance="b",holder="nobody"}', values: 0 0 0 0 128 0+0x30}
+      - {series: 'weir_ledger_groups{fleet="weir",instance="b",holder="peers"}', values: 0 0 0 0 0 100+0x30}
+    alert_rule_test:
+      - {alertname: WeirNoLedger, eval_time: 1m}
+      - alertname: WeirNoLedger
+        eval_time: 1m20s
+        exp_alerts:
+          - exp_labels: {severity: critical, fleet: weir, instance: a, holder: nobody}
+            exp_annotations:
+              summary: "Neither Redis nor a peer answers a, so it decides by each rule's on_outage."
 
   - name: 5% fallbacks, but not 0.5%
     interval: 1m
@@ -141,7 +156,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, fleet: weir, instance: a}
             exp_annotations:
-              summary: "a does not see all its peers. In an outage, shares would not follow the traffic."
+              summary: "a does not see all its peers. In an outage, each side of the split would have a whole limit."
 
   - name: forced evictions, but not idle ones
     interval: 1m

@@ -30,7 +30,8 @@ func TestBadConfigurationIsNamed(t *testing.T) {
 		"max wait is 1h":        {Policy: p, MaxWait: time.Hour},
 		"max keys is -1":        {Policy: p, MaxKeys: -1},
 		"expected nodes is -2":  {Policy: p, ExpectedNodes: -2},
-		"gossip needs Redis":    {Policy: p, Gossip: &gossip.Config{Bind: "127.0.0.1:0"}},
+		"limits alone":          {Policy: p, ExpectedNodes: 3},
+		"needs a secret":        {Policy: p, Gossip: &gossip.Config{Bind: ":0"}},
 		"{a}":                   {Policy: p, Redis: client, Prefix: "{a}"},
 		"the rate is not set":   {Policy: &policy.Policy{Rules: []policy.Rule{{Name: "unset", Limits: []policy.Limit{{}}}}}},
 	} {

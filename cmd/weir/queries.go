@@ -11,12 +11,9 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"text/tabwriter"
-	"time"
 
 	"github.com/weir/weir/internal/gateway/adminapi"
-	"github.com/weir/weir/node"
 )
 
 type output struct {
@@ -169,37 +166,6 @@ func (c *topCmd) Run(ctx context.Context) error {
 		}
 		if top.Coverage != nil {
 			fmt.Fprintf(w, "The last 5 minutes, from %d of %d nodes.\n", top.Answered, top.Nodes)
-		}
-	})
-}
-
-type statusCmd struct{ remote }
-
-func (c *statusCmd) Run(ctx context.Context) error {
-	s, err := adminapi.Get[node.Status](ctx, c.client(), "/status")
-	if err != nil {
-		return err
-	}
-	return c.print(s, func(w io.Writer) {
-		fmt.Fprintf(w, "node\t%s\nmode\t%s\nfleet size\t%d\n", s.Name, s.Mode, s.Nodes)
-		fmt.Fprintf(w, "peers\t%s\n", cmp.Or(strings.Join(s.Peers, ", "), "none"))
-		if s.Mode == node.ModeAlone {
-			fmt.Fprintln(w, "store\tthis process")
-		} else {
-			fmt.Fprintf(w, "store\tRedis, %d of %d shards failing, %d slow\n", s.ShardsDown, s.Shards, s.ShardsSlow)
-		}
-		if s.StoreError != "" {
-			fmt.Fprintf(w, "last store error\t%s (%s)\n", s.StoreError, s.StoreErrorAt.Format(time.RFC3339))
-		}
-		fmt.Fprintf(w, "keys\t%d\npolicy\t%s\n", s.Keys, s.PolicyHash)
-		fmt.Fprintf(w, "overrides\t%d\nbans\t%d\n", s.Overrides, s.Bans)
-		for _, line := range [][2]string{
-			{"switched to shadow", strings.Join(s.Shadows, ", ")},
-			{"policy error", s.PolicyError}, {"override error", s.OverrideError}, {"notice error", s.NoticeError},
-		} {
-			if line[1] != "" {
-				fmt.Fprintf(w, "%s\t%s\n", line[0], line[1])
-			}
 		}
 	})
 }

@@ -29,14 +29,14 @@ type Config struct {
 	JWTAudience string   `group:"Tokens, for jwt: sources" name:"jwt-audience" placeholder:"AUD" help:"The audience that they must name."`
 	JWTFrom     []string `group:"Tokens, for jwt: sources" name:"jwt-from" placeholder:"SOURCE" help:"Where they may be, beside Authorization: cookie:NAME, query:NAME or header:NAME."`
 
-	Redis           string        `group:"Fleet" placeholder:"URL" help:"redis://, redis+sentinel:// or redis+cluster://, with rediss for TLS. With none, the node runs alone."`
+	Redis           string        `group:"Fleet" placeholder:"URL" help:"redis://, redis+sentinel:// or redis+cluster://, with rediss for TLS. With none, the peers keep the counts, or the node runs alone."`
 	Prefix          string        `group:"Fleet" default:"weir" help:"The fleet's name, which starts its Redis keys."`
 	SyncInterval    time.Duration `group:"Fleet" default:"200ms" help:"How often a busy key renews its lease."`
 	MaxWait         time.Duration `group:"Fleet" default:"20ms" help:"The longest that a decision waits for Redis."`
 	ExpectedNodes   int           `group:"Fleet" default:"1" help:"The fleet's size, for a node that starts with Redis down."`
-	Gossip          string        `group:"Fleet" placeholder:"ADDR" help:"Where to gossip, over TCP and UDP."`
+	Gossip          string        `group:"Fleet" placeholder:"ADDR" help:"Where to gossip, over TCP and UDP. Peers stand in for Redis in an outage, or if there is none."`
 	GossipAdvertise string        `group:"Fleet" placeholder:"ADDR" help:"Where peers reach this node, if not there."`
-	GossipSeed      []string      `group:"Fleet" placeholder:"HOST" help:"Peers or DNS names to join, beside those that Redis knows."`
+	GossipSeed      []string      `group:"Fleet" placeholder:"HOST" help:"Peers or DNS names to join. They are needed without Redis, and by a node that starts in an outage."`
 	GossipSecret    string        `group:"Fleet" placeholder:"SECRET" help:"At least 16 bytes. Required beyond loopback."`
 
 	Webhook       string `group:"Thresholds, for notify_at" placeholder:"URL" help:"Where to post them."`
@@ -75,10 +75,10 @@ func (c *Config) check() error {
 		return errors.New("--denial-status must be from 400 to 599")
 	case c.Gossip == "" && (c.GossipAdvertise != "" || len(c.GossipSeed) > 0):
 		return errors.New("--gossip-advertise and --gossip-seed need --gossip")
-	case c.Gossip != "" && c.Redis == "":
-		return errors.New("--gossip needs --redis: without it each node limits alone")
 	case c.WebhookSecret != "" && c.Webhook == "":
 		return errors.New("--webhook-secret needs --webhook")
+	case c.ExpectedNodes > 1 && c.Gossip == "" && c.Redis == "":
+		return errors.New("--expected-nodes needs --redis or --gossip: with neither, each node limits alone")
 	case c.MaxWait <= 0:
 		return errors.New("--max-wait must be positive; for a rule that never waits, write max_wait: 0 in the policy")
 	case min(c.SyncInterval, c.ReadTimeout, c.WriteTimeout, c.UpstreamTimeout) <= 0:
