@@ -64,6 +64,8 @@ func (t *Turn) move() {
 		t.returnToRedis()
 	case !standIn && (place.StandIn || !place.Peer):
 		return
+	default:
+		t.changePeer()
 	}
 	b.flags |= moved
 }
@@ -91,6 +93,15 @@ func (t *Turn) returnToRedis() {
 		}
 	}
 	b.view.Revision, b.extra.away = account.view.Revision, nil
+}
+
+// changePeer ends the lease, which a record does not take along to its next holder. What the
+// node has spent of it goes as a charge: views merge by maximum, so only one node's would count.
+func (t *Turn) changePeer() {
+	if l := t.leasing(); l != nil && l.Unanswered() > 0 {
+		t.a.outbox.Add(allocation.Charge{Tokens: l.Unanswered(), At: t.view().Now})
+	}
+	t.writeOffLease()
 }
 
 // writeOffLease leaves the lease for its ledger to charge in full, and returns the unspent part.

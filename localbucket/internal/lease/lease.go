@@ -115,6 +115,9 @@ func (l *Lease) WriteOff() (unspent allocation.Tokens, until allocation.Micros) 
 	return unspent, until
 }
 
+// Unanswered returns the spending that the ledger has yet to acknowledge.
+func (l *Lease) Unanswered() allocation.Tokens { return l.spent - l.answered }
+
 // Forfeit reports whether the ledger has waited in vain for an account of the lease, and charged it in full.
 func (l *Lease) Forfeit(now micros) bool { return l.escrow > 0 && now >= l.until+2*allocation.Second }
 
