@@ -1,5 +1,6 @@
 // Package node is Weir's front door: a rate limiter that one process embeds,
-// and that shares its limits with every other node on the same Redis.
+// and that shares its limits with every other node on the same Redis, or that
+// it finds by gossip.
 //
 // Make one [Node] for the process, and take a [Rule] from it for each limit.
 // A rule has one of two modes.
@@ -18,7 +19,8 @@
 //
 // A busy key is decided from local tokens. A key that has none asks Redis, and waits
 // at most Config.MaxWait. A decision that is taken because Redis did not answer has
-// Decision.Fallback set, and follows the rule's on_outage.
+// Decision.Fallback set. It rests on a peer that stands in for Redis or, if none
+// answers, on the rule's on_outage.
 //
 // The bound does not cover what [Reservation.Settle] changes after the fact,
 // data that Redis itself loses, a step in Redis's clock, or a monotonic clock

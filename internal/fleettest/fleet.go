@@ -33,6 +33,8 @@ const (
 	Slack = 3 * time.Second
 	// Patience is how long a test waits for a count that should come at once.
 	Patience = 20 * time.Second
+
+	ledgerGroups = 128
 )
 
 // Main is the TestMain of a package of fleet tests.
@@ -105,7 +107,7 @@ func QuotaConfig(t *testing.T, count int) node.Config {
 	return config
 }
 
-// A Dialer makes each node a client of its own.
+// A Dialer makes each node a client of its own. A fleet without Redis has none.
 type Dialer func() redis.UniversalClient
 
 // DialAddr dials a single server.
@@ -126,7 +128,11 @@ type Member struct {
 func StartMember(t *testing.T, config node.Config, dial Dialer) *Member {
 	t.Helper()
 	m := &Member{t: t}
-	config.Redis, config.Logger = dial(), slog.New(slog.NewTextHandler(m, nil))
+	config.Logger = slog.New(slog.NewTextHandler(m, nil))
+	if dial != nil {
+		config.Redis = dial()
+		t.Cleanup(func() { _ = config.Redis.Close() })
+	}
 	var err error
 	m.Node, err = node.New(config)
 	Must(t, err)
@@ -135,7 +141,6 @@ func StartMember(t *testing.T, config node.Config, dial Dialer) *Member {
 			t.Logf("%+v\n%s", m.Status(), m.Logged())
 		}
 		_ = m.Close() // fails if the test has left Redis down
-		_ = config.Redis.Close()
 	})
 	return m
 }
@@ -206,7 +211,12 @@ func StartFleet(t *testing.T, size int, config node.Config, dial Dialer) *Fleet 
 // Join starts one more node.
 func (f *Fleet) Join() *Member {
 	f.t.Helper()
-	m := StartMember(f.t, f.config, f.dial)
+	config := f.config
+	if len(f.Nodes) > 0 && config.Gossip != nil && (f.dial == nil || f.Nodes[0].Status().Mode == node.ModeDegraded) {
+		config.Gossip = new(*config.Gossip) // Redis cannot introduce it
+		config.Gossip.Seeds = []string{f.Nodes[len(f.Nodes)-1].Status().GossipAddr}
+	}
+	m := StartMember(f.t, config, f.dial)
 	f.Nodes = append(f.Nodes, m)
 	return m
 }
@@ -245,10 +255,26 @@ func (f *Fleet) AwaitMode(mode node.Mode) {
 // Settle waits until the nodes are connected and know of each other.
 func (f *Fleet) Settle() {
 	f.t.Helper()
+	if f.dial == nil {
+		f.AwaitHolders()
+		return
+	}
 	testenv.Eventually(f.t, fmt.Sprintf("%d nodes to know of each other", len(f.Nodes)), func() bool {
 		return f.All(func(s node.Status) bool {
 			return s.Mode == node.ModeConnected && s.Nodes == len(f.Nodes) && (f.config.Gossip == nil || len(s.Peers) == len(f.Nodes)-1)
 		})
+	})
+}
+
+// AwaitHolders waits until the nodes have divided the ledger, and each has a part.
+func (f *Fleet) AwaitHolders() {
+	f.t.Helper()
+	testenv.Eventually(f.t, fmt.Sprintf("%d nodes to hold the ledger", len(f.Nodes)), func() bool {
+		var held int
+		return f.All(func(s node.Status) bool {
+			held += s.Ledger.Here
+			return s.Ledger.Here > 0 && s.Ledger.Here+s.Ledger.Peers == ledgerGroups
+		}) && held == ledgerGroups
 	})
 }
 

@@ -101,14 +101,17 @@ func TestACapFollowsOnOutage(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
 	config := capConfig(t, "{in_flight: 6}")
-	config.Policy = PolicyOf(t, ExactRule("api", "{in_flight: 6}"),
+	config.Policy = PolicyOf(t, ExactRule("api", "{in_flight: 6}", "on_outage: share"), ExactRule("local", "{in_flight: 6}"),
 		ExactRule("open", "{in_flight: 6}", "on_outage: open"), ExactRule("closed", "{in_flight: 6}", "on_outage: closed"))
 	f := StartFleet(t, 2, config, DialAddr(server.Addr))
 	server.Stop()
 	for name, want := range map[string]struct {
 		admitted int
 		last     node.Reason
-	}{"api": {3, node.ReasonTooManyInFlight}, "open": {10, node.ReasonWithinLimit}, "closed": {0, node.ReasonUnavailable}} {
+	}{
+		"api": {3, node.ReasonTooManyInFlight}, "local": {6, node.ReasonTooManyInFlight},
+		"open": {10, node.ReasonWithinLimit}, "closed": {0, node.ReasonUnavailable},
+	} {
 		admitted, d := 0, node.Decision{}
 		for range 10 {
 			if d = f.Nodes[0].MustRule(name).Acquire(t.Context(), Customer).Decision; d.Allowed {

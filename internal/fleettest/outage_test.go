@@ -55,8 +55,8 @@ func TestNodesStartWithRedisDownAndJoinItLater(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
 	server.Kill()
-	f := &Fleet{t: t, config: ConfigOf(t, ExactRule("api", Quota(60))), dial: DialAddr(server.Addr)}
-	f.config.ExpectedNodes, f.config.MaxWait = 3, time.Second
+	f := &Fleet{t: t, config: ConfigOf(t, ExactRule("api", Quota(60), "on_outage: share")), dial: DialAddr(server.Addr)}
+	f.config.ExpectedNodes, f.config.MaxWait, f.config.Gossip = 3, time.Second, nil
 	for range 3 {
 		m := f.Join()
 		Within(t, time.Second, "a first admission", func() bool { return m.MustRule("api").Allow(t.Context(), "first").Allowed })
@@ -133,7 +133,7 @@ func TestOutageDoesNotMultiplyTheLimit(t *testing.T) {
 	got.WantBetween(t, 0.9*rate*length.Seconds(), 1.1*(rate+got.Refill(rate)))
 }
 
-func TestSharesFollowSkewedTrafficOverGossip(t *testing.T) {
+func TestTheLimitFollowsSkewedTrafficInAnOutage(t *testing.T) {
 	t.Parallel()
 	const rate, burst, length = 200, 50, 2 * time.Second
 	server := testenv.StartRedis(t)
@@ -144,7 +144,7 @@ func TestSharesFollowSkewedTrafficOverGossip(t *testing.T) {
 	began := time.Now()
 	// Even shares would admit half the limit.
 	for _, rates := range [][]int{{540, 15, 15, 15, 15}, {15, 15, 15, 15, 540}} {
-		Within(t, 2*length, "the busy node to get the spare share", func() bool {
+		Within(t, 2*length, "the busy node to get what the others leave", func() bool {
 			got := f.Offer(length, rates...)
 			t.Log(got)
 			whole.Add(got)
@@ -159,31 +159,13 @@ func TestSharesAreEqualWithoutGossip(t *testing.T) {
 	t.Parallel()
 	const rate, length = 200, 3 * time.Second
 	server := testenv.StartRedis(t)
-	config := ConfigOf(t, ExactRule("api", "{rate: 200/s}"))
+	config := ConfigOf(t, ExactRule("api", "{rate: 200/s}", "on_outage: share"))
 	config.Gossip = nil
 	f := StartFleet(t, 4, config, DialAddr(server.Addr))
 	server.Kill()
 	f.AwaitMode(node.ModeDegraded)
 	got := f.Offer(length, 600)
 	got.WantBetween(t, rate/4*length.Seconds(), (rate+got.Refill(rate))/4+1)
-}
-
-func TestNodeThatAloneLosesRedisAddsOnlyItsPart(t *testing.T) {
-	t.Parallel()
-	const rate, length = 200, 4 * time.Second
-	server := testenv.StartRedis(t)
-	proxy := testenv.StartProxy(t, server.Addr)
-	f := StartFleet(t, 3, ConfigOf(t, ExactRule("api", "{rate: 200/s}")), DialAddr(server.Addr))
-	f.dial = DialAddr(proxy.Addr)
-	cutOff := f.Join()
-	f.Settle()
-	proxy.Refuse()
-	cutOff.AwaitCause("unreachable")
-	got := f.Flood(length, 150)
-	got.WantBetween(t, rate*length.Seconds(), 1.25*(rate+got.Refill(rate))+1)
-	if got.Fallbacks != got.Offered/4 {
-		t.Errorf("%v; want fallbacks on one node alone", got)
-	}
 }
 
 func TestQuotaIsSharedFromWhatWasLeftAndChargedAfterwards(t *testing.T) {

@@ -26,7 +26,9 @@ func TestOverridesHoldThroughRestartsOutagesAndALossOfData(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
 	createUser(t, server, "open-sesame")
-	f := StartFleet(t, 2, QuotaConfig(t, 100), dialAsUser(server, "open-sesame"))
+	config := QuotaConfig(t, 100)
+	config.Gossip = nil // so that nobody stands in
+	f := StartFleet(t, 2, config, dialAsUser(server, "open-sesame"))
 	api := f.Nodes[0].MustRule("api")
 	Must(t, api.SetOverride(t.Context(), "lasting", node.Override{Block: true}))
 	Must(t, api.SetOverride(t.Context(), "removed", node.Override{Block: true}))

@@ -93,12 +93,11 @@ const outageRate, outageBurst = 50, 25
 
 const outagePolicy = `
 rules:
-  - {name: rate, match: {path: /rate}, key: global, limits: {rate: 50/s, burst: 25}, tolerance: 0}
+  - {name: rate, match: {path: /rate}, key: global, limits: {rate: 50/s, burst: 25}, tolerance: 0, on_outage: share}
   - {name: quota, match: {path: /quota}, key: "query:key", limits: {rate: 1000/year, algorithm: fixed-window}, tolerance: 0}
 `
 
-// sharesAnOutage relies on a node taking more than its even share only when it has read in
-// its peer's announcements that the rest is free.
+// sharesAnOutage has two nodes that cannot stand in for each other, so each keeps to its even share.
 func sharesAnOutage(t *testing.T, old, today version) {
 	link := testenv.StartProxy(t, testenv.StartRedis(t).Addr)
 	fleet := mixedFleet(t, old, today, outagePolicy, "redis://"+link.Addr)
@@ -109,19 +108,17 @@ func sharesAnOutage(t *testing.T, old, today version) {
 
 	start, admitted := time.Now(), 0
 	for i, busy := range fleet {
-		testenv.Eventually(t, busy.name+" to get most of the limit", func() bool {
+		testenv.Eventually(t, busy.name+" to get its half of the limit", func() bool {
 			rate, total := overload(t, busy, fleet[1-i])
 			admitted += total
-			return rate > 0.7*outageRate
+			return rate > 0.4*outageRate
 		})
 	}
 	if most := 1.05*outageRate*time.Since(start).Seconds() + 2*outageBurst + 2; float64(admitted) > most {
 		t.Errorf("the fleet admitted %d in the outage, and may admit %.0f", admitted, most)
 	}
+	toleratesOldPeer(t, fleet[0], fleet[1])
 	for _, s := range fleet {
-		if n := s.total(t, "weir_gossip_messages_total", `result="malformed"`); n > 0 {
-			t.Errorf("%s could not read %v of its peer's messages", s.name, n)
-		}
 		for range 10 {
 			s.spend(t, "/quota?key=k", 1)
 		}
@@ -135,6 +132,21 @@ func sharesAnOutage(t *testing.T, old, today version) {
 		testenv.Eventually(t, s.name+" to see what both spent in the outage", func() bool {
 			return slices.Equal(s.used(t, "quota", "k", ""), []int{20})
 		})
+	}
+}
+
+// toleratesOldPeer checks what the two made of each other's messages. An old node cannot read
+// a new one's greetings, and counts them as malformed, but they must not fill its log.
+func toleratesOldPeer(t *testing.T, older, newer server) {
+	t.Helper()
+	if n := newer.total(t, "weir_gossip_messages_total", `result="malformed"`); n > 0 {
+		t.Errorf("%s could not read %v of its peer's messages", newer.name, n)
+	}
+	for _, s := range []server{older, newer} {
+		if log := s.Output(); len(s.status(t).Peers) != 1 || strings.Count(log, "WARN") > 3 {
+			t.Errorf("%s should still see its peer, and have little to warn of:\n%s", s.name, log)
+		}
+		t.Log(s.Output())
 	}
 }
 

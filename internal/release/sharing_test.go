@@ -34,16 +34,8 @@ func runsBesideNewerRules(t *testing.T, old, today version) {
 	link.Refuse()
 	older.awaitMode(t, "degraded")
 	newer.awaitMode(t, "degraded")
-	heard := func() float64 { return older.total(t, "weir_gossip_messages_total", `result="received"`) }
-	before := heard()
-	testenv.Eventually(t, old.name+" to hear of the shared limit's shares", func() bool {
-		for range 20 {
-			newer.admits(t, "/shared?key=k", 1)
-		}
-		return heard() >= before+5
-	})
-	if n := older.total(t, "weir_gossip_messages_total", `result="malformed"`); n > 0 {
-		t.Errorf("%s could not read %v of its peer's messages", old.name, n)
-	}
+	newer.spend(t, "/capped", 1)
+	newer.spend(t, "/shared?key=k", 1)
+	toleratesOldPeer(t, older, newer)
 	older.spend(t, "/quota?key=k", 1)
 }

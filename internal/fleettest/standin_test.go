@@ -1,0 +1,208 @@
+package fleettest
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/internal/testenv"
+	"github.com/weir/weir/node"
+)
+
+// inEachMode runs a test with the field that puts a rule in each mode.
+func inEachMode(t *testing.T, test func(t *testing.T, mode string)) {
+	t.Helper()
+	for _, mode := range []string{"bounded", "approximate"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			test(t, "mode: "+mode)
+		})
+	}
+}
+
+// startBehindProxy returns a fleet, and the proxy by which it reaches Redis.
+func startBehindProxy(t *testing.T, size int, config node.Config) (*Fleet, *testenv.Proxy) {
+	t.Helper()
+	proxy := testenv.StartProxy(t, testenv.StartRedis(t).Addr)
+	return StartFleet(t, size, config, DialAddr(proxy.Addr)), proxy
+}
+
+// customersAndFloods plays a limit of 20/s with a burst of 40. Each customer has half that rate
+// and keeps to one node. Each flood has six times the rate, and is spread over all nodes.
+func (f *Fleet) customersAndFloods(length time.Duration) (customers Tally, floods []Tally) {
+	const customerKeys, floodKeys = 30, 4
+	rules, floods := f.Rules("api"), make([]Tally, floodKeys)
+	customers = Together(customerKeys+floodKeys, func(i int) Tally {
+		if i < floodKeys {
+			floods[i] = Pace(length, 120, f.InTurn("api", fmt.Sprint("flood-", i)))
+			return Tally{}
+		}
+		return Pace(length, 10, func(int) node.Decision { return rules[i%len(rules)].Allow(f.t.Context(), fmt.Sprint("customer-", i)) })
+	})
+	return customers, floods
+}
+
+func TestOutageHarmsNoCustomerAndLetsNoFloodThrough(t *testing.T) {
+	t.Parallel()
+	for name, fail := range map[string]func(*testenv.Proxy){"down": (*testenv.Proxy).Refuse, "silent": (*testenv.Proxy).Swallow} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			inEachMode(t, func(t *testing.T, mode string) {
+				const rate, burst, length = 20, 40, 5 * time.Second
+				config := ConfigOf(t, "{name: api, limits: {rate: 20/s, burst: 40}, "+mode+"}")
+				config.MaxWait = 200 * time.Millisecond
+				f, proxy := startBehindProxy(t, 6, config)
+				f.customersAndFloods(4 * time.Second) // the floods use up their bursts, and the nodes warm up
+				fail(proxy)
+				customers, floods := f.customersAndFloods(length)
+				t.Log(customers, floods)
+				customers.WantBetween(t, 0.995*float64(customers.Offered), float64(customers.Offered))
+				for _, flood := range floods {
+					flood.WantBetween(t, rate*length.Seconds()-burst, flood.Refill(rate)+burst)
+				}
+				f.AwaitHolders()
+			})
+		})
+	}
+}
+
+func TestStandInsKeepCapsSharedLimitsAndBans(t *testing.T) {
+	t.Parallel()
+	f, proxy := startBehindProxy(t, 3, ConfigOf(t,
+		ExactRule("capped", "{in_flight: 4}"),
+		ExactRule("shared", "20/year", "shared_limit: 100/year"),
+		ExactRule("api", "2/hour", "ban: {after: 6/min, for: 1h}"),
+	))
+	proxy.Refuse()
+	f.AwaitHolders()
+
+	caps := f.Rules("capped")
+	Send(12, func(i int) node.Decision {
+		slot := caps[i%len(caps)].Acquire(t.Context(), Customer)
+		t.Cleanup(slot.Release)
+		return slot.Decision
+	}).WantBetween(t, 4, 4)
+
+	Send(150, f.InTurn("shared", "batch")).WantBetween(t, 40, 60) // its guarantee, and what it may borrow
+	Send(20, f.InTurn("shared", "chat")).WantBetween(t, 20, 20)
+
+	Send(12, f.InTurn("api", "guesser")).WantBetween(t, 2, 2) // no node sees six denials by itself
+	f.awaitReason("guesser", node.ReasonBanned)
+}
+
+func TestOverridesAreSetInAnOutageAndOutlastIt(t *testing.T) {
+	t.Parallel()
+	f, proxy := startBehindProxy(t, 3, ConfigOf(t, ExactRule("api", "100/s"), ExactRule("faulty", "1/year")))
+	Must(t, f.Nodes[0].MustRule("api").SetOverride(t.Context(), "pardoned", node.Override{Block: true}))
+	f.awaitReason("pardoned", node.ReasonBlocked)
+	proxy.Refuse()
+	f.AwaitHolders()
+	Must(t, f.Nodes[0].MustRule("api").SetOverride(t.Context(), "abuser", node.Override{Block: true}))
+	Must(t, f.Nodes[1].MustRule("api").RemoveOverride(t.Context(), "pardoned"))
+	Must(t, f.Nodes[2].MustRule("faulty").SetShadow(t.Context(), time.Hour, "it denies everyone"))
+	inForce := func() bool { return f.All(func(s node.Status) bool { return s.Overrides == 1 && len(s.Shadows) == 1 }) }
+	Within(t, 2*time.Second, "every node to have the changes", inForce)
+	Send(6, f.InTurn("api", "abuser")).WantBetween(t, 0, 0)
+	Send(6, f.InTurn("api", "pardoned")).WantBetween(t, 6, 6)
+	Send(6, f.InTurn("faulty", Customer)).WantBetween(t, 6, 6)
+
+	proxy.Heal()
+	f.Settle()
+	f.Nodes = append(f.Nodes, f.Observer())
+	Within(t, 2*time.Second, "Redis to have them", inForce)
+	f.awaitReason("abuser", node.ReasonBlocked)
+	f.awaitReason("pardoned", node.ReasonExempt)
+}
+
+func TestNodeThatAloneLosesRedisWorksThroughAPeer(t *testing.T) {
+	t.Parallel()
+	const rate, length = 200, 3 * time.Second
+	server := testenv.StartRedis(t)
+	proxy := testenv.StartProxy(t, server.Addr)
+	f := StartFleet(t, 3, ConfigOf(t, ExactRule("api", "{rate: 200/s}")), DialAddr(server.Addr))
+	f.dial = DialAddr(proxy.Addr)
+	cutOff := f.Join()
+	f.Settle()
+	proxy.Refuse()
+	cutOff.AwaitCause("unreachable")
+	testenv.Eventually(t, "a peer to pass its batches on", func() bool { return cutOff.Status().Ledger.Relayed == ledgerGroups })
+	got := f.Flood(length, 150)
+	if got.WantBetween(t, rate*length.Seconds(), rate+got.Refill(rate)+1); got.Fallbacks > 0 {
+		t.Errorf("%v; want no fallback", got)
+	}
+}
+
+func TestQuotaUseIsWhatWasServedAfterARedeployInAnOutage(t *testing.T) {
+	t.Parallel()
+	inEachMode(t, func(t *testing.T, mode string) {
+		config := ConfigOf(t, "{name: api, limits: "+Quota(1000)+", "+mode+"}")
+		config.SyncInterval = time.Second
+		f, proxy := startBehindProxy(t, 3, config)
+		served := Send(3, f.InTurn("api", Customer)) // too few for a lease, which an outage would charge in full
+		f.Observer().AwaitUsed(Customer, 3)
+		proxy.Refuse()
+		f.AwaitHolders()
+		if _, err := f.Nodes[0].MustRule("api").Usage(t.Context(), Customer); !errors.Is(err, node.ErrUnavailable) {
+			t.Errorf("a stand-in cannot know the use, but Usage returned %v", err)
+		}
+		for range 3 {
+			f.Join()
+		}
+		for range 3 {
+			f.AwaitHolders()
+			served.Add(Pace(300*time.Millisecond, 200, f.InTurn("api", Customer)))
+			f.Leave()
+		}
+		served.WantBetween(t, 183, 183)
+		proxy.Heal()
+		observer := f.Observer()
+		observer.AwaitUsed(Customer, 183)
+		for len(f.Nodes) > 0 { // whatever they still had to say
+			f.AwaitMode(node.ModeConnected)
+			f.Leave()
+		}
+		observer.AwaitUsed(Customer, 183)
+	})
+}
+
+func TestFleetWithoutRedisSharesLimitsAndOverrides(t *testing.T) {
+	t.Parallel()
+	f := StartFleet(t, 3, ConfigOf(t, "{name: api, limits: 10/min}"), nil)
+	f.AwaitMode(node.ModePeers)
+	for _, key := range NumberedKeys(10) {
+		Send(30, f.InTurn("api", key)).Want(t, 10)
+	}
+	Must(t, f.Nodes[0].MustRule("api").SetOverride(t.Context(), "abuser", node.Override{Block: true}))
+	f.awaitReason("abuser", node.ReasonBlocked)
+	for _, m := range f.Nodes {
+		if log := m.Logged(); strings.Contains(log, "WARN") || strings.Contains(log, "Redis") {
+			t.Errorf("a healthy node logged:\n%s", log)
+		}
+	}
+}
+
+func TestFleetWithoutRedisKeepsQuotasAndOverridesThroughARollingRestart(t *testing.T) {
+	t.Parallel()
+	inEachMode(t, func(t *testing.T, mode string) {
+		const quota = 400
+		f := StartFleet(t, 3, ConfigOf(t, fmt.Sprintf("{name: api, limits: %s, %s}", Quota(quota), mode)), nil)
+		Must(t, f.Nodes[0].MustRule("api").SetOverride(t.Context(), "abuser", node.Override{Block: true}))
+		keys := NumberedKeys(12)
+		for range 3 { // it does not wait for a new node to take its part
+			got := ForKeys(keys, func(key string) Tally { return Pace(time.Second, 100, f.InTurn("api", key)) })
+			got.WantBetween(t, float64(got.Offered), float64(got.Offered))
+			f.Join()
+			testenv.Eventually(t, "the new node to be ready", f.InMode(node.ModePeers))
+			f.Leave()
+		}
+		f.AwaitHolders()
+		ForKeys(keys, func(key string) Tally {
+			got := Pace(2*time.Second, 75, f.InTurn("api", key))
+			got.WantBetween(t, 100-quota/100, 100+quota/100)
+			return got
+		})
+		f.awaitReason("abuser", node.ReasonBlocked)
+	})
+}
