@@ -23,8 +23,8 @@ const sustainedSeconds = 20
 
 // A StorePeak is the most that a run asked of Redis at once.
 type StorePeak struct {
-	// Ops counts the key operations, heartbeats and broadcasts of the busiest second, and
-	// Batches the round trips of the second that had most.
+	// Ops counts the key operations, heartbeats, broadcasts and their copies of the busiest
+	// second, and Batches the round trips of the second that had most.
 	Ops, Batches int64
 	// SustainedOps is Ops for each second of the busiest twenty in a row, or less in a shorter run.
 	SustainedOps float64
@@ -79,7 +79,7 @@ func (g *gauge) count(b *allocation.Batch, reply *allocation.Reply, records, slo
 // countBroadcast takes in a message that Redis sends to every subscriber, its sender too.
 func (g *gauge) countBroadcast(subscribers int, now micros) {
 	g.broadcasts, g.deliveries = g.broadcasts+1, g.deliveries+int64(subscribers)
-	g.add(1, now)
+	g.add(1+int64(subscribers), now)
 }
 
 func (g *gauge) add(ops int64, now micros) {

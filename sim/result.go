@@ -62,6 +62,10 @@ type Fairness struct {
 	// WithinLimit counts the requests of the keys that the exact limiter never
 	// denied, and WronglyDenied those of them that the fleet denied.
 	WithinLimit, WronglyDenied int64
+	// HarmedKeys counts those keys that had a request denied, and WorstHarm is the
+	// greatest part of its requests that any of them lost.
+	HarmedKeys int64
+	WorstHarm  float64
 	// LimitedKeys counts the keys that the exact limiter did deny. KeyErrorMin and
 	// KeyErrorMax are the least and greatest Error among them, or zero without any.
 	LimitedKeys              int64
@@ -79,6 +83,8 @@ func (f *Fairness) add(other Fairness) {
 	}
 	f.WithinLimit += other.WithinLimit
 	f.WronglyDenied += other.WronglyDenied
+	f.HarmedKeys += other.HarmedKeys
+	f.WorstHarm = max(f.WorstHarm, other.WorstHarm)
 	f.LimitedKeys += other.LimitedKeys
 	f.PeakBursts = max(f.PeakBursts, other.PeakBursts)
 }
@@ -144,7 +150,7 @@ type Timeline struct {
 type Slot struct {
 	Offered, Admitted, Exact, EvenSplit int64
 	Requests, Waited, Fallbacks         int64
-	Denied, ExactDenied                 int64
+	Denied, ExactDenied, WronglyDenied  int64
 	// Released is the tokens that went ahead in this stretch, after any wait and
 	// any Delay.
 	Released int64
@@ -246,6 +252,7 @@ func (s *Slot) add(other *Slot) {
 	s.Released += other.Released
 	s.Denied += other.Denied
 	s.ExactDenied += other.ExactDenied
+	s.WronglyDenied += other.WronglyDenied
 	s.Nodes, s.NodesOffered = addEach(s.Nodes, other.Nodes), addEach(s.NodesOffered, other.NodesOffered)
 }
 

@@ -161,7 +161,7 @@ func (s *Scorer) RecordCall(t Ticket, decisions []Decision) {
 func (s *Scorer) recordCheck(c *charge, d *Decision, o *offer) {
 	switch {
 	case d.Refused:
-		c.key.denied++
+		c.deny(o.slot)
 	case d.Allowed:
 		c.key.admitted += c.cost
 		s.audit.slots.admit(c, o, d)
@@ -189,6 +189,7 @@ func (s *Scorer) Result() *Result {
 	}
 	r.Timeline.Faults = slices.Clone(r.Timeline.Faults)
 	for _, rule := range s.rules {
+		rule.placeHarm()
 		r.addRule(rule.result())
 	}
 	for _, team := range s.config.Traffic.Teams {

@@ -66,7 +66,7 @@ func TestScorerTellsHowEachKeyFared(t *testing.T) {
 			}
 		}
 		r := s.Result()
-		want := Fairness{WithinLimit: 14, WronglyDenied: 3, LimitedKeys: 2, KeyErrorMin: -0.2, KeyErrorMax: 1.5, PeakBursts: 2.5}
+		want := Fairness{WithinLimit: 14, WronglyDenied: 3, HarmedKeys: 1, WorstHarm: 0.3, LimitedKeys: 2, KeyErrorMin: -0.2, KeyErrorMax: 1.5, PeakBursts: 2.5}
 		if r.Fairness != want || r.Denied != 30 || r.ExactDenied != 40 {
 			t.Errorf("%s: %+v with %d denied for an exact %d, want %+v with 30 for 40", mode, r.Fairness, r.Denied, r.ExactDenied, want)
 		}

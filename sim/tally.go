@@ -24,6 +24,7 @@ type scoredRule struct {
 	whole, part, widened *exact.Rule
 	keys                 map[string]*scoredKey
 	denials              map[*scoredKey]*Denials // of the keys that the exact limiter has denied
+	harm                 map[harm]int64          // the fleet's denials of keys that it had not, by then
 
 	// shared stands for all keys together, under a shared limit.
 	shared scoredKey
@@ -38,6 +39,12 @@ type scoredRule struct {
 	// These count requests in flight.
 	overCap, peakInFlight int64
 	meanInFlight          float64
+}
+
+// A harm is a key that the fleet denied in some slot of the timeline.
+type harm struct {
+	key  *scoredKey
+	slot *Slot
 }
 
 // A scoredKey is kept for the whole run, so it is small: a log may have millions.
@@ -67,7 +74,7 @@ func (u *usage) idle(now int64) bool {
 func newScoredRule(spec *policy.Rule, nodes int) *scoredRule {
 	return &scoredRule{
 		name: spec.Name, bounded: spec.Mode != policy.Approximate,
-		keys: make(map[string]*scoredKey), denials: make(map[*scoredKey]*Denials), sweepAt: leastSweep,
+		keys: make(map[string]*scoredKey), denials: make(map[*scoredKey]*Denials), harm: make(map[harm]int64), sweepAt: leastSweep,
 		shared:  scoredKey{usage: new(usage)},
 		whole:   exact.NewRule(spec, exact.Whole()),
 		part:    exact.NewRule(spec, exact.Part(nodes)),
@@ -118,6 +125,23 @@ func (c *charge) offer(at time.Duration, allowed, over bool) {
 	}
 }
 
+// deny counts a check that the fleet refused.
+func (c *charge) deny(slot *Slot) {
+	if c.key.denied++; c.rule.denials[c.key] == nil {
+		c.rule.harm[harm{c.key, slot}]++
+	}
+}
+
+// placeHarm tells the timeline when the keys that proved to be within their limit were denied.
+func (r *scoredRule) placeHarm() {
+	for h, requests := range r.harm {
+		if r.denials[h.key] == nil {
+			h.slot.WronglyDenied += requests
+		}
+	}
+	clear(r.harm)
+}
+
 func (r *scoredRule) result() RuleResult {
 	out := RuleResult{Name: r.name, Keys: int64(len(r.keys)), Excess: int64(math.Ceil(r.deepest))}
 	out.PeakBursts, out.SlotExcess, out.Excess = r.peak, r.overCap, max(out.Excess, r.overCap)
@@ -126,7 +150,10 @@ func (r *scoredRule) result() RuleResult {
 		out.Matched, out.Denied = out.Matched+key.requests, out.Denied+key.denied
 		denials := r.denials[key]
 		if denials == nil {
-			out.add(Fairness{WithinLimit: key.requests, WronglyDenied: key.denied})
+			out.add(Fairness{
+				WithinLimit: key.requests, WronglyDenied: key.denied,
+				HarmedKeys: min(key.denied, 1), WorstHarm: float64(key.denied) / float64(max(key.requests, 1)),
+			})
 			continue
 		}
 		keyError := errorOf(key.admitted, key.exact)

@@ -20,8 +20,8 @@ ways to do that.
 A central limiter is exact, but every request waits for Redis. An even split
 never waits, but throttles customers whose requests do not spread evenly.
 
-Now one hot key under a hard bound: 1000/s, offered three times that, mostly on
-one node. Redis goes down for half a minute:
+Now Redis goes down for a third of the run, and the nodes stand in for it. A request
+is wrongly denied if its customer never went over the limit:
 
 `
 	demoClosing = `
@@ -36,7 +36,7 @@ Try next:
 
 type demoCmd struct{}
 
-// Run plays many customers with a modest limit each, and then a hot key in an outage.
+// Run plays many customers with a modest limit each, and then the same in an outage.
 func (demoCmd) Run(ctx context.Context, sh *shell) error {
 	customers := sim.Config{
 		Rule:    policy.Rule{Mode: policy.Approximate, Limits: []policy.Limit{{Rate: policy.Rate{Count: 20, Per: time.Second}, Burst: 40}}},
@@ -49,20 +49,12 @@ func (demoCmd) Run(ctx context.Context, sh *shell) error {
 		return err
 	}
 
-	hotKey := sim.Config{
-		Rule:    policy.Rule{Limits: []policy.Limit{{Rate: policy.Rate{Count: 1000, Per: time.Second}}}},
-		Traffic: sim.Traffic{Load: 3000, Duration: time.Minute, Skew: 0.9},
-		Faults:  []sim.Fault{{Kind: sim.RedisDown, From: 15 * time.Second, To: 45 * time.Second}},
-		Nodes:   8,
-		Seed:    1,
-	}
-	result, err := sim.Run(ctx, hotKey)
+	customers.Faults = []sim.Fault{{Kind: sim.RedisDown, From: 10 * time.Second, To: 20 * time.Second}}
+	result, err := sim.Run(ctx, customers)
 	if err != nil {
 		return err
 	}
-	outage := report.Run{Setup: report.Setup{Config: hotKey}, Result: result}
-	if _, err := fmt.Fprint(sh.out, demoMoral, outage.Phases(), demoClosing); err != nil {
-		return err
-	}
-	return checkExcess(result.Excess)
+	outage := report.Run{Setup: report.Setup{Config: customers}, Result: result}
+	_, err = fmt.Fprint(sh.out, demoMoral, outage.Incident(), demoClosing)
+	return err
 }

@@ -178,16 +178,20 @@ type networkFlags struct {
 	Sticky   int             `placeholder:"K" help:"Each key reaches only K nodes, as behind a balancer that hashes it (default: all)."`
 	RTT      []time.Duration `default:"1ms" placeholder:"TIME" help:"The round trip to Redis and between nodes. The nodes take a list in turn: 1ms,1ms,80ms puts every third far away (default: ${default})."`
 	Fault    []fault         `sep:"none" placeholder:"FAULT" help:"An incident, as KIND[=AMOUNT][:NODES]@FROM[-TO]: redis-down@10s-20s, crash:2,3@15s, redis-slow=50ms@5s-9s. May be repeated."`
-	NoGossip bool            `help:"Run without gossip, so that nodes have even shares in an outage."`
+	NoGossip bool            `help:"Run without gossip, so that no peer stands in, and each node follows on_outage in an outage."`
+	NoRedis  bool            `help:"Run a fleet without Redis, whose nodes keep the counts among them."`
 	Uptime   *time.Duration  `placeholder:"TIME" help:"How long the nodes have run when the load starts; 0 is a fleet just deployed (default: until it is warm, or some minutes)."`
 	Seed     uint64          `default:"1" placeholder:"N" help:"One seed gives one run (default: ${default})."`
 }
 
 func (f *networkFlags) apply(sh *shell, c *sim.Config) error {
 	c.Traffic.Skew, c.Traffic.Move, c.Traffic.Sticky = float64(f.Skew), f.Move, f.Sticky
-	c.NoGossip, c.Seed, c.Uptime = f.NoGossip, f.Seed, f.Uptime
+	c.NoGossip, c.NoRedis, c.Seed, c.Uptime = f.NoGossip, f.NoRedis, f.Seed, f.Uptime
 	for _, incident := range f.Fault {
 		c.Faults = append(c.Faults, sim.Fault(incident))
+	}
+	if f.NoRedis && f.NoGossip {
+		return errors.New("--no-redis and --no-gossip leave the nodes no way to share a limit: use one of them")
 	}
 	if f.Move > 0 && f.Skew == 0 {
 		return fmt.Errorf("--move %v has no busy node to move: add --skew, such as --skew 0.9", f.Move)

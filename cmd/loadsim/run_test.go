@@ -287,8 +287,48 @@ func TestRedisIsSizedForNoticesToo(t *testing.T) {
 		Mean                float64 `json:"redis_mean_ops_per_second"`
 	}](t, succeed(t, "run --mode approximate --limit 5/s --keys 10 --load 200 --nodes 4 --duration 10s --json --html", page))
 	if got.Messages == 0 || got.Messages > got.Notices || got.Deliveries != 4*got.Messages || got.Polls != 0 ||
-		got.Mean != float64(got.StoreOps+got.Heartbeats+got.Messages)/10 {
+		got.Mean != float64(got.StoreOps+got.Heartbeats+got.Messages+got.Deliveries)/10 {
 		t.Errorf("got %+v", got)
 	}
 	contains(t, readFile(t, page), "messages of notices", "Wrongly denied", "simulated at other tolerances")
+}
+
+func TestAnOutageIsJudgedByTheCustomersThatItHarmed(t *testing.T) {
+	t.Parallel()
+	line := "run --keys 30 --load 150 --nodes 10 --sticky 1 --duration 10s --fault redis-down@2s --policy " +
+		policyOf(t, "name: api, mode: approximate, limits: {rate: 20/s, burst: 40}, on_outage: share")
+	contains(t, succeed(t, line), "none of the 30 keys within their limit")
+	contains(t, succeed(t, line+" --no-gossip"), "30 of the 30 keys within their limit; the worst lost")
+
+	type harm struct {
+		Requests int64 `json:"wrongly_denied"`
+	}
+	got := decode[struct {
+		harm
+		Timeline struct{ Slots []harm }
+	}](t, succeed(t, line+" --no-gossip --json"))
+	var inOutage int64
+	for _, slot := range got.Timeline.Slots[len(got.Timeline.Slots)/5:] {
+		inOutage += slot.Requests
+	}
+	if inOutage != got.Requests || inOutage < 300 {
+		t.Errorf("%d requests were wrongly denied, and the timeline has %d of them in the outage", got.Requests, inOutage)
+	}
+}
+
+func TestAFleetWithoutRedisSharesALimit(t *testing.T) {
+	t.Parallel()
+	const line = "run --no-redis --limit 10/hour --nodes 3 --load 20 --duration 5s"
+	if s := scoreOf(t, line); s.Admitted != 10 || s.Fallbacks > 0 {
+		t.Errorf("got %+v, want 10 admitted", s)
+	}
+	contains(t, succeed(t, line), "no Redis", "messages between nodes")
+	for line, want := range map[string]string{
+		line + " --no-gossip":                          "no way to share a limit",
+		line + " --fault redis-down@1s":                "has no Redis",
+		line + " --redis redis://127.0.0.1:1":          "--no-redis is simulated",
+		"tune --no-redis --max-error 1% --max-ops 100": "no load on Redis",
+	} {
+		contains(t, loadsim(t, "", line).log, want)
+	}
 }

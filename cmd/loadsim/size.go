@@ -14,7 +14,7 @@ import (
 const (
 	maxRequests   = 1_000_000_000
 	maxHeartbeats = 100_000_000
-	// maxGossipNodes holds with faults, since only then does a large fleet gossip.
+	// maxGossipNodes holds with faults or without Redis, since only then does a large fleet gossip.
 	maxGossipNodes = 1000
 	// awakeSeconds is about how long a fleet stays awake for a lone request.
 	awakeSeconds = 20
@@ -57,6 +57,8 @@ func checkRun(c sim.Config) error {
 	case float64(nodes)*(uptime+min(seconds, requests*uptime)) > maxHeartbeats: // the fleet wakes that long before a request
 		return fmt.Errorf("--nodes %d with --uptime %v is too much to simulate: want nodes × seconds of at most %s",
 			nodes, *c.Uptime, humanize.Comma(maxHeartbeats))
+	case c.NoRedis && nodes > maxGossipNodes:
+		return fmt.Errorf("gossip among %d nodes is too much to simulate: with --no-redis, want --nodes of at most %d", nodes, maxGossipNodes)
 	case len(c.Faults) > 0 && !c.NoGossip && nodes > maxGossipNodes:
 		return fmt.Errorf("gossip among %d nodes is too much to simulate: with --fault, want --nodes of at most %d, or --no-gossip",
 			nodes, maxGossipNodes)

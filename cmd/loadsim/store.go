@@ -33,7 +33,7 @@ func (f *storeFlags) apply(sh *shell, _ *sim.Config) error {
 	case *f.Redis == "":
 		return errors.New("--redis is empty: want a URL, such as redis://localhost:6379")
 	default:
-		return sh.refuse("is simulated, and --redis is real: use one of them", "fault", "rtt", "uptime")
+		return sh.refuse("is simulated, and --redis is real: use one of them", "fault", "rtt", "uptime", "no-redis")
 	}
 }
 

@@ -93,7 +93,7 @@ func adviceOf(t *testing.T, line string, more ...string) score {
 
 func TestAdviceDoesNotDependOnTheLengthOfSteadyTraffic(t *testing.T) {
 	t.Parallel()
-	const tune = "--mode bounded --tolerance 0 --sync-interval 50ms,100ms,200ms,500ms --limit 500/s --load 1000 --nodes 4 --max-error 0.5% --max-ops 200"
+	const tune = "--mode bounded --tolerance 0 --sync-interval 50ms,100ms,200ms,500ms --limit 500/s --load 1000 --nodes 4 --max-error 0.4% --max-ops 200"
 	if short, long := adviceOf(t, tune+" --duration 30s"), adviceOf(t, tune+" --duration 2min"); short.SyncIntervalMS != long.SyncIntervalMS {
 		t.Errorf("got %v ms for 30 s, and %v ms for 120 s", short.SyncIntervalMS, long.SyncIntervalMS)
 	}

@@ -12,7 +12,7 @@ import (
 
 type goalFlags struct {
 	MaxError        percent   `required:"" placeholder:"PERCENT" help:"The total error that you accept, on either side, such as 0.5%."`
-	MaxOps          perSecond `required:"" placeholder:"RATE" help:"Redis's budget for its busiest 20 seconds, in key operations, heartbeats and messages of notices a second."`
+	MaxOps          perSecond `required:"" placeholder:"RATE" help:"Redis's budget for its busiest 20 seconds, in key operations, heartbeats, messages of notices and their copies a second."`
 	MaxStretchError *percent  `placeholder:"PERCENT" help:"The error that you accept in the worst 20 seconds (default: ten times --max-error, and at least 5%)."`
 	MaxKeyError     *percent  `placeholder:"PERCENT" help:"The error that you accept for the worst key (default: likewise)."`
 }
@@ -40,7 +40,7 @@ func (cmd *tuneCmd) Run(ctx context.Context, sh *shell) error {
 		return err
 	}
 	setup, err := cmd.Workload.setup(sh, &cmd.Modes)
-	if err != nil {
+	if err := cmp.Or(sh.refuse("leaves tune no load on Redis to weigh: compare settings with sweep", "no-redis"), err); err != nil {
 		return err
 	}
 	setup.Config.Nodes = cmd.Nodes

@@ -13,7 +13,7 @@ import (
 
 type checkCmd struct {
 	File  string `arg:"" predictor:"file" help:"The policy file."`
-	Nodes *int   `placeholder:"N" help:"The fleet's size, to warn of bounded rules that will mostly wait for Redis."`
+	Nodes *int   `placeholder:"N" help:"The fleet's size, to warn of bounded rules that will mostly wait for Redis, and to say what notices cost it."`
 	output
 }
 
@@ -22,6 +22,7 @@ type checkResult struct {
 	Rules    []string       `json:"rules,omitempty"`
 	Hash     string         `json:"hash,omitempty"`
 	Warnings []lint.Warning `json:"warnings,omitempty"`
+	Notices  string         `json:"notices,omitempty"` // what those of approximate rules cost
 	Error    string         `json:"error,omitempty"`
 	Line     int            `json:"line,omitempty"`
 	Field    string         `json:"field,omitempty"`
@@ -55,11 +56,17 @@ func (c *checkCmd) Run() error {
 	result := checkResult{Valid: true, Hash: p.Hash(), Warnings: lint.Run(p, c.checks()...)}
 	for _, rule := range p.Rules {
 		result.Rules = append(result.Rules, rule.Name)
+		if rule.Mode == policy.Approximate && c.Nodes != nil && *c.Nodes > 1 {
+			result.Notices = lint.NoticeCost(*c.Nodes)
+		}
 	}
 	return c.print(result, func(w io.Writer) {
 		for _, warning := range result.Warnings {
 			fmt.Fprintf(os.Stderr, "%s: warning: %v\n", c.File, warning)
 		}
 		fmt.Fprintf(w, "%s is valid\nrules\t%s\nhash\t%s\n", c.File, strings.Join(result.Rules, ", "), result.Hash)
+		if result.Notices != "" {
+			fmt.Fprintf(w, "notices\t%s\n", result.Notices)
+		}
 	})
 }

@@ -168,7 +168,7 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"--trusted-proxy=10.0.0.0/8,proxy":     `"proxy" is neither`,
 		"--denial-status=200":                  "400 to 599",
 		"--redis=redis://:1/hunter2@127.0.0.1": "percent-encode",
-		"--gossip=" + addr:                     "needs --redis",
+		"--expected-nodes=3":                   "needs --redis or --gossip",
 		"--max-wait=0":                         "max_wait: 0",
 		"--sync-interval=200":                  "--sync-interval",
 		"--jwt-issuer=me":                      "--jwt-secret or --jwt-key",
@@ -223,4 +223,12 @@ func TestCompletion(t *testing.T) {
 	out, err := exec.Command(testenv.Need(t, "bash"), "-c", `eval "$(weir completion bash)" && complete -p weir`).CombinedOutput()
 	check(t, err)
 	contains(t, string(out), "-C 'weir' weir")
+}
+
+func TestCheckSaysWhatNoticesCostALargeFleet(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"approximate", "bounded"} { // to which it recommends approximate
+		got := run(t, nil, "check", "--nodes", "90", tempFile(t, "limits.yaml", "rules: [{name: api, limits: 12/min, mode: "+mode+"}]"))
+		contains(t, got.stdout+got.stderr, "a notice to each of 90 nodes", "9000 writes a second")
+	}
 }

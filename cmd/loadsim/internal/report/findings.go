@@ -58,7 +58,7 @@ func (r *Run) fairness() []fact {
 	} else if s.LimitedKeys > 1 {
 		limited = fmt.Sprintf("%s, each with an error from %s to %s", count(s.LimitedKeys), signedPercent(s.KeyErrorMin), signedPercent(s.KeyErrorMax))
 	}
-	facts := []fact{{"Wrongly denied", wrongly}, {"Limited keys", limited}}
+	facts := slices.Concat([]fact{{"Wrongly denied", wrongly}}, r.harm(), []fact{{"Limited keys", limited}})
 	peak, mean := r.inFlight()
 	if s.PeakBursts > 0 || peak == 0 {
 		facts = append(facts, fact{"Peak", fmt.Sprintf("a key got %.2f bursts ahead of its refill; an exact limiter allows 1", s.PeakBursts)})
@@ -67,6 +67,21 @@ func (r *Run) fairness() []fact {
 		facts = append(facts, fact{"In flight", fmt.Sprintf("at most %s for one key, and %s on average for all", plural(peak, "request"), amount(mean))})
 	}
 	return facts
+}
+
+// harm tells how many customers noticed. A run with faults is judged by it, so there it is never left out.
+func (r *Run) harm() []fact {
+	s := r.Result
+	keys := plural(s.Keys-s.LimitedKeys, "key")
+	switch {
+	case s.HarmedKeys > 0:
+		return []fact{{"Harmed", fmt.Sprintf("%s of the %s within their limit; the worst lost %s of its requests",
+			count(s.HarmedKeys), keys, percent(s.WorstHarm))}}
+	case s.WithinLimit > 0 && len(r.Config.Faults) > 0:
+		return []fact{{"Harmed", "none of the " + keys + " within their limit"}}
+	default:
+		return nil
+	}
 }
 
 // inFlight returns the most requests that ran under one key's cap, and the mean under all caps.
@@ -85,16 +100,23 @@ func (r *Run) costs() []fact {
 		waits = plural(s.Waited, "request") + ", for at most " + span(s.LongestWait)
 	}
 	if s.Fallbacks > 0 {
-		fallbacks = plural(s.Fallbacks, "request") + " decided without Redis"
+		fallbacks = plural(s.Fallbacks, "request") + " " + r.fallbacksAre()
 	}
-	facts := slices.Concat([]fact{{"Waited", waits}}, r.redis(), []fact{{"Fallbacks", fallbacks}})
-	if r.has(policy.Approximate) {
+	facts := slices.Concat([]fact{{"Waited", waits}}, r.ledger(), []fact{{"Fallbacks", fallbacks}})
+	if r.has(policy.Approximate) && !r.Config.NoRedis {
 		facts = append(facts, fact{"Notices", plural(s.Notices, "notice") + " closed a key"})
 	}
 	if r.has(policy.Bounded) {
 		facts = append(facts, fact{"Excess", r.describeExcess()})
 	}
 	return facts
+}
+
+func (r *Run) fallbacksAre() string {
+	if r.Config.NoRedis {
+		return "decided without a peer's answer"
+	}
+	return "decided without Redis"
 }
 
 func (r *Run) describeExcess() string {

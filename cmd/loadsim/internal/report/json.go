@@ -35,6 +35,7 @@ type score struct {
 	Heartbeats        *int64  `json:"heartbeats"` // a live run does not count them
 	Batches           int64   `json:"batches"`
 	Notices           int64   `json:"notices"`
+	PeerMessages      int64   `json:"peer_messages,omitempty"`
 	PeakInFlight      int64   `json:"peak_in_flight,omitempty"`
 	MeanInFlight      float64 `json:"mean_in_flight,omitempty"`
 	fairnessJSON
@@ -44,6 +45,8 @@ type score struct {
 type fairnessJSON struct {
 	WithinLimit   int64   `json:"within_limit"`
 	WronglyDenied int64   `json:"wrongly_denied"`
+	HarmedKeys    int64   `json:"harmed_keys"`
+	WorstHarm     float64 `json:"worst_harm"`
 	LimitedKeys   int64   `json:"limited_keys"`
 	KeyErrorMin   float64 `json:"key_error_min"`
 	KeyErrorMax   float64 `json:"key_error_max"`
@@ -95,9 +98,10 @@ type slotJSON struct {
 	Released  int64   `json:"released"`
 	Nodes     []int64 `json:"nodes"`
 
-	NodesOffered []int64 `json:"nodes_offered"`
-	Denied       int64   `json:"denied"`
-	ExactDenied  int64   `json:"exact_denied"`
+	NodesOffered  []int64 `json:"nodes_offered"`
+	Denied        int64   `json:"denied"`
+	ExactDenied   int64   `json:"exact_denied"`
+	WronglyDenied int64   `json:"wrongly_denied"`
 }
 
 // WriteJSON writes one object, on one line.
@@ -127,7 +131,7 @@ func (r *Run) score() score {
 		Waited: s.Waited, LongestWaitMS: milliseconds(s.LongestWait), Fallbacks: s.Fallbacks,
 		StoreOps: s.StoreOps, StoreOpsPerSecond: perSecond(s.StoreOps, s.Duration), Heartbeats: heartbeats, Batches: s.Batches,
 		Mode: r.Config.Rule.Mode, Denied: s.Denied, ExactDenied: s.ExactDenied, Notices: s.Notices, fairnessJSON: fairnessJSON(s.Fairness),
-		PeakInFlight: peak, MeanInFlight: mean, redisJSON: r.redisJSON(),
+		PeerMessages: s.PeerMessages, PeakInFlight: peak, MeanInFlight: mean, redisJSON: r.redisJSON(),
 	}
 }
 
@@ -169,7 +173,7 @@ func timelineOf(t *sim.Timeline) timelineJSON {
 		out.Slots = append(out.Slots, slotJSON{
 			Requests: s.Requests, Offered: s.Offered, Admitted: s.Admitted, Exact: s.Exact, EvenSplit: s.EvenSplit,
 			Waited: s.Waited, Fallbacks: s.Fallbacks, Released: s.Released, Nodes: s.Nodes,
-			NodesOffered: s.NodesOffered, Denied: s.Denied, ExactDenied: s.ExactDenied,
+			NodesOffered: s.NodesOffered, Denied: s.Denied, ExactDenied: s.ExactDenied, WronglyDenied: s.WronglyDenied,
 		})
 	}
 	return out

@@ -132,13 +132,24 @@ func (r *Run) cards() []card {
 	cards := []card{
 		{Name: "Error", Value: signedPercent(s.Error), Note: count(s.Admitted) + " against " + count(s.Exact)},
 		{Name: "Waited", Value: percent(ratio(s.Waited, s.Requests)), Note: "of " + plural(s.Requests, "request")},
-		{Name: "Redis ops/s", Value: amount(tuning.Point{Result: s}.OpsPerSecond()), Note: "requests cause " + amount(opsPerRequest(s)) + " each"},
-		{Name: "Fallbacks", Value: percent(ratio(s.Fallbacks, s.Requests)), Note: "decided without Redis"},
+		r.loadCard(),
+		{Name: "Fallbacks", Value: percent(ratio(s.Fallbacks, s.Requests)), Note: r.fallbacksAre()},
+	}
+	if len(r.Config.Faults) > 0 && s.WithinLimit > 0 {
+		cards = append(cards, card{Name: "Harmed", Value: count(s.HarmedKeys), Note: "of " + plural(s.Keys-s.LimitedKeys, "key") + " within their limit"})
 	}
 	if r.has(policy.Bounded) {
 		cards = append(cards, card{Name: "Excess", Value: count(s.Excess), Note: "tokens past the bound", Alarm: s.Excess > 0})
 	}
 	return cards
+}
+
+func (r *Run) loadCard() card {
+	s := r.Result
+	if r.Config.NoRedis {
+		return card{Name: "Messages/s", Value: amount(perSecond(s.PeerMessages, s.Duration)), Note: "between nodes"}
+	}
+	return card{Name: "Redis ops/s", Value: amount(tuning.Point{Result: s}.OpsPerSecond()), Note: "requests cause " + amount(opsPerRequest(s)) + " each"}
 }
 
 // sections shows a run over time, but for charts that would be flat. Each note ends with which.

@@ -10,8 +10,8 @@ import (
 	"github.com/weir/weir/sim"
 )
 
-// redisJSON sizes a Redis. An operation is a key operation, a heartbeat or a message of
-// notices. A live run measures none of it.
+// redisJSON sizes a Redis. An operation is a key operation, a heartbeat, a message of
+// notices or a node's copy of one. A live run measures none of it.
 type redisJSON struct {
 	MeanOps     float64 `json:"redis_mean_ops_per_second"`
 	BusyOps     float64 `json:"redis_busy_ops_per_second"`
@@ -40,6 +40,18 @@ func (r *Run) redisJSON() *redisJSON {
 // opsPerRequest leaves out polls, which depend on the time and not on the requests.
 func opsPerRequest(r *sim.Result) float64 { return ratio(r.StoreOps-r.Polls, r.Requests) }
 
+// ledger tells what the run asked of Redis, and of the peers that did its work.
+func (r *Run) ledger() (facts []fact) {
+	if !r.Config.NoRedis {
+		facts = r.redis()
+	}
+	if s := r.Result; r.Config.NoRedis || (len(r.Config.Faults) > 0 && s.PeerMessages > 0) {
+		facts = append(facts, fact{"Peers", fmt.Sprintf("%s between nodes, or %s a request",
+			plural(s.PeerMessages, "message"), amount(ratio(s.PeerMessages, s.Requests)))})
+	}
+	return facts
+}
+
 // redis tells what the run asked of Redis.
 func (r *Run) redis() []fact {
 	s := r.Result
@@ -57,7 +69,7 @@ func (r *Run) redis() []fact {
 		facts = append(facts, fact{Value: plural(s.Polls, "poll") + ": each node rereads its latest long quota, to notice lost data"})
 	}
 	if s.Broadcasts > 0 {
-		facts = append(facts, fact{Value: fmt.Sprintf("%s of notices, which Redis copies to every node: %s copies a second",
+		facts = append(facts, fact{Value: fmt.Sprintf("%s of notices, which Redis copies to every node: %s copies a second, each counted as an operation",
 			plural(s.Broadcasts, "message"), amount(perSecond(s.Deliveries, s.Duration)))})
 	}
 	return append(facts,

@@ -30,7 +30,7 @@ func (r *Run) WriteText(w io.Writer) error {
 		parts = append(parts, r.teams().String())
 	}
 	if len(r.Config.Faults) > 0 {
-		parts = append(parts, r.Phases())
+		parts = append(parts, r.phases().String())
 	}
 	_, err := io.WriteString(w, strings.Join(parts, "\n"))
 	return err
@@ -53,9 +53,10 @@ func (r *Run) comparison() *table {
 	return t
 }
 
-// Phases is a table of the run, cut wherever a fault begins or ends.
-func (r *Run) Phases() string { return r.phases().String() }
+// Incident tells how the run fared through its faults, and whom they harmed.
+func (r *Run) Incident() string { return r.phases().String() + "\n" + listFacts(r.fairness()) }
 
+// phases is a table of the run, cut wherever a fault begins or ends.
 func (r *Run) phases() *table {
 	cuts := []time.Duration{0, r.Result.Duration}
 	for _, f := range r.Config.Faults {
@@ -64,13 +65,13 @@ func (r *Run) phases() *table {
 	slices.Sort(cuts)
 	cuts = slices.Compact(cuts)
 
-	t := &table{Header: []string{"time", "faults", "exact", "Weir", "error", "even split", "fallbacks"}, Labels: 2}
+	t := &table{Header: []string{"time", "faults", "exact", "Weir", "error", "even split", "fallbacks", "wrongly denied"}, Labels: 2}
 	for i, to := range cuts[1:] {
 		from := cuts[i]
 		if s := r.Result.Timeline.Sum(from, to); s.Requests > 0 {
 			t.add(span(from)+" to "+span(to), cmp.Or(r.faultsAt(from), none), count(s.Exact), count(s.Admitted),
 				signedPercent(errorOf(s.Admitted, s.Exact)), signedPercent(errorOf(s.EvenSplit, s.Exact)),
-				percent(ratio(s.Fallbacks, s.Requests)))
+				percent(ratio(s.Fallbacks, s.Requests)), count(s.WronglyDenied))
 		}
 	}
 	return t

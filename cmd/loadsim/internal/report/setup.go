@@ -154,6 +154,9 @@ func (s *Setup) describeStore() string {
 	if s.Live {
 		store = "real Redis"
 	}
+	if s.Config.NoRedis {
+		store += ", no Redis"
+	}
 	if s.Config.NoGossip {
 		store += ", no gossip"
 	}

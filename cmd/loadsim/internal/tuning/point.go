@@ -71,9 +71,10 @@ func InMode(rule policy.Rule, mode policy.Mode) policy.Rule {
 // IsApproximate reports whether the point is in approximate mode.
 func (p Point) IsApproximate() bool { return p.Mode == policy.Approximate }
 
-// OpsPerSecond is the mean load on Redis, in key operations, heartbeats and messages of notices.
+// OpsPerSecond is the mean load on Redis, in key operations, heartbeats, messages of notices,
+// and the copy of each message that Redis writes to each node.
 func (p Point) OpsPerSecond() float64 {
-	return float64(p.Result.StoreOps+p.Result.Heartbeats+p.Result.Broadcasts) / p.Result.Duration.Seconds()
+	return float64(p.Result.StoreOps+p.Result.Heartbeats+p.Result.Broadcasts+p.Result.Deliveries) / p.Result.Duration.Seconds()
 }
 
 // PeakOps is the load on Redis in its busiest second, or the mean where that is all that is known.

@@ -25,7 +25,7 @@ func MostlyWaits(nodes int) Check {
 		}
 		check := func(field string, limits []policy.Limit) {
 			if cause := whyWaits(rule, limits, nodes); cause != "" {
-				warn(field, "%s; %s", cause, waitRemedy(*rule))
+				warn(field, "%s; %s", cause, waitRemedy(*rule, nodes))
 			}
 		}
 		check("limits", rule.Limits)
@@ -84,10 +84,16 @@ func roughly(seconds float64) string {
 }
 
 // waitRemedy names approximate mode, and says why not if the rule cannot have it.
-func waitRemedy(rule policy.Rule) string {
+func waitRemedy(rule policy.Rule, nodes int) string {
 	rule.Mode, rule.MaxWait, rule.Replaces = policy.Approximate, nil, nil
 	if fault, refused := errors.AsType[*policy.Error]((&policy.Policy{Rules: []policy.Rule{rule}}).Validate()); refused {
 		return "mode: approximate never waits, but the rule cannot have it as it stands: " + fault.Message
 	}
-	return "use mode: approximate, which never waits, unless the limit must be a hard bound, as for logins and billed quotas"
+	return "use mode: approximate, which never waits, unless the limit must be a hard bound, as for logins and billed quotas; in that mode " + NoticeCost(nodes)
+}
+
+// NoticeCost words the part of an approximate rule's load on Redis that grows with the fleet.
+func NoticeCost(nodes int) string {
+	return fmt.Sprintf("Redis writes a notice to each of %d nodes whenever a key is closed for going over its limit, "+
+		"so 100 closures a second cost up to %d writes a second", nodes, 100*nodes)
 }
