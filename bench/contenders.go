@@ -28,6 +28,7 @@ type setup struct {
 	mode    policy.Mode
 	strict  bool // tolerance 0, and so no allowance
 	patient bool // waits for Redis as long as redis_rate does, not just MaxWait
+	gossips bool
 	maxKeys int
 	monthly int64 // a quota beside the bucket, if not zero
 }

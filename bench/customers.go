@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"runtime"
@@ -52,6 +53,7 @@ type playback struct {
 	elapsed          time.Duration
 	redisCPU, ownCPU time.Duration
 	failures         float64
+	packets, heap    float64
 	counters
 }
 
@@ -69,6 +71,10 @@ func (b *bench) play(c contender, s setup, requests []sim.Request) (*playback, e
 	runtime.GC()
 	p := &playback{requests: requests, admitted: make([]bool, len(requests)), mode: f.mode, failures: -f.failures()}
 	before := f.counters()
+	packets, err := loopbackPackets()
+	if err != nil {
+		return nil, err
+	}
 	p.redisCPU, err = b.store.cpuDuring(func() {
 		cpu, began := processCPU(), time.Now()
 		p.at, p.took = openLoop(customerCallers, len(requests),
@@ -77,7 +83,9 @@ func (b *bench) play(c contender, s setup, requests []sim.Request) (*playback, e
 		p.ownCPU, p.elapsed = processCPU()-cpu, time.Since(began)
 	})
 	p.counters, p.failures = f.counters().since(before), p.failures+f.failures()
-	return p, err
+	after, uncounted := loopbackPackets()
+	p.packets, p.heap = after-packets, liveHeap()
+	return p, errors.Join(err, uncounted)
 }
 
 // each returns an amount for each request.

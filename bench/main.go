@@ -56,6 +56,7 @@ func sections() []section {
 	return []section{
 		{"customers", (*bench).customers},
 		{"cost", (*bench).cost},
+		{"stand-ins", (*bench).standIns},
 		{"capacity", (*bench).capacity},
 		{"hot", (*bench).hot},
 		{"zipf", (*bench).zipf},

@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/weir/weir/gossip"
 	"github.com/weir/weir/node"
 	"github.com/weir/weir/policy"
 )
@@ -17,6 +19,7 @@ const ruleName, planName = "api", "pro"
 type weirNode struct {
 	*node.Node
 	rule    *node.Rule
+	redis   io.Closer
 	metrics *prometheus.Registry
 }
 
@@ -64,7 +67,7 @@ func weirCalled(name string, call func(*node.Rule, policy.Limit) allowFunc) cont
 		return await("the nodes to find each other", func() bool {
 			return !slices.ContainsFunc(f.weirs, func(w *weirNode) bool {
 				status := w.Status()
-				return status.Nodes != f.nodes || status.Fraction < 0.99/float64(f.nodes)
+				return status.Nodes != f.nodes || status.Fraction < 0.99/float64(f.nodes) || (f.gossips && len(status.Peers) < f.nodes-1)
 			})
 		})
 	}}
@@ -88,15 +91,19 @@ func (f *fleet) startWeir() (*weirNode, error) {
 		maxWait = max(maxWait, 3*time.Second)
 	}
 	f.closers = append(f.closers, client.Close)
-	n, err := node.New(node.Config{
+	config := node.Config{
 		Policy: &policy.Policy{Rules: []policy.Rule{f.rule(ruleName)}},
 		Redis:  client, Prefix: f.prefix(), MaxWait: maxWait, MaxKeys: f.maxKeys, Logger: slog.New(slog.DiscardHandler),
-	})
+	}
+	if f.gossips {
+		config.Gossip = &gossip.Config{Bind: anyLoopbackPort, Secret: "so that it pays for encryption"}
+	}
+	n, err := node.New(config)
 	if err != nil {
 		return nil, err
 	}
 	f.closers = slices.Insert(f.closers, 0, n.Close)
-	w := &weirNode{Node: n, metrics: prometheus.NewRegistry()}
+	w := &weirNode{Node: n, redis: client, metrics: prometheus.NewRegistry()}
 	if w.rule, err = n.Rule(ruleName); err != nil {
 		return nil, err
 	}
@@ -112,7 +119,7 @@ func (s setup) prefix() string {
 }
 
 // counters holds a Weir fleet's decisions by source, its evictions by reason
-// ("idle", "forced"), its notices, and its work in Redis. It is empty for a peer.
+// ("idle", "forced"), its notices and messages, and its work in Redis. It is empty for a peer.
 type counters map[string]float64
 
 const keyOps, roundTrips, noticesSent = "key operations", "round trips", "sent"
@@ -130,6 +137,10 @@ func (f *fleet) counters() counters {
 				case "weir_sync_batch_keys":
 					sums[keyOps] += m.GetHistogram().GetSampleSum()
 					sums[roundTrips] += float64(m.GetHistogram().GetSampleCount())
+				case "weir_gossip_messages_total":
+					for _, label := range m.GetLabel() {
+						sums["messages "+label.GetValue()] += m.GetCounter().GetValue()
+					}
 				case "weir_decisions_total", "weir_evictions_total", "weir_notices_total":
 					for _, label := range m.GetLabel() {
 						sums[label.GetValue()] += m.GetCounter().GetValue()
