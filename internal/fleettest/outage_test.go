@@ -94,7 +94,7 @@ func TestSilentRedisDelaysOnlyTheFirstRequests(t *testing.T) {
 	t.Parallel()
 	proxy := testenv.StartProxy(t, testenv.StartRedis(t).Addr)
 	config := ConfigOf(t, ExactRule("api", "{rate: 100/s}"))
-	config.MaxWait = 100 * time.Millisecond
+	config.MaxWait, config.Gossip = 100*time.Millisecond, nil
 	f := StartFleet(t, 1, config, DialAddr(proxy.Addr))
 	m, api := f.Nodes[0], f.Nodes[0].MustRule("api")
 
