@@ -24,8 +24,11 @@ type Driver struct {
 	lines     []*line // those that may have work
 	nowhere   *line   // for a fleet without Redis, until the node has met it
 	rerouteAt micros
-	seq       int64
-	roundTrip micros
+	// metHolders says that the node has met as many holders as its peers spoke of. If one
+	// then leaves, their count is stale, and no reason to wait for another.
+	metHolders bool
+	seq        int64
+	roundTrip  micros
 
 	self      *peer
 	peers     []*peer // by name

@@ -105,8 +105,9 @@ func (d *Driver) findHolders(now micros) []*peer {
 	}
 	able, expected := d.ablePeers(now)
 	warm := slices.DeleteFunc(slices.Clone(able), func(p *peer) bool { return !d.reached(p.warmAt, now) })
+	d.metHolders = d.metHolders || (expected > 0 && len(warm) >= expected)
 	switch d.self.Holders = len(warm); {
-	case len(able) == 0, now < WarmUp && len(warm) < expected: // it has yet to meet some
+	case len(able) == 0, now < WarmUp && !d.metHolders && len(warm) < expected: // it has yet to meet some
 		return nil
 	case len(able) == 1 && able[0] == d.self && !d.engine.config.NoRedis && d.census.Size(d.redisDown(), now) > 1:
 		return nil // nobody answers, which is what on_outage is for

@@ -192,7 +192,7 @@ func TestFleetWithoutRedisKeepsQuotasAndOverridesThroughARollingRestart(t *testi
 		keys := NumberedKeys(12)
 		for range 3 { // it does not wait for a new node to take its part
 			got := ForKeys(keys, func(key string) Tally { return Pace(time.Second, 100, f.InTurn("api", key)) })
-			got.WantBetween(t, float64(got.Offered), float64(got.Offered))
+			got.Want(t, got.Offered)
 			f.Join()
 			testenv.Eventually(t, "the new node to be ready", f.InMode(node.ModePeers))
 			f.Leave()
