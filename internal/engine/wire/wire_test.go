@@ -69,7 +69,7 @@ func TestEveryKindOfMessageComesBackAsItWent(t *testing.T) {
 		if err != nil {
 			t.Fatalf("kind %d: %v", sent.Kind, err)
 		}
-		clear(data) // the message must not share it
+		clear(data)                                                                                   // the message must not share it
 		if got.Reply.Membership.Peers = sent.Reply.Membership.Peers; !reflect.DeepEqual(*got, sent) { // gossip knows the peers
 			t.Errorf("got  %+v\nwant %+v", *got, sent)
 		}
