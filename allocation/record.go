@@ -53,9 +53,8 @@ type transaction struct {
 
 // copyFrom starts on a private copy, since a sync that only denies writes nothing.
 func (tx *transaction) copyFrom(r *record) {
-	accounts, holders := tx.accounts[:0], tx.holders[:0]
-	accounts, holders = append(accounts, r.accounts...), append(holders, r.holders...)
-	tallies := append(tx.tallies[:0], r.tallies...)
+	accounts, holders, tallies := tx.accounts[:0], tx.holders[:0], tx.tallies[:0]
+	accounts, holders, tallies = append(accounts, r.accounts...), append(holders, r.holders...), append(tallies, r.tallies...)
 	tx.record = *r
 	tx.accounts, tx.holders, tx.tallies = accounts, holders, tallies
 	for i := range tx.accounts {

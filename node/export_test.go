@@ -98,7 +98,8 @@ func TestALoneNodeSaysWhenItsExportIsIncomplete(t *testing.T) {
 			admitted(t, r, strconv.Itoa(i), 1)
 		}
 		var last error
-		for _, last = range r.ListUsage(t.Context(), node.CurrentPeriod) {
+		for _, err := range r.ListUsage(t.Context(), node.CurrentPeriod) {
+			last = err
 		}
 		equal(t, "an error", last != nil, true)
 	})
