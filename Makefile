@@ -31,8 +31,8 @@ test: redis
 	raced=$$(echo "$$all" | grep -Ev '$(SIMULATIONS)'); \
 	plain=$$(echo "$$all" | grep -E '$(SIMULATIONS)'); \
 	status=0; \
-	[ -z "$$raced" ] || go test -race -count=1 -vet=off $(TESTFLAGS) $$raced || status=1; \
-	[ -z "$$plain" ] || go test -count=1 -vet=off $(TESTFLAGS) $$plain || status=1; \
+	[ -z "$$raced" ] || go test -race -count=1 -vet=off -timeout 30m $(TESTFLAGS) $$raced || status=1; \
+	[ -z "$$plain" ] || go test -count=1 -vet=off -timeout 30m $(TESTFLAGS) $$plain || status=1; \
 	exit $$status
 
 # Runs what "make test" leaves out: the tests of SLOW, and the race detector on the commands

@@ -3,6 +3,7 @@ package weir_test
 import (
 	"fmt"
 	"math"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -197,9 +198,10 @@ func TestClientKeysReachNeitherRedisNorTheLog(t *testing.T) {
 	commands, err := admin.SlowLogGet(t.Context(), -1).Result()
 	fleettest.Must(t, err)
 	seen, names := fmt.Sprint(commands), admin.Keys(t.Context(), "*").Val()
-	lasting := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return strings.HasSuffix(name, ":shard") })
-	if len(lasting) != 3 || !strings.Contains(seen, "evalsha") {
-		t.Fatalf("Redis has %q, want two records and the fleet, and the commands that wrote them", names)
+	record := regexp.MustCompile(`}:[\w-]{22}$`)
+	records := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !record.MatchString(name) })
+	if len(records) != 2 || !strings.Contains(seen, "evalsha") {
+		t.Fatalf("Redis has %q, want two records, and the commands that wrote them", names)
 	}
 	for _, name := range names {
 		seen += name + admin.Dump(t.Context(), name).Val()

@@ -74,18 +74,18 @@ type Engine struct {
 	// the Driver's work, and must not overlap with its calls.
 	Overrides, Bans *journal.Replica
 
-	config  Config
-	table   *localbucket.Table
-	slots   *inflight.Table
-	queues  queues
-	denials *denials.Counter
-	clock   link.Clock
-	routes  [allocation.Tags + 1]atomic.Pointer[link.Line]
-	banning atomic.Bool // some rule has a ban
+	config     Config
+	table      *localbucket.Table
+	slots      *inflight.Table
+	queues     queues
+	denials    *denials.Counter
+	clock      link.Clock
+	routes     [allocation.Tags + 1]atomic.Pointer[link.Line]
+	banning    atomic.Bool // some rule has a ban
 	standingIn atomic.Bool // some tag has a stand-in
-	waiters atomic.Int64
-	closed  atomic.Bool
-	nodes   atomic.Int64 // in the fleet, as last published
+	waiters    atomic.Int64
+	closed     atomic.Bool
+	nodes      atomic.Int64 // in the fleet, as last published
 	// timeout is that of a batch, and patience the least that a rule waits, if it waits.
 	timeout, patience atomic.Int64
 
