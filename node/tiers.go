@@ -75,8 +75,9 @@ func (d *Decision) describeTiers(result *engine.Result, key string, bucket *loca
 		return
 	}
 	unknown := d.Guess || !result.KnowsQuotas
-	// To be denied by a quota is to know that it is spent.
-	d.doubts.binding = unknown && isQuota(d.Tier) && (d.Guess || result.Verdict != localbucket.Denied)
+	// To be denied by a quota is to know that it is spent, or too small for the request.
+	refused := result.Verdict == localbucket.Denied || result.Verdict == localbucket.TooLarge
+	d.doubts.binding = unknown && isQuota(d.Tier) && (d.Guess || !refused)
 	if result.Limit == engine.OwnLimit && len(result.Plan.Limits) > 1 {
 		d.tiers.plan, d.doubts.otherQuotas = result.Plan, unknown
 		d.doubts.others = !result.Standings(key, bucket, &d.tiers.standings)

@@ -65,9 +65,9 @@ type usageCmd struct {
 	Rule string   `arg:"" help:"The rule's name."`
 	Key  []string `arg:"" optional:"" sep:"none" help:"The key as a client sends it, or each part of a key that has several."`
 	limitChoice
-	All      bool `env:"-" help:"List every key's use of the rule's calendar quotas."`
-	Previous bool `env:"-" help:"With --all, list the period before the current one."`
-	CSV      bool `env:"-" name:"csv" help:"With --all, print CSV."`
+	All      bool `help:"List every key's use of the rule's calendar quotas."`
+	Previous bool `help:"With --all, list the period before the current one."`
+	CSV      bool `name:"csv" help:"With --all, print CSV."`
 	remote
 }
 
