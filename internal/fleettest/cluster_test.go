@@ -3,6 +3,7 @@ package fleettest
 import (
 	"context"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -104,7 +105,7 @@ func (f *Fleet) keysByShard(cluster *testenv.Cluster, keys []string) (byShard [3
 	for _, key := range keys {
 		Send(1, f.InTurn("api", key)).Want(f.t, 1)
 		for shard, admin := range admins {
-			const anyRecord = "weir:v1:{???}:??????*" // and not "fleet"
+			anyRecord := "weir:v1:{???}:" + strings.Repeat("[^:]", 22)
 			if len(admin.Keys(f.t.Context(), anyRecord).Val()) > len(byShard[shard]) {
 				byShard[shard] = append(byShard[shard], key)
 			}
