@@ -12,7 +12,7 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// The most overrides and bans that a fleet can have.
+// MaxOverrides and maxBans are the most that a fleet can have.
 const MaxOverrides, maxBans = 250_000, 100_000
 
 // overrides are what a rule has been given at run time. They outlast reloads.

@@ -50,7 +50,8 @@ func (a *attempt) pursueSlots(now micros) (waiting bool) {
 			continue
 		}
 		deadline := a.began + e.maxWait(&t.own.Claim)
-		if s.standIn = s.standIn || (e.standingIn.Load() && e.table.Place(s.claim.Tag()).StandIn); s.standIn && !(t.own.Plan.TakesStandIn() && t.own.Spends()) {
+		s.standIn = s.standIn || (e.standingIn.Load() && e.table.Place(s.claim.Tag()).StandIn)
+		if s.standIn && (!t.own.Plan.TakesStandIn() || !t.own.Spends()) {
 			s.Verdict = inflight.Unanswered
 		} else {
 			s.Outcome = e.slots.Try(s.claim, deadline, now)

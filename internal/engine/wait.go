@@ -117,13 +117,14 @@ func (r *Request) waitForRoom(now micros) bool {
 		return false
 	}
 	denial := r.Checks[i].Result
-	if r.place == nil {
+	switch {
+	case r.place == nil:
 		if r.join(i, denial, now); r.stage == done || !r.place.first.Load() {
 			return true
 		}
-	} else if hopeless(&denial, r.place.until, now) {
+	case hopeless(&denial, r.place.until, now):
 		return false
-	} else if i == r.place.check {
+	case i == r.place.check:
 		r.engine.queues.note(r.place, denial, now)
 	}
 	r.stage, r.Deadline = pausing, now+denial.RetryAfter
