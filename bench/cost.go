@@ -118,5 +118,5 @@ func (b *bench) floorCost(nodes int, operations float64, span time.Duration) (ti
 		running.Wait()
 	})
 	b.store.FlushAll(context.Background())
-	return used, errors.Join(append(failures, err)...)
+	return used, errors.Join(err, errors.Join(failures...))
 }

@@ -15,6 +15,8 @@ func (s surface) addControls(t *testing.T, v version) {
 	w.requireJournalHolds(t)
 	w.hold(t, "/capped?key=k")
 	w.hold(t, "/capped?key=k")
+	w.spend(t, "/many?key=k", 100)
+	w.used(t, "many", "k", "") // a node that has not heard of a quota leaves it out of the headers
 	for what, target := range map[string]string{
 		"a blocked request": "/api?key=blocked", "a banned request": "/login?key=abuser", "a request without a slot": "/capped?key=k",
 		"a team's request": "/teams?key=k", "a request under an approximate rule": "/many?key=k",
@@ -46,6 +48,7 @@ func (s surface) addPolicyReplays(t *testing.T, v version) {
 	banning := tempFile(t, "new.yaml", "rules: [{name: api, limits: 2/min, ban: {after: 5/min, for: 1m}}]")
 	baseline := tempFile(t, "old.yaml", "rules: [{name: api, limits: 5/min}]")
 	s.addCommand(t, v, "loadsim replay", "--json", "--key", "key", "--policy", banning, "--baseline", baseline, log)
+	s.addCommand(t, v, "loadsim replay", "--json", tempFile(t, "one.csv", "time_ms,ip\n0,10.0.0.1\n1,10.0.0.1\n")) // warns of a single client
 	s.addCommand(t, v, "loadsim suggest", "--json", "--key", "key", "--max-affected", "50%", "--burst", "5", log)
 	s.addCommand(t, v, "loadsim tune", strings.Fields("--json --nodes 2 --limit 20/s --load 60 --duration 3s --max-error 100% --max-ops 100000")...)
 	for _, flags := range []string{
