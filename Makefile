@@ -51,7 +51,7 @@ test-redis-versions: redis-versions
 		$$server --version; \
 		export WEIR_TEST_REDIS="$(CURDIR)/$$server"; \
 		go test -race -count=1 $(TESTFLAGS) -run '$(VERSION_TESTS)' ./internal/fleettest ./internal/notices || exit; \
-		go test -race -count=1 $(TESTFLAGS) -run '$(VERSION_TESTS)' ./syncer -twin.seeds=12 || exit; \
+		go test -race -count=1 $(TESTFLAGS) -run '$(VERSION_TESTS)' ./syncer -twin.seeds=30 || exit; \
 	done
 
 redis-versions: $(if $(shell command -v micromamba),$(REDIS_SERVERS))

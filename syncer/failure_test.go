@@ -2,6 +2,8 @@ package syncer
 
 import (
 	"net"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -117,7 +119,9 @@ func TestSyncingFollowsASentinelFailover(t *testing.T) {
 	sentinel := testenv.StartSentinel(t)
 	s, replica := newSyncer(t, sentinel.Client()), sentinel.Replica.Client()
 	mustExchange(t, s, asking(keyOf(1)))
-	testenv.Eventually(t, "replication", func() bool { return replica.DBSize(t.Context()).Val() == 1 })
+	written := sentinel.Primary.Client().Keys(t.Context(), "*").Val()
+	written = slices.DeleteFunc(written, func(name string) bool { return strings.HasSuffix(name, ":shard") }) // which soon expires
+	testenv.Eventually(t, "replication", func() bool { return replica.Exists(t.Context(), written...).Val() == int64(len(written)) })
 	sentinel.Failover()
 	awaitRecovery(t, s, keyOf(2))
 	wantUsed(t, mustExchange(t, s, asking(keyOf(1))), 2)
