@@ -141,7 +141,7 @@ func (t *Terms) Pause(tiers []allocation.Tier, i int) allocation.Micros {
 // fall on a grid, so that they share batches. It is the interval's own grid if its next
 // instant is soon enough, and otherwise a finer one.
 func (t *Terms) Deadline(slack, cost tokens, gap, interval, now micros) allocation.Micros {
-	grid := interval
+	grid, gap := interval, max(gap, 1) // the clock cannot tell closer requests apart
 	if delay := float64(slack) / 2 * float64(gap) / (float64(t.Nodes) * float64(cost)); delay < float64(interval-now%interval) {
 		if delay < float64(allocation.Millisecond) {
 			return now
