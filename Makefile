@@ -3,6 +3,8 @@ PKGS ?= ./...
 LINT_VERSION := 2.12.2
 LINT_DIR := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
 LINT := $(LINT_DIR)/bin/golangci-lint
+# The linter's cache names files by their path, so two checkouts cannot share one.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 
 # The oldest and the newest Redis that Weir supports.
 REDIS_VERSIONS := 6.2.6 8.8.0
