@@ -33,6 +33,10 @@ type holder struct {
 	end    Micros // of its lease
 	demand Tokens
 	paced  bool
+
+	// forfeited is a lease that was charged whole for want of an account, which may yet come.
+	// Only a record with a lasting tier keeps it.
+	forfeited Tokens
 }
 
 func (h *holder) expired(now Micros) bool { return h.held > 0 && now >= h.end+leaseGrace }
@@ -75,14 +79,17 @@ func (tx *transaction) advanceAndExpire(a *account) {
 }
 
 func (tx *transaction) dropExpired() {
+	lasting := slices.ContainsFunc(tx.accounts, func(a account) bool { return a.Period >= lastingPeriod })
 	for i := range tx.holders {
 		if h := &tx.holders[i]; h.expired(tx.now) {
-			h.held, tx.changed = 0, true
+			if lasting {
+				h.forfeited = h.held
+			}
+			h.held, h.demand, h.paced, tx.changed = 0, 0, false, true
 		}
 	}
-	lasting := slices.ContainsFunc(tx.accounts, func(a account) bool { return a.Period >= lastingPeriod })
 	tx.holders = slices.DeleteFunc(tx.holders, func(h holder) bool {
-		if lasting && h.number > 0 {
+		if lasting && (h.number > 0 || h.forfeited > 0) {
 			return tx.now >= h.end+lastingLife
 		}
 		return tx.now >= h.end+holderLife
@@ -100,7 +107,7 @@ func (tx *transaction) surplusHolder() int {
 		if h.held > 0 || h.end > tx.now || h.node == tx.node {
 			continue
 		}
-		if tx.now >= h.end+holderLife {
+		if tx.now >= h.end+holderLife && h.forfeited == 0 {
 			lasting++
 		}
 		if oldest < 0 || h.end < tx.holders[oldest].end {
@@ -120,11 +127,29 @@ func (tx *transaction) enrol(seq int64) *holder {
 		return nil
 	}
 	own := tx.holderOrNew(tx.node)
-	if own.held == 0 {
+	if tx.sync.Lease.Life > 0 && own.forfeited > 0 {
+		tx.takeLateAccount(own)
+	}
+	if own.held == 0 && own.forfeited == 0 {
 		own.end = tx.now
 	}
 	own.seq, tx.changed = seq, true
 	return own
+}
+
+// takeLateAccount gives back what a node did not spend of a forfeited lease, as after an
+// outage. It gives nothing if the record has lost some of what the node has told it.
+func (tx *transaction) takeLateAccount(own *holder) {
+	lease := &tx.sync.Lease
+	spent := lease.Spent - own.spent
+	if unspent := own.forfeited - spent - lease.Keep; unspent > 0 && spent >= 0 && spent <= lease.Unanswered && !tx.lostSinceSeen() {
+		tx.undo(unspent, own.end-1)
+		for i := range tx.accounts {
+			a := &tx.accounts[i]
+			a.forfeited, a.late = a.forfeited-unspent, 0 // no tally has counted it
+		}
+	}
+	own.forfeited = 0
 }
 
 // chargeReport charges what the node has spent and the ledger has not seen.
@@ -155,7 +180,7 @@ func (tx *transaction) chargeReport(own *holder) {
 			continue
 		case c.Undo:
 			tx.undo(-c.Tokens, c.At)
-			if own.held == 0 {
+			if own.held == 0 && own.forfeited == 0 {
 				own.end = tx.now + undoGuard
 			}
 		default:

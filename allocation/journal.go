@@ -22,6 +22,9 @@ type Journal struct {
 	Evict bool
 	// Keep is how long an entry stays after its end, to outvote older copies of itself.
 	Keep Micros
+	// Stream makes it a stream. That has only the last Capacity bytes, which one page holds
+	// whatever the Limit, and may forget any that are older than Keep.
+	Stream bool
 }
 
 // An EntryID names an entry within its journal.
@@ -69,6 +72,7 @@ type journalName struct {
 type journals struct {
 	byName   map[journalName]*journal
 	expiries deadline.Queue[Micros, journalName]
+	streams  map[journalName]stream
 }
 
 type journal struct {
@@ -87,6 +91,9 @@ type change struct {
 }
 
 func (all *journals) sync(s *JournalSync, now Micros) Page {
+	if s.Stream {
+		return all.syncStream(s, now)
+	}
 	for all.expiries.Next() <= now {
 		delete(all.byName, all.expiries.Pop())
 	}

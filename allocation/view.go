@@ -45,7 +45,7 @@ func (tx *transaction) raise(a *account, seen *State) {
 		// The leases are from before the loss, and the views cover what they spent.
 		tx.repaired, tx.changed = tx.now, true
 		for i := range tx.holders {
-			tx.holders[i].held = 0
+			tx.holders[i].held, tx.holders[i].forfeited = 0, 0
 		}
 	}
 	switch {

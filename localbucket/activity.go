@@ -22,6 +22,7 @@ type syncWork struct {
 	retry      retry
 	// An approximate key has admitted so much since its last sync, and since its last second without a request.
 	admitted, rush tokens
+	cost           tokens // of the request that brought on its last report
 
 	state  syncstate.State
 	claims []*Claim // waiting for a sync
@@ -36,7 +37,7 @@ type syncWork struct {
 	requested bool // a request has come since the last sync
 	denied    bool // and one was denied
 	pressing  bool // its next report cannot wait for others
-	flooded   bool // by the request that brought on its last report
+	flooded   bool // going by that request
 	restoring bool // the ledger is to be checked against the view
 }
 

@@ -155,8 +155,8 @@ func (e *approximate) spend(t *Turn, cost tokens) {
 	b, terms, size := t.b, t.lumps(), max(cost, -cost)
 	if b.plan.samples {
 		if e.rates += lump.Count(cost); e.rates.Due(terms.Size, b.phase) != 0 {
-			t.reportBy(terms.Deadline(terms.LeastSlack, size, t.gap, b.plan.SyncInterval, t.now))
-			t.a.flooded = t.looksFlooded(size)
+			t.reportBy(terms.Deadline(terms.Leeway(size), size, t.gap, b.plan.SyncInterval, t.now))
+			t.a.cost, t.a.flooded = size, t.looksFlooded(size)
 		}
 	}
 	if !b.plan.counts {

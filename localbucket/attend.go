@@ -7,8 +7,8 @@ import (
 )
 
 // reviewAfter is how long a key may owe the ledger. With the wait for a batch, the
-// ledger hears within 10 s.
-const reviewAfter = 8 * allocation.Second
+// ledger hears within 5 s.
+const reviewAfter = 4500 * allocation.Millisecond
 
 // An attendant is the state of whoever calls Table.Attend.
 type attendant struct {

@@ -51,7 +51,6 @@ const (
 type extra struct {
 	pressure pressure
 	share    *share.Share // nil unless the key has fallen back lately
-	prepaid  tokens       // what the ledger charges for a lease that was not spent; outage spending uses it up
 	away     *away        // nil unless a peer stands in for Redis
 }
 

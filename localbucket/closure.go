@@ -59,28 +59,22 @@ func (t *Turn) announce(r *allocation.Result, f *flight) {
 			notice.Tier, notice.Until = c.Tier, c.Until
 		}
 	}
-	switch {
-	case news && !f.reset && wait > 0 && t.closureCanWait(tier):
-		t.table.closures.Keep(notice, t.now)
-	case news || f.reset:
-		t.table.closures.Publish(notice, t.now)
+	if news || f.reset {
+		t.table.closures.Publish(notice, wait > 0 && t.closureCanWait(tier), t.now)
 	}
 }
 
-// closureCanWait reports whether the other nodes may hear of a closure with their next polls.
-// That spares Redis a write to each node's socket. It can wait unless the key seems to be
-// flooded, or the nodes that have yet to hear have already admitted more.
+// closureCanWait reports whether the other nodes may hear of a closure with their next batches.
+// That spares Redis a write to each node's socket. It can wait until the key has spent its leeway.
 func (t *Turn) closureCanWait(tier int) bool {
-	const fewNodes = 16 // for which a notice is as cheap as an entry in a journal
-	beyond, _ := t.untilDebtIs(2*t.lumps().Size + t.lumps().Slack[tier]/2)
-	return t.fleet.Nodes > fewNodes && !t.a.flooded && beyond == 0 && !t.b.plan.tiers[tier].Lasts()
+	beyond, _ := t.untilDebtIs(t.lumps().Leeway(max(t.a.cost, 1)))
+	return beyond == 0 && !t.a.flooded && !t.b.plan.tiers[tier].Lasts() && !t.place().Peer
 }
 
-// looksFlooded reports whether a key would be offered half of its burst before a poll, if
-// every node had requests of some cost as often as this one.
+// looksFlooded reports whether a key would spend its leeway within an interval, if every
+// node had requests of some cost as often as this one.
 func (t *Turn) looksFlooded(cost tokens) bool {
-	const pollDelay = allocation.Second / 2
-	return float64(cost)*float64(t.fleet.Nodes)*float64(pollDelay) >= float64(t.gap)*float64(t.b.plan.maxCost)/2
+	return float64(cost)*float64(t.fleet.Nodes)*float64(t.b.plan.SyncInterval) >= float64(t.gap)*float64(t.lumps().Leeway(cost))
 }
 
 func (t *Turn) notice(r *allocation.Result, tier int, wait micros) closure.Notice {

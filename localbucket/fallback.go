@@ -113,7 +113,7 @@ func (t *Turn) dropObsoleteShare() {
 func (t *Turn) dropShare() {
 	if t.b.share() != nil {
 		t.reportShare()
-		t.b.extra.share, t.b.extra.prepaid = nil, 0
+		t.b.extra.share = nil
 	}
 }
 
@@ -127,12 +127,7 @@ func (t *Turn) shareWait(cost tokens) (wait micros, tier int) {
 
 func (t *Turn) spendShare(cost tokens) {
 	s, v := t.b.share(), t.view()
-	if l := t.leasing(); l != nil && l.Forfeit(t.now) {
-		t.b.extra.prepaid, _ = l.WriteOff()
-	}
-	paid := min(cost, t.b.extra.prepaid)
-	t.b.extra.prepaid -= paid
-	s.Record(v, cost-paid, v.Now)
+	s.Record(v, cost, v.Now)
 	if wait, _ := t.shareWait(cost); wait == 0 { // a rule that fails open runs up no debt
 		s.Draw(v, cost, v.Now)
 	}

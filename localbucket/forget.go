@@ -37,6 +37,9 @@ func (t *Turn) loss() loss {
 			return forbidden
 		}
 	}
+	if a := b.away(); a != nil && a.lease.Open() {
+		return forbidden
+	}
 	used := v.Fullness(false)
 	if t.dropObsoleteShare(); b.share() != nil {
 		b.share().Advance(v)
@@ -60,7 +63,7 @@ func (t *Turn) loss() loss {
 // unreported reports whether to forget the key would lose spending.
 func (t *Turn) unreported() bool {
 	b := t.b
-	return t.hasNews() || b.approximate.quota != 0 || (b.away() != nil && !b.away().outbox.Empty())
+	return t.hasNews() || b.approximate.quota != 0 || b.away().owes()
 }
 
 // Sweep looks at up to n buckets, drops those that are idle and as good as new, and

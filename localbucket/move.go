@@ -2,6 +2,7 @@ package localbucket
 
 import (
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/localbucket/internal/lease"
 	"github.com/weir/weir/localbucket/internal/outbox"
 	"github.com/weir/weir/localbucket/internal/view"
 )
@@ -16,9 +17,9 @@ import (
 
 // An away is that account.
 type away struct {
-	view    view.View     // Redis's last answer, plus what this node has spent since
-	outbox  outbox.Outbox // for Redis
-	prepaid tokens        // what Redis charges for a lease that was not spent
+	view   view.View     // Redis's last answer, plus what this node has spent since
+	outbox outbox.Outbox // for Redis
+	lease  lease.Lease   // from Redis, which waits for an account of it
 }
 
 func (b *Bucket) away() *away {
@@ -72,7 +73,7 @@ func (t *Turn) move() {
 
 func (t *Turn) leaveRedis() {
 	t.flush()
-	account := &away{view: t.view().Clone(), prepaid: t.writeOffLease()}
+	account := &away{view: t.view().Clone(), lease: t.detachLease()}
 	if t.a != nil {
 		account.outbox, t.a.outbox = t.a.outbox, outbox.Outbox{}
 	}
@@ -82,7 +83,9 @@ func (t *Turn) leaveRedis() {
 func (t *Turn) returnToRedis() {
 	b, account := t.b, t.b.away()
 	t.flush()
-	t.writeOffLease()
+	if t.detachLease(); account.lease.Open() {
+		t.startLeasing().Attach(account.lease)
+	}
 	if t.a != nil || !account.outbox.Empty() {
 		t.activate().outbox = account.outbox
 	}
@@ -101,20 +104,22 @@ func (t *Turn) changePeer() {
 	if l := t.leasing(); l != nil && l.Unanswered() > 0 {
 		t.a.outbox.Add(allocation.Charge{Tokens: l.Unanswered(), At: t.view().Now})
 	}
-	t.writeOffLease()
+	t.detachLease()
 }
 
-// writeOffLease leaves the lease for its ledger to charge in full, and returns the unspent part.
-func (t *Turn) writeOffLease() (unspent tokens) {
+// detachLease ends the key's lease, if it has one, and returns it.
+func (t *Turn) detachLease() lease.Lease {
 	l := t.leasing()
 	if l == nil {
-		return 0
+		return lease.Lease{}
 	}
-	unspent, until := l.WriteOff()
 	l.others, t.a.trustUntil = 0, 0
-	t.a.holdUntil = until // a new lease's total would start at zero, and account for nothing
-	return unspent
+	t.a.holdUntil = l.ChargedBy() // a new lease's total would start at zero, and account for nothing
+	return l.Detach()
 }
+
+// owes reports whether Redis has yet to hear something. a may be nil.
+func (a *away) owes() bool { return a != nil && (!a.outbox.Empty() || a.lease.Open()) }
 
 func (a *away) at(t *Turn) view.Current {
 	v := view.Current{View: &a.view, Tiers: t.b.plan.tiers, Now: t.now + a.view.Clock}
@@ -130,11 +135,9 @@ func (a *away) record(t *Turn, cost tokens, at micros) {
 	v := a.at(t)
 	at = min(at, v.Now)
 	v.Charge(cost, at)
-	paid := max(min(cost, a.prepaid), 0)
-	a.prepaid -= paid
 	for i := range v.Tiers {
-		if tier := &v.Tiers[i]; tier.Lasts() && cost != paid {
-			a.outbox.Add(allocation.Charge{Tier: tier.ID(), Tokens: cost - paid, At: tier.Coarsen(v.State(i), at)})
+		if tier := &v.Tiers[i]; tier.Lasts() {
+			a.outbox.Add(allocation.Charge{Tier: tier.ID(), Tokens: cost, At: tier.Coarsen(v.State(i), at)})
 		}
 	}
 }
@@ -162,7 +165,7 @@ func (t *Turn) Bequeath(seq int64) (allocation.Sync, bool) {
 		t.leaveRedis()
 	}
 	a := t.b.away()
-	if a == nil || a.outbox.Empty() {
+	if !a.owes() {
 		return allocation.Sync{}, false
 	}
 	s := allocation.Sync{Key: t.ID(), Tiers: t.b.plan.tiers, Passive: true, Revision: a.view.Revision, Seen: a.at(t).Seen(0)}
@@ -171,7 +174,10 @@ func (t *Turn) Bequeath(seq int64) (allocation.Sync, bool) {
 			s.Seen[i] = allocation.State{} // a passive sync lowers no bucket
 		}
 	}
+	if account := (allocation.LeaseRequest{Life: 1}); a.lease.Request(&account, nil, t.now) {
+		s.Lease = account
+	}
 	s.Charges, _ = a.outbox.Send(seq)
-	a.outbox = outbox.Outbox{}
+	a.outbox, a.lease = outbox.Outbox{}, lease.Lease{}
 	return s, true
 }

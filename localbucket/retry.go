@@ -53,8 +53,9 @@ func (p *Plan) UntilWindowEnds(tier uint8, at allocation.Micros) allocation.Micr
 //
 // In approximate mode, the noise of the lumps can close a key that an exact limiter never
 // denies, and it then stays closed for a pause. In either mode, a sliding tier dates a request
-// by its report, and so frees it up to an interval late.
-func (p *Plan) Doubt(tier uint8, cost allocation.Tokens) (requests, perMicro float64) {
+// by its report, and so frees it up to an interval late. If denials are charged, a client at
+// its limit never pays off that noise, so only what it sends beyond its rate is sure.
+func (p *Plan) Doubt(tier uint8, cost allocation.Tokens, chargesDenials bool) (requests, perMicro float64) {
 	const slacks, mostLost = 3, 0.25
 	t, lost := &p.tiers[tier], 0.0
 	rate := float64(t.Count) / float64(t.Period) / float64(cost)
@@ -69,6 +70,9 @@ func (p *Plan) Doubt(tier uint8, cost allocation.Tokens) (requests, perMicro flo
 	requests += slacks*float64(terms.Slack[tier])/float64(cost) + rate*float64(terms.Pause(p.tiers, int(tier)))
 	if terms.Size > 1 {
 		lost += mostLost
+	}
+	if chargesDenials {
+		lost = 1
 	}
 	return requests, lost * rate
 }

@@ -7,8 +7,9 @@ import (
 	"github.com/weir/weir/policy"
 )
 
-// viewLife is how old a view of a quota may be before a request has it renewed.
-const viewLife = 10 * allocation.Second
+// viewLife is how old a view of a quota may be before a request has it renewed. The view lacks
+// what the other nodes had yet to report, so with reviewAfter it is at most 10 s behind.
+const viewLife = 5 * allocation.Second
 
 // A Standing is what a tier has left, and when it will be full.
 type Standing struct {

@@ -36,7 +36,7 @@ const (
 	maxDeliveries = 64
 	// maxOwnCrossings bounds the thresholds of the node's own ledger that wait for a delivery.
 	maxOwnCrossings = 1 << 20
-	claimEvery      = 2 * time.Second
+	claimEvery      = 5 * time.Second
 	claimTimeout    = 3 * time.Second
 	// deliveryGrace is how long Close waits for deliveries.
 	deliveryGrace = time.Second

@@ -59,7 +59,7 @@ func TestCustomersAreLimitedLocally(t *testing.T) {
 		"another region": {perCustomer, Config{Nodes: 40, Traffic: zipf, RTT: 150 * ms}, 0.06, 0.1, 0.3},
 		"two tiers": {
 			perCustomer + ", {rate: 100k/month, algorithm: fixed-window}",
-			Config{Nodes: 3, Traffic: Traffic{Load: 2000, Duration: minute, Keys: 1000}}, 0.25, 0, 0, // each node reports each quota within 10 s
+			Config{Nodes: 3, Traffic: Traffic{Load: 2000, Duration: minute, Keys: 1000}}, 0.4, 0, 0, // each node reports each quota within 5 s
 		},
 	} {
 		if light := c.config.Traffic.Load < 4000; !sized(light || name == "40 nodes", true) {
@@ -202,7 +202,7 @@ func TestApproximateModeHoldsFloodsAndSparesTheRestInAnOutage(t *testing.T) {
 			const keys, headStart = 10, 4*12 + 3*10
 			timeline := outage(t, 600, keys)
 			whole, late := timeline.Sum(10*second, 70*second), timeline.Sum(22*second, 70*second)
-			measure(t, "head start", (whole.Admitted-whole.Exact)/keys, 0, headStart)
+			measure(t, "head start", (whole.Admitted-whole.Exact)/keys, -10, headStart) // a key may end a burst less in debt than it began
 			measure(t, "admitted after it, % of exact", percent(late.Admitted, late.Exact), 90, 110)
 		})
 	}
@@ -235,4 +235,28 @@ func TestWeightedCostsAndCorrectionsCountInApproximateMode(t *testing.T) {
 	})
 	measure(t, "least key", r.KeyErrorMin, -0.05, 0.05)
 	measure(t, "most key", r.KeyErrorMax, -0.05, 0.05)
+}
+
+func TestClosuresOfKeysThatDoNotFloodCostRedisFewWrites(t *testing.T) {
+	t.Parallel()
+	const nodes, seconds = 90, 40
+	r := simulateLocal(t, Config{
+		Rule: approximate(t, "12/min"), Nodes: nodes, NoGossip: true, Traffic: Traffic{Load: 2500, Keys: 1500, Duration: seconds * second},
+	})
+	measure(t, "notices a second", ratio(r.Notices, seconds), 200, 400)
+	measure(t, "percent of them that are published", percent(r.Broadcasts, r.Notices), 0, 6)
+	measure(t, "calls a second of each node", ratio(r.Batches, nodes*seconds), 0, 5)
+	measure(t, "peak in bursts", r.PeakBursts, 1, 2)
+}
+
+func TestAnIdleNodeCallsRedisLessThanTwiceASecond(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"approximate", "bounded"} {
+		s, calls := scriptOf(t, "mode: "+mode+", ban: {after: 20/min, for: 10m}, limits: [20/s, {rate: 100k/month, algorithm: fixed-window}]", 1), 0
+		s.until(second).call(1, engine.Admit, 1) // a quota, which the node then checks for a loss of data
+		s.until(20 * second).redis.observe = func(*allocation.Batch, *allocation.Reply) { calls++ }
+		s.until(120 * second)
+		// Pings of its subscription and looks for thresholds add 0.3.
+		measure(t, mode+": calls a second", float64(calls)/100, 1, 1.7)
+	}
 }

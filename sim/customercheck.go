@@ -93,9 +93,6 @@ func (s *customerScenario) stretches(c *customer, q question) (all []stretch) {
 // checkNotBanned demands that only a flood is banned, and none while it has an override.
 func (s *customerScenario) checkNotBanned(t *Trial, c *customer) {
 	answers := c.answers
-	if s.mayBeBannedForNoise(c) {
-		return
-	}
 	if c.habit == flooding {
 		answers = nil
 		for _, p := range s.stretches(c, wasBanned) {

@@ -29,9 +29,9 @@ func (s *customerScenario) excusedInOutage(q question, c *customer) bool {
 		// a part of it on each node, unless a peer stands in.
 		return c.habit == prepaid || c.habit == flooding || (c.habit == punctual && s.NoGossip)
 	case wasCounted:
-		// A lease that cannot be returned is charged in full. A node that ends leaves its count with
+		// A node that ends leaves its count with
 		// a peer, but this deploy is so fast that it may have met none.
-		return c.habit == prepaid || s.Rule.Mode == policy.Bounded || slices.ContainsFunc(s.Faults, func(f Fault) bool { return f.is(Restart) })
+		return c.habit == prepaid || slices.ContainsFunc(s.Faults, func(f Fault) bool { return f.is(Restart) })
 	default:
 		return q == keptToLimit // it takes half a second to find that Redis is silent
 	}
@@ -44,12 +44,6 @@ func (s *customerScenario) excused(q question, c *customer, from, to time.Durati
 		settled := q == wasCounted && c.habit == prepaid && f.Kind == RedisSlow
 		return f.cutsOffRedis() && !settled && c.reaches(&f) && f.From <= to && from < f.To+recoveryTime
 	})
-}
-
-// mayBeBannedForNoise reports whether a customer near its limit is charged for its denials in
-// approximate mode. It has so little rate to spare that one wrong closure brings many more.
-func (s *customerScenario) mayBeBannedForNoise(c *customer) bool {
-	return c.habit == punctual && s.staysInDebt(c) && s.Rule.Mode == policy.Approximate
 }
 
 // hasLargerLumps reports whether some nodes may still report under a policy that others have replaced with a smaller one.

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/policy"
 )
 
@@ -115,6 +116,17 @@ func simulateHealthy(t testing.TB, config Config) *Result {
 		t.Errorf("%d fallbacks with a healthy store", r.Fallbacks)
 	}
 	return r
+}
+
+// usedInRedis returns a key's use of its first tier.
+func usedInRedis(t *testing.T, w *world, key string) int64 {
+	t.Helper()
+	tier, err := allocation.NewTier(w.config.Rule.Limits[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	read := allocation.Sync{Key: allocation.NewKeyID(w.config.Rule.Name, key), Tiers: []allocation.Tier{tier}, Passive: true, Look: true}
+	return int64(w.redis.ledger.Apply(&allocation.Batch{Syncs: []allocation.Sync{read}}, w.redis.epoch+w.now).Results[0].States[0].Used)
 }
 
 func summary(r *Result) string {

@@ -2,11 +2,12 @@ package sim
 
 import (
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
 
-	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/policy"
 )
@@ -26,7 +27,7 @@ func TestAQuotaIsCountedExactlyWithinTenSeconds(t *testing.T) {
 				config.Traffic = Traffic{Requests: steady(0, 1000, 20*ms), Duration: 30 * second}
 				w := worldOf(t, config)
 				measure(t, "admitted", play(t, w).Admitted, 1000, 1000)
-				measure(t, "used", usedInRedis(t, w), 1000, 1000)
+				measure(t, "used", usedInRedis(t, w, "k"), 1000, 1000)
 			})
 		}
 	}
@@ -39,7 +40,7 @@ func TestAKilledNodeLosesOnlyItsLastTenSeconds(t *testing.T) {
 		Traffic: Traffic{Requests: steady(0, 300, 100*ms, 1), Duration: 45 * second},
 	})
 	play(t, w)
-	measure(t, "used", usedInRedis(t, w), 200, 300)
+	measure(t, "used", usedInRedis(t, w, "k"), 200, 300)
 }
 
 func TestAQuotaIsCutOffWithinOnePercent(t *testing.T) {
@@ -101,6 +102,27 @@ func TestAnOldViewSendsNobodyAway(t *testing.T) {
 	}
 }
 
+func TestRemainingLacksOnlyTheTenSecondsBeforeANodesLastRequest(t *testing.T) {
+	t.Parallel()
+	const limit, nodes = 10_000_000, 4
+	for _, mode := range []string{"approximate", "bounded"} {
+		s, random := scriptOf(t, "mode: "+mode+", limits: [{rate: 10M/month, algorithm: fixed-window}]", nodes), rand.New(rand.NewPCG(1, 1))
+		var served []time.Duration
+		var last [nodes]time.Duration
+		known := 0
+		for range 2000 {
+			node := min(int(random.ExpFloat64()*0.8), nodes-1) // the last one is seldom asked
+			c := s.until(s.now.Duration()+time.Duration(random.ExpFloat64()*float64(200*ms))).call(node+1, engine.Admit, 1)
+			if old, _ := slices.BinarySearch(served, last[node]-10*second); c.KnowsQuotas {
+				known++
+				bound(t, mode+": requests missing from Remaining", float64(max(old-(limit-int(c.Remaining)), 0)), 0)
+			}
+			served, last[node] = append(served, s.now.Duration()), s.now.Duration()
+		}
+		measure(t, mode+": decisions that show the quota", known, 1900, 2000)
+	}
+}
+
 func TestParallelRequestsAtEachWindowsStartGetTheLimit(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
@@ -123,20 +145,6 @@ func TestParallelRequestsAtEachWindowsStartGetTheLimit(t *testing.T) {
 	}
 }
 
-// countedInRedis returns the use of the first tier of keys "1" to n together.
-func countedInRedis(t *testing.T, w *world, keys int) (used int64) {
-	t.Helper()
-	tier, err := allocation.NewTier(w.config.Rule.Limits[0])
-	if err != nil {
-		t.Fatal(err)
-	}
-	for key := 1; key <= keys; key++ {
-		read := allocation.Sync{Key: allocation.NewKeyID("r", strconv.Itoa(key)), Tiers: []allocation.Tier{tier}, Passive: true, Look: true}
-		used += int64(w.redis.ledger.Apply(&allocation.Batch{Syncs: []allocation.Sync{read}}, w.redis.epoch+w.now).Results[0].States[0].Used)
-	}
-	return used
-}
-
 func TestAKeyIsCountedBeforeItIsForgotten(t *testing.T) {
 	t.Parallel()
 	w := worldOf(t, Config{
@@ -145,5 +153,9 @@ func TestAKeyIsCountedBeforeItIsForgotten(t *testing.T) {
 	})
 	admitted := play(t, w).Admitted
 	measure(t, "admitted", admitted, 59_000, 61_000)
-	measure(t, "used", countedInRedis(t, w, 2000), admitted, admitted)
+	var used int64
+	for key := range 2000 {
+		used += usedInRedis(t, w, strconv.Itoa(key+1))
+	}
+	measure(t, "used", used, admitted, admitted)
 }

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/policy"
 )
 
@@ -173,17 +172,6 @@ func TestRedisThatComesAndGoesGrantsNoFreshBursts(t *testing.T) {
 	}
 }
 
-// usedInRedis returns the use of the first tier of the key "k".
-func usedInRedis(t *testing.T, w *world) int64 {
-	t.Helper()
-	tier, err := allocation.NewTier(w.config.Rule.Limits[0])
-	if err != nil {
-		t.Fatal(err)
-	}
-	read := allocation.Sync{Key: allocation.NewKeyID(w.config.Rule.Name, "k"), Tiers: []allocation.Tier{tier}, Passive: true, Look: true}
-	return int64(w.redis.ledger.Apply(&allocation.Batch{Syncs: []allocation.Sync{read}}, w.redis.epoch+w.now).Results[0].States[0].Used)
-}
-
 func TestAQuotaHasWhatWasServedInAnOutageOnce(t *testing.T) {
 	t.Parallel()
 	deploys := map[string][]string{"steady": nil, "redeployed": {"restart:1@6s", "restart:2@10s", "restart:3@14s", "restart:4@18s"}}
@@ -197,12 +185,39 @@ func TestAQuotaHasWhatWasServedInAnOutageOnce(t *testing.T) {
 				inEachSetting(t, config, func(t *testing.T, config Config) {
 					if w := worldOf(t, config); !config.NoGossip || deploy == nil {
 						admitted := play(t, w).Admitted
-						measure(t, "used", usedInRedis(t, w), admitted, admitted)
+						measure(t, "used", usedInRedis(t, w, "k"), admitted, admitted)
 					}
 				})
 			})
 		})
 	}
+}
+
+func TestALeaseThatAnOutageCutsShortCostsWhatWasSpent(t *testing.T) {
+	t.Parallel()
+	for _, span := range []string{"@3s-8s", "@3s-70s"} { // the second outlasts what a record remembers of an idle node
+		for _, deploy := range [][]string{nil, {"restart:1@5s"}} {
+			eachOutage(t, span, func(t *testing.T, outage []Fault) {
+				for _, noGossip := range []bool{false, true}[:2-len(deploy)] {
+					w := worldOf(t, Config{
+						Rule: quota(t, "100000/month"), Nodes: 4, NoGossip: noGossip, Faults: append(outage, faults(t, deploy...)...),
+						Traffic: Traffic{Requests: steady(0, 1550, 2*ms), Duration: 85 * second},
+					})
+					admitted := play(t, w).Admitted
+					measure(t, "used", usedInRedis(t, w, "k"), admitted, admitted)
+				}
+			})
+		}
+	}
+}
+
+func TestANodeThatHearsNobodyIsNoStandIn(t *testing.T) {
+	t.Parallel()
+	config := Config{
+		Rule: policy.Rule{Limits: []policy.Limit{{InFlight: 1000}}}, Nodes: 8, Faults: faults(t, "partition:1@5s-15s"),
+		Traffic: Traffic{Load: 20_000, Lasts: lasting(100*ms, 100*ms), Duration: 16 * second},
+	}
+	measure(t, "most in flight", simulate(t, config).Rules[0].PeakInFlight, 1000, 1150)
 }
 
 func TestAStandInThatIsLostHarmsNobody(t *testing.T) {

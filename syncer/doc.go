@@ -46,6 +46,8 @@
 //	account  tier id, count, capacity, used, aux, at, idle, log entries (1); then at and tokens for each entry
 //	holder   node, seq (8), charge number (8), spent (8), held, lease end, demand, paced (1)
 //
+// Where paced is 2, demand is a lease that was charged whole, and whose node may yet account for it.
+//
 // A holder with a negative node is no node: -1 has the largest cost that leases leave room
 // for, and -2 less a period has the instant of the last reset of that period, both as spent.
 //
@@ -82,4 +84,7 @@
 //	h  epoch, head, entries (4), latest until
 //	i  id (16), seq, at, until
 //	x  until, id (16)
+//
+// A stream has the same two keys. Its version is followed by its latest bytes, and head counts
+// all that were written. Each member of its set is the head at the time (8), and the bytes before.
 package syncer

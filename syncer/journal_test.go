@@ -62,6 +62,41 @@ func TestScriptKeepsJournalsAsTheGoLedgerDoes(t *testing.T) {
 	}
 }
 
+func TestScriptKeepsStreamsAsTheGoLedgerDoes(t *testing.T) {
+	t.Parallel()
+	var (
+		twin    allocation.Ledger
+		cursors [4]allocation.Cursor
+		behind  int
+	)
+	client := testenv.StartRedis(t).Client()
+	now, random, s := future, rand.New(rand.NewPCG(1, 1)), newSyncer(t, client)
+	s.fakeNow = func() allocation.Micros { return now }
+	stream := allocation.Journal{Name: "stream", Capacity: 5000, Keep: hour, Stream: true}
+	for step := range 3000 {
+		now += allocation.Micros(random.Int64N(20_000))
+		reader := min(int(random.ExpFloat64()*0.7), len(cursors)-1) // the last is seldom there
+		sync := allocation.JournalSync{Journal: stream, After: cursors[reader], Limit: 1}
+		if random.IntN(200) == 0 { // as if the ledger had lost something
+			sync.After.Seq += hour
+		}
+		for range random.IntN(4) {
+			sync.Writes = append(sync.Writes, allocation.Entry{Body: fmt.Sprintf("%0*d", 1+random.IntN(200), step)})
+		}
+		b := &allocation.Batch{Journals: []allocation.JournalSync{sync}}
+		got, want := mustExchange(t, s, b).Pages[0], twin.Apply(b, now).Pages[0]
+		if !reflect.DeepEqual(got, want) {
+			t.Fatalf("step %d, %+v:\nLua %+v\n Go %+v", step, sync, got, want)
+		}
+		if cursors[reader] = got.Next; len(got.Entries) > 0 && len(got.Entries[0].Body) == stream.Capacity {
+			behind++
+		}
+	}
+	if chunks := client.ZCard(t.Context(), string(s.names.appendJournal(nil, &stream))).Val(); behind == 0 || chunks == 0 || chunks > 4 {
+		t.Errorf("%d readers were further behind than the stream reaches, and it has %d chunks", behind, chunks)
+	}
+}
+
 func TestOneChangeCostsTheSameInAnyJournal(t *testing.T) {
 	t.Parallel()
 	client := testenv.StartRedis(t).Client()

@@ -23,6 +23,7 @@ import (
 //	grant       allowed, others, leased, scarce
 //	page        false                                    (the reader is up to date)
 //	            true, epoch, head, refused, list of members
+//	            true, epoch, head, bytes                 (of a stream)
 //	membership  nodes, parts, list of addresses
 const (
 	resultStale = iota
@@ -119,19 +120,26 @@ func (x *exchange) decodePart(r *reader, p part, now allocation.Micros) {
 	case slotPart:
 		x.reply.Grants[i] = allocation.SlotGrant{Allowed: get[int64](r), Others: get[int64](r), Leased: r.flag(), Scarce: r.flag()}
 	case journalPart:
-		x.reply.Pages[i] = decodePage(r, &x.batch.Journals[i])
+		x.reply.Pages[i] = decodePage(r, &x.batch.Journals[i], now)
 	case heartbeatPart:
 		x.reply.Membership = decodeMembership(r)
 	}
 }
 
 // decodePage skips a member that Weir cannot have written.
-func decodePage(r *reader, s *allocation.JournalSync) allocation.Page {
+func decodePage(r *reader, s *allocation.JournalSync, now allocation.Micros) allocation.Page {
 	const seqAt, idAt, atAt, untilAt, bodyAt = 1, 9, 25, 33, 41
 	if changed := r.flag(); !changed {
 		return allocation.Page{Next: s.After}
 	}
-	page := allocation.Page{Next: allocation.Cursor{Epoch: get[allocation.Micros](r), Seq: get[allocation.Micros](r)}, Refused: get[int](r)}
+	page := allocation.Page{Next: allocation.Cursor{Epoch: get[allocation.Micros](r), Seq: get[allocation.Micros](r)}}
+	if s.Stream {
+		if body := r.text(); body != "" {
+			page.Entries = []allocation.Entry{{At: now, Body: body}}
+		}
+		return page
+	}
+	page.Refused = get[int](r)
 	members := r.length()
 	page.More = members > 0 && members == s.Limit
 	for range members {

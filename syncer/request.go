@@ -18,7 +18,8 @@ import (
 //	request    now or 0, calendars from, calendars to, node, seq, receipt or 0, settled, the numbers of
 //	           syncs, slot reports, journal syncs and meter keys, then the first three, [heartbeat]
 //	sync       0, tier, report, list of asks              (one bucket, no hold, nothing else)
-//	           list of tiers, report, list of asks, count, count at, moved, reset, passive, look, meter, list of (at, period)
+//	           the number of values in the tiers, negated if counted.lua may try it, the tiers,
+//	           report, list of asks, count, count at, moved, reset, passive, look, meter, list of (at, period)
 //	           of earlier resets, lease, list of charges, list of seen, [revision]
 //	tier       id, count, capacity, carries, [list of calendar edges, for a fixed window]
 //	ask        cost, negated for a hold
@@ -28,7 +29,7 @@ import (
 //	charge     number, tier, tokens, at, undo
 //	seen       used, aux, at
 //	slots      limit, keep, need, demand
-//	journal    epoch, seq, the number of writes, limit, capacity, keep, evict, then the writes
+//	journal    epoch, seq, the number of writes, limit or -1 for a stream, capacity, keep, evict, then the writes
 //	write      id, at, until, body
 //	heartbeat  using, address, leave
 //
@@ -141,7 +142,11 @@ func (x *exchange) encode(c *call) []byte {
 
 func encodeJournal(w *writer, j *allocation.JournalSync) {
 	put(w, j.After.Epoch, j.After.Seq)
-	put(w, len(j.Writes), j.Limit, j.Capacity)
+	limit := j.Limit
+	if j.Stream {
+		limit = -1
+	}
+	put(w, len(j.Writes), limit, j.Capacity)
 	put(w, j.Keep)
 	w.flag(j.Evict)
 	for _, e := range j.Writes {
@@ -157,12 +162,41 @@ func isPlain(s *allocation.Sync) bool {
 		!slices.ContainsFunc(s.Asks, func(a allocation.Ask) bool { return a.Hold })
 }
 
+// isCounted reports whether lua/counted.lua may try a sync.
+func isCounted(s *allocation.Sync) bool {
+	calendars := 0
+	for i := range s.Tiers {
+		if t := &s.Tiers[i]; followsCalendar(t) {
+			calendars++
+		} else if !t.IsBucket() || t.IsQuota() {
+			return false
+		}
+	}
+	return calendars == 1 && s.Meter != nil && s.Count > 0 && s.Report >= 0 && len(s.Seen) == len(s.Tiers) &&
+		!s.Reset && !s.Passive && !s.Look && !s.Moved && s.Lease.Life == 0 && len(s.Asks)+len(s.Charges)+len(s.Resets) == 0
+}
+
+// tierFields returns how many values encodeTier writes for some tiers.
+func tierFields(tiers []allocation.Tier) (n int) {
+	for i := range tiers {
+		if n += 4; followsCalendar(&tiers[i]) {
+			n += 1 + len(calendar{}.edges)
+		} else if tiers[i].Kind == allocation.FixedWindow {
+			n++
+		}
+	}
+	return n
+}
+
 func (x *exchange) encodeSync(w *writer, c *call, s *allocation.Sync) {
 	plain := isPlain(s)
-	if plain {
+	switch {
+	case plain:
 		put(w, 0)
-	} else {
-		put(w, len(s.Tiers))
+	case isCounted(s):
+		put(w, -tierFields(s.Tiers))
+	default:
+		put(w, tierFields(s.Tiers))
 	}
 	for i := range s.Tiers {
 		x.encodeTier(w, &s.Tiers[i])

@@ -22,7 +22,8 @@ type script struct{ source, digest string }
 func newScript() script {
 	loader := func(name, body string) string { return "local function " + name + "()\n" + body + "end\n" }
 	ledger := lua("state", "codec", "record", "view", "escrow", "reset", "grant") + loader("loadTallies", lua("tally")) + lua("apply")
-	source := lua("base", "receipt", "plain") + loader("loadLedger", ledger) +
+	source := lua("base", "receipt", "plain") + loader("loadCounted", lua("counted")) + loader("loadLedger", ledger) +
+		loader("loadStream", lua("stream")) +
 		loader("loadSlots", lua("slots")) + loader("loadJournal", lua("journal")) + loader("loadRoster", lua("roster")) + lua("main")
 	return script{source, redis.NewScript(source).Hash()}
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/weir/weir/allocation"
 )
 
@@ -31,6 +33,7 @@ func (s *Syncer) ClaimCrossings(ctx context.Context, room int) (claims []Claim, 
 		queues[i] = s.names.queue(tag)
 	}
 	if s.byTag.Load() {
+		queues, err = s.existing(ctx, queues)
 		perCall = 1
 	}
 	for keys := range slices.Chunk(queues, perCall) {
@@ -48,6 +51,21 @@ func (s *Syncer) ClaimCrossings(ctx context.Context, room int) (claims []Claim, 
 		}
 	}
 	return claims, err
+}
+
+// existing returns those of some keys that exist, in one round trip to each shard.
+func (s *Syncer) existing(ctx context.Context, keys []string) (found []string, _ error) {
+	pipeline, kinds := s.client.Pipeline(), make([]*redis.StatusCmd, len(keys))
+	for i, key := range keys {
+		kinds[i] = pipeline.Type(ctx, key)
+	}
+	_, err := pipeline.Exec(ctx)
+	for i, kind := range kinds {
+		if kind.Val() == "zset" {
+			found = append(found, keys[i])
+		}
+	}
+	return found, err
 }
 
 // Renew has a claim last for another ClaimLife.

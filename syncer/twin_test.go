@@ -208,6 +208,8 @@ func situations(s *allocation.Sync, r *allocation.Result) map[string]bool {
 		"old lease kept":      r.Escrow > r.Lease,
 		"others hold":         r.Others > 0,
 		"count":               s.Count > 0 && !r.Stale,
+		"count by shortcut":   isCounted(s) && s.Revision > 0,
+		"late account":        s.Lease.Life > 0 && len(s.Charges) == 0 && min(s.Count, s.Report) >= 0 && !s.Reset && r.Lowered == r.Revision && r.Revision >= r.Now,
 		"moved":               s.Moved && !r.Stale,
 		"debt":                r.Spare < 0,
 		"reset of one period": s.ResetPeriod != 0 && len(s.Tiers) > 1 && !r.Stale,

@@ -47,7 +47,9 @@ func TestAnExportLeavesOutForfeitedLeases(t *testing.T) {
 		t.Fatalf("the account has %d, want the lease charged in full", used)
 	}
 	want(allocation.Listing{At: now}, 7)
-	send(1, nil, allocation.LeaseRequest{Life: 1, Spent: 20, Unanswered: 20}) // the node was only late
+	if used := send(1, nil, allocation.LeaseRequest{Life: 1, Spent: 20, Unanswered: 20}).States[0].Used; used != 27 {
+		t.Errorf("the account has %d after the node's late word, want 27", used)
+	}
 	want(allocation.Listing{At: now}, 27)
 	now += 40 * 24 * hour
 	send(2, []allocation.Ask{{Cost: 1}}, allocation.LeaseRequest{})

@@ -33,6 +33,8 @@ type workloadKey struct {
 	plan int
 	// plain keys are only asked, as by nodes with sparse traffic.
 	plain bool
+	// counted keys mostly report in approximate mode, under a calendar quota.
+	counted bool
 }
 
 type viewID struct {
@@ -66,6 +68,10 @@ func newWorkload(t *testing.T, seed uint64) *workload {
 	}
 	for i := range 4 {
 		w.keys = append(w.keys, workloadKey{id: keyOf(int(seed)*4 + i), plan: i, plain: i == 0})
+	}
+	if !w.brief {
+		w.plans = append(w.plans, w.countedPlan())
+		w.keys = append(w.keys, workloadKey{id: keyOf(1<<20 + int(seed)), plan: len(w.plans) - 1, counted: true})
 	}
 	return w
 }
@@ -106,6 +112,35 @@ func (w *workload) plan() []allocation.Tier {
 		}
 	}
 	return plan
+}
+
+func (w *workload) countedPlan() []allocation.Tier {
+	quota, rate := w.tier(allocation.FixedWindow), w.tier(allocation.TokenBucket)
+	for quota.Zone == nil || rate.IsQuota() {
+		quota, rate = w.tier(allocation.FixedWindow), w.tier(allocation.TokenBucket)
+	}
+	return pick(w, []allocation.Tier{quota}, []allocation.Tier{rate, quota}, []allocation.Tier{quota, rate})
+}
+
+// count draws the usual sync of a counted key.
+func (w *workload) count(b *allocation.Batch, key *workloadKey) allocation.Sync {
+	tiers, v := w.plans[key.plan], w.view(b.Node, key.id)
+	scale := pick(w, tiers...).Capacity/50 + 1
+	s := allocation.Sync{
+		Key: key.id, Tiers: tiers, Report: w.upTo(scale), Count: 1 + w.upTo(scale), CountAt: pick(w, w.now, w.now, w.now+w.pace, w.now-w.pace),
+		Meter: &allocation.Meter{Rule: "rule", ID: key.id, Levels: []int{50, 100}}, Seen: make([]allocation.State, len(tiers)),
+	}
+	if w.oneIn(30) {
+		s.Meter.Name = "name"
+	}
+	if slices.Equal(v.tiers, tiers) {
+		s.Revision = v.result.Revision
+		for i, seen := range v.result.States {
+			seen.Used = min(max(seen.Used+w.upTo(scale)*pick[allocation.Tokens](w, -1, 0, 1), 0), 1<<52)
+			s.Seen[i] = seen
+		}
+	}
+	return s
 }
 
 // resized returns the same tiers with other counts and zones.
@@ -178,8 +213,11 @@ func (w *workload) sync(b *allocation.Batch, key *workloadKey) allocation.Sync {
 	case w.calm:
 	case w.oneIn(100):
 		w.plans[key.plan] = w.resized(w.plans[key.plan])
-	case !key.plain && w.oneIn(15):
+	case !key.plain && !key.counted && w.oneIn(15):
 		key.plan = w.IntN(len(w.plans))
+	}
+	if key.counted && !w.oneIn(150) {
+		return w.count(b, key)
 	}
 	s := allocation.Sync{Key: key.id, Tiers: w.plans[key.plan]}
 	scale := pick(w, s.Tiers...).Capacity

@@ -104,9 +104,13 @@ type Set struct {
 	timers   deadline.Queue[micros, Prefix]
 	closed   int
 	seed     uint64
-	outbox   []Notice
-	kept     []Notice // for the ledger
-	resets   []Reset  // for both
+
+	// What the other nodes have yet to hear, by the way that it takes.
+	outbox    []Notice // at once
+	streamed  []Notice // through the ledger's stream
+	kept      []Notice // through its journal
+	resets    []Reset  // at once, and through the journal
+	published int
 }
 
 // NewSet returns an empty set. Nodes need different seeds.
@@ -120,21 +124,28 @@ func (s *Set) Get(prefix Prefix) *Closure {
 	return c
 }
 
-// Publish puts a notice in force here, and has it sent to the other nodes. The ledger
-// keeps it too if it is lasting, or takes the place of one that was.
-func (s *Set) Publish(n Notice, now micros) {
+// Publish puts a notice in force here, and has it reach the other nodes with their next batches
+// or, unless it can wait, at once. The ledger keeps it too if it is lasting, or takes the place
+// of one that was.
+func (s *Set) Publish(n Notice, canWait bool, now micros) {
 	old := new(Closure)
 	if c := s.Get(PrefixOf(n.Key)); c != nil && c.Key == n.Key {
 		old = cmp.Or(c.Under(n.Plan), c)
 	}
-	if lasting := max(n.Until, old.Until) > now+Lasting; lasting && (max(n.Until-old.Until, old.Until-n.Until) > allocation.Second || n.Plan != old.Plan) {
+	lasting := max(n.Until, old.Until) > now+Lasting
+	if lasting && (max(n.Until-old.Until, old.Until-n.Until) > allocation.Second || n.Plan != old.Plan) {
 		s.kept = append(s.kept, n)
 	}
-	s.keep(n, now)
-	s.outbox = append(s.outbox, n)
+	if !n.Reset {
+		s.streamed = append(s.streamed, n)
+	}
+	if s.keep(n, now); n.Reset || !canWait {
+		s.outbox = append(s.outbox, n)
+	}
+	s.published++
 }
 
-// Keep is Publish for a notice that is in no hurry, and so goes through the ledger alone.
+// Keep is Publish for a lasting notice that is in no hurry.
 func (s *Set) Keep(n Notice, now micros) {
 	s.keep(n, now)
 	s.kept = append(s.kept, n)

@@ -33,10 +33,10 @@ func TestNoticesReachANodeWithAnotherClock(t *testing.T) {
 	}
 	from, to := NewSet(1), NewSet(2)
 	for i := range count {
-		from.Publish(notice(i, 5*second), 0)
+		from.Publish(notice(i, 5*second), false, 0)
 	}
 	messages, sent := from.Messages(1000 * second)
-	if len(messages) != 2 || sent != count || from.Unsent() {
+	if len(messages) != 2 || sent != count || len(from.Streamed(0)) != count/2 || from.Unsent() {
 		t.Fatalf("%d notices in %d messages", sent, len(messages))
 	}
 	for _, message := range messages {

@@ -20,12 +20,14 @@ const (
 	resetSize     = 40
 	noticeSize    = 38
 	maxPerMessage = 256
+	// StreamSize is how many bytes of the latest notices a stream has.
+	StreamSize = 2048 * noticeSize
 	// maxInstant keeps sums of instants from overflowing.
 	maxInstant = 1 << 60
 )
 
 // Unsent reports whether any notice has been published since the last call of Messages.
-func (s *Set) Unsent() bool { return len(s.outbox)+len(s.kept)+len(s.resets) > 0 }
+func (s *Set) Unsent() bool { return len(s.outbox)+len(s.streamed)+len(s.kept)+len(s.resets) > 0 }
 
 // Resets returns the resets that were published since the last call, as entries for a
 // journal. The body of each is a message. clock is the fleet's clock less the node's.
@@ -54,8 +56,17 @@ func (s *Set) Kept(clock micros) (entries []allocation.Entry) {
 	return entries
 }
 
-// Messages returns the notices that were published since the last call, and their
-// number. clock is the fleet's clock less the node's.
+// Streamed is Resets for the notices that go in a stream, each under its key.
+func (s *Set) Streamed(clock micros) (entries []allocation.Entry) {
+	for _, n := range s.streamed {
+		entries = append(entries, allocation.Entry{ID: allocation.EntryID(n.Key), Body: string(n.appendTo(nil, clock))})
+	}
+	s.streamed = s.streamed[:0]
+	return entries
+}
+
+// Messages returns the notices that cannot wait, and the number of all that were
+// published since the last call. clock is the fleet's clock less the node's.
 func (s *Set) Messages(clock micros) (messages [][]byte, notices int) {
 	for some := range slices.Chunk(s.outbox, maxPerMessage) {
 		message := append(make([]byte, 0, 1+noticeSize*len(some)), kindNotices)
@@ -64,7 +75,7 @@ func (s *Set) Messages(clock micros) (messages [][]byte, notices int) {
 		}
 		messages = append(messages, message)
 	}
-	notices, s.outbox = len(s.outbox), nil
+	notices, s.published, s.outbox = s.published, 0, nil
 	return messages, notices
 }
 
@@ -88,16 +99,31 @@ func (s *Set) Receive(message []byte, clock, now micros) (notices int, err error
 	if len(message) == 0 || message[0] != kindNotices {
 		return 0, nil
 	}
-	if len(message)%noticeSize != 1 {
-		return 0, fmt.Errorf("a message of notices with %d bytes", len(message))
+	return s.hearAll(message[1:], 0, clock, now)
+}
+
+// ReceiveStream is Receive for what a stream had. It skips old notices, which a new node finds
+// there: a reset may have ended them, and the journal has those that still hold.
+func (s *Set) ReceiveStream(joined []byte, clock, now micros) (notices int, err error) {
+	return s.hearAll(joined, now+clock-Lasting, clock, now)
+}
+
+// hearAll takes in the notices that are from an instant of the fleet's clock on.
+func (s *Set) hearAll(joined []byte, from, clock, now micros) (notices int, err error) {
+	if len(joined)%noticeSize != 0 {
+		return 0, fmt.Errorf("%d bytes, which is no whole number of notices", len(joined))
 	}
-	for in := range slices.Chunk(message[1:], noticeSize) {
-		s.hear(Notice{
+	for in := range slices.Chunk(joined, noticeSize) {
+		n := Notice{
 			Key: allocation.KeyID(in), Plan: binary.BigEndian.Uint32(in[16:]), Tier: in[20], Reset: in[21] != 0,
 			At: readInstant(in[22:]), Until: readInstant(in[30:]) - clock,
-		}, now)
+		}
+		if n.At >= from {
+			s.hear(n, now)
+			notices++
+		}
 	}
-	return len(message) / noticeSize, nil
+	return notices, nil
 }
 
 func readInstant(in []byte) micros { return micros(min(binary.BigEndian.Uint64(in), maxInstant)) }

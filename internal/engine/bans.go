@@ -34,7 +34,7 @@ func (l *Limiter) countTowardBan(key string, cost tokens, r *Result, now micros)
 	at := now + e.clock.Ahead()
 	denial := denials.Denial{Key: denials.Key{Rule: v.spec.Name, ID: override.NewID(key)}, Text: override.Shown(v.spec, key), At: at, RoomAt: at + r.RetryAfter}
 	if r.Limit == OwnLimit && r.Verdict == localbucket.Denied {
-		denial.Doubt.Requests, denial.Doubt.PerMicro = r.Plan.Doubt(r.Tier, cost)
+		denial.Doubt.Requests, denial.Doubt.PerMicro = r.Plan.Doubt(r.Tier, cost, v.ChargeAlways)
 	}
 	if verdict, earned := e.denials.Denied(denial, v.Ban.After); earned && e.ban(verdict, v.Ban.For, now) {
 		r.Verdict, r.Remaining, r.RetryAfter = localbucket.Banned, 0, max(r.RetryAfter, allocation.ToMicros(v.Ban.For))

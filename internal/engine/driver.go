@@ -30,6 +30,10 @@ type Driver struct {
 	seq        int64
 	roundTrip  micros
 
+	// deaf says that a batch to a peer has timed out, with no word from any peer since it was sent.
+	deaf    bool
+	heardAt micros
+
 	self      *peer
 	peers     []*peer // by name
 	census    *census.Census
@@ -66,7 +70,7 @@ func newDriver(e *Engine, fleet localbucket.Fleet) *Driver {
 	}
 	d.self.Born, d.self.warmAt = e.config.Clock, WarmUp
 	d.nowhere.Trip()
-	if d.heartbeat.hurry = !e.alone(); e.alone() {
+	if d.heartbeat.hurry = !e.config.alone(); e.config.alone() {
 		d.heartbeat.next = never
 	}
 	d.Follow(e.Overrides)
@@ -169,7 +173,7 @@ func (d *Driver) Close(now allocation.Micros) {
 	d.fleet.Closing, d.fleet.Until = true, 0
 	d.reroute(now)
 	d.recovery.start(d.table)
-	d.heartbeat.hurry, d.farewell = !d.engine.alone(), true
+	d.heartbeat.hurry, d.farewell = !d.engine.config.alone(), true
 }
 
 // Drained reports, just after a Step, whether Close has done all it can.

@@ -108,7 +108,7 @@ func New(config Config) (*Engine, *Driver, error) {
 		config.OnBan = func(override.Entry) {}
 	}
 	nodes := max(config.ExpectedNodes, 1)
-	fleet := localbucket.Fleet{Nodes: nodes, Clock: config.Clock, Alone: config.NoRedis && config.Name == "", Seed: uint64(config.Node)}
+	fleet := localbucket.Fleet{Nodes: nodes, Clock: config.Clock, Alone: config.alone(), Seed: uint64(config.Node)}
 	if fleet.Alone {
 		fleet.Fraction, fleet.Until = 1, never
 	}
@@ -129,7 +129,7 @@ func New(config Config) (*Engine, *Driver, error) {
 	return e, newDriver(e, fleet), nil
 }
 
-func (e *Engine) alone() bool { return e.config.NoRedis && e.config.Name == "" }
+func (c *Config) alone() bool { return c.NoRedis && c.Name == "" }
 
 // LedgerTime returns what the ledger's clock shows at an instant of the node's.
 func (e *Engine) LedgerTime(now allocation.Micros) allocation.Micros { return now + e.clock.Ahead() }

@@ -3,7 +3,7 @@ package engine
 import "github.com/weir/weir/allocation"
 
 const (
-	// A heartbeat goes with the first batch after heartbeatAfter, which makes one a second.
+	// A heartbeat goes with the first batch after heartbeatAfter, which makes about one a second.
 	heartbeatAfter = 900 * allocation.Millisecond
 	// fractionLife ends before the ledger's HeartbeatLife, whatever the drift.
 	fractionLife = allocation.HeartbeatLife - 10*allocation.Millisecond

@@ -51,11 +51,11 @@ func (l *line) sameLedger(other *line) bool {
 
 // A shard is one Redis primary.
 type shard struct {
-	number        int
-	tag           int // the first that it serves
-	direct, relay *line
-	backlog       backlog
-	notices       *journal.Feed
+	number            int
+	tag               int // the first that it serves
+	direct, relay     *line
+	backlog           backlog
+	notices, closures *journal.Feed // the journal, and the stream
 
 	bounded, approximate lossCheck
 }
@@ -91,7 +91,7 @@ func (d *Driver) SetShards(numbers allocation.Shards, now allocation.Micros) {
 	}
 	for _, s := range old {
 		if !slices.Contains(d.shards, s) {
-			d.unfollow(s.notices)
+			d.unfollow(s.notices, s.closures)
 			d.homes[s.tag].backlog.adopt(&s.backlog)
 			s.direct.backlog, s.relay.backlog = &d.homes[s.tag].backlog, &d.homes[s.tag].backlog
 		}

@@ -64,7 +64,9 @@ func (d *Driver) expireRequests(now micros) (next micros) {
 		if now < b.Deadline {
 			return b.Deadline
 		}
-		d.requests = slices.Delete(d.requests, 0, 1)
+		if d.requests = slices.Delete(d.requests, 0, 1); d.heardAt < b.sent {
+			d.deaf, d.rerouteAt = true, now
+		}
 		d.Fail(b, now)
 	}
 	return never

@@ -15,13 +15,19 @@ const (
 	relayMemory = 2 * allocation.Second
 )
 
-// followNotices has a shard's first tag keep a journal of the notices that last. Each shard has
-// one, so that their load divides as that of the records does.
+// followNotices has a shard's first tag keep a journal of the notices that last, and a stream
+// of all the latest. Each shard has its own, so that their load divides as that of the records does.
 func (d *Driver) followNotices(s *shard) {
-	if s.notices == nil || s.notices.Journal().Tag != s.tag {
-		d.unfollow(s.notices)
-		s.notices = d.newNoticeFeed(s.tag)
+	if s.notices != nil && s.notices.Journal().Tag == s.tag {
+		return
 	}
+	d.unfollow(s.notices, s.closures)
+	stream := allocation.Journal{Name: "closures", Tag: s.tag, Capacity: closure.StreamSize, Keep: MessageLife, Stream: true}
+	s.notices, s.closures = d.newNoticeFeed(s.tag), journal.NewFeed(stream, func(e allocation.Entry, now micros) {
+		notices, _ := d.table.Closures().ReceiveStream([]byte(e.Body), d.engine.clock.Ahead(), now) // what Weir did not write is no notice
+		d.counts.NoticesReceived += int64(notices)
+	})
+	d.followers = append(d.followers, &follower{Follower: s.closures, home: true})
 }
 
 func (d *Driver) newNoticeFeed(tag int) *journal.Feed {
@@ -79,7 +85,12 @@ func (d *Driver) sendNotices(now micros, work *Work) micros {
 	for _, message := range work.Notices {
 		d.gossipNotices(message, !d.hasRedis(), now)
 	}
-	if !d.engine.alone() {
+	for _, notice := range closures.Streamed(ahead) {
+		if s := d.homes[allocation.KeyID(notice.ID).Tag()]; s != nil && !s.line().Down() {
+			s.closures.Post(notice)
+		}
+	}
+	if !d.engine.config.alone() {
 		d.keepNotices(resets, kept)
 	}
 	d.counts.NoticesSent, d.nextNotices = d.counts.NoticesSent+int64(work.NoticeCount), now+noticeSpacing

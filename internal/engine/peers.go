@@ -80,9 +80,10 @@ func (d *Driver) removePeer(name string, now micros) bool {
 // hear takes in how a peer stands.
 func (d *Driver) hear(p *peer, s wire.Sender, now micros) {
 	s.Leaving = s.Leaving || p.Leaving // messages can overtake each other
-	if !p.met || s.Leaving != p.Leaving || (s.Holders != p.Holders && now < WarmUp) {
+	if d.deaf || !p.met || s.Leaving != p.Leaving || (s.Holders != p.Holders && now < WarmUp) {
 		d.rerouteAt = now
 	}
+	d.deaf, d.heardAt = false, now
 	if !p.met {
 		p.met, p.warmAt = true, now-s.Age+WarmUp
 	}
@@ -97,7 +98,7 @@ func (d *Driver) hear(p *peer, s wire.Sender, now micros) {
 
 // findHolders returns the nodes among which the ledger is divided where Redis has no part.
 func (d *Driver) findHolders(now micros) []*peer {
-	if d.engine.alone() {
+	if d.engine.config.alone() {
 		return []*peer{d.self}
 	}
 	if d.self.name == "" {
@@ -109,7 +110,7 @@ func (d *Driver) findHolders(now micros) []*peer {
 	switch d.self.Holders = len(warm); {
 	case len(able) == 0, now < WarmUp && !d.metHolders && len(warm) < expected: // it has yet to meet some
 		return nil
-	case len(able) == 1 && able[0] == d.self && !d.engine.config.NoRedis && d.census.Size(d.redisDown(), now) > 1:
+	case (d.deaf || (len(able) == 1 && able[0] == d.self)) && !d.engine.config.NoRedis && d.census.Size(d.redisDown(), now) > 1:
 		return nil // nobody answers, which is what on_outage is for
 	case len(warm) > 0 || (len(able) == 1 && able[0] == d.self):
 		return warm

@@ -7,15 +7,18 @@ import (
 	"github.com/weir/weir/internal/engine/journal"
 )
 
-// A node asks each ledger what is new in its journals at least every PollEvery. It does
-// so sooner, from pollAfter, if a batch goes anyway.
+// A node asks each ledger what is new in its journals at least every PollEvery, which leaves an
+// idle one under two calls a second. If a batch goes anyway it asks sooner: from pollAfter or,
+// of a stream, from streamAfter.
 const (
-	PollEvery = 500 * allocation.Millisecond
-	pollAfter = 300 * allocation.Millisecond
+	PollEvery   = 600 * allocation.Millisecond
+	pollAfter   = 300 * allocation.Millisecond
+	streamAfter = 50 * allocation.Millisecond
 )
 
 type follower struct {
 	journal.Follower
+	askedAt micros
 	waiting bool // for an answer
 	home    bool // it does not turn to a stand-in
 	once    bool // it has nothing to do with polls, and ends when it is no longer urgent
@@ -31,8 +34,10 @@ func (d *Driver) Call(c *journal.Call) {
 	d.followers = append(d.followers, &follower{Follower: c, once: true})
 }
 
-func (d *Driver) unfollow(feed *journal.Feed) {
-	d.followers = slices.DeleteFunc(d.followers, func(f *follower) bool { return f.Follower == journal.Follower(feed) })
+func (d *Driver) unfollow(feeds ...*journal.Feed) {
+	for _, feed := range feeds {
+		d.followers = slices.DeleteFunc(d.followers, func(f *follower) bool { return f.Follower == journal.Follower(feed) })
+	}
 }
 
 func (d *Driver) lineOf(f *follower) *line {
@@ -47,7 +52,7 @@ func (d *Driver) polls(l *line) bool {
 	if l.shard != nil {
 		return l == l.shard.line()
 	}
-	return !d.engine.alone() && (l == d.routes[allocation.ControlTag] || l == d.homeLine(0))
+	return !d.engine.config.alone() && (l == d.routes[allocation.ControlTag] || l == d.homeLine(0))
 }
 
 // attendFollowers finds the lines that are needed before their next poll.
@@ -74,8 +79,9 @@ func (d *Driver) poll(b *Batch) {
 		}
 	}
 	for _, f := range d.followers {
-		if !f.waiting && d.lineOf(f) == l && ((due && !f.once) || f.Urgent()) {
-			f.waiting = true
+		eager := f.Journal().Stream && b.sent >= f.askedAt+streamAfter
+		if !f.waiting && d.lineOf(f) == l && ((due && !f.once) || eager || f.Urgent()) {
+			f.waiting, f.askedAt = true, b.sent
 			next := f.Next(b.sent)
 			next.Limit = min(next.Limit, l.pageSize)
 			b.followers, b.Journals = append(b.followers, f), append(b.Journals, next)

@@ -13,8 +13,8 @@ const (
 	recoveryStride = 1024
 	recoveryPause  = allocation.Millisecond / 4
 	// An approximate rule checks for lost data less often, since it is there to spare Redis.
-	boundedCheckEvery     = 500 * allocation.Millisecond
-	approximateCheckEvery = 5 * allocation.Second
+	boundedCheckEvery     = PollEvery
+	approximateCheckEvery = 8 * PollEvery
 )
 
 // A recovery is a pass over every key, to sync those that have waited for Redis.
@@ -55,7 +55,7 @@ func (d *Driver) recover(now micros) {
 	}
 	room := 0
 	for _, l := range d.lines {
-		if slices.Contains(d.routes[:], l) || len(d.lines) == 1 {
+		if slices.Contains(d.routes[:], l) {
 			room += max(2*schedule.MaxBatch-l.keys.Len(), 0)
 		}
 	}
@@ -110,19 +110,20 @@ func (d *Driver) checkForLoss(now micros) (next micros) {
 	next = never
 	for _, s := range d.shards {
 		if !s.line().Down() && !d.Closed() {
-			next = min(next, d.runCheck(&s.bounded, boundedCheckEvery, now), d.runCheck(&s.approximate, approximateCheckEvery, now))
+			next = min(next, d.runCheck(s, &s.bounded, boundedCheckEvery, now), d.runCheck(s, &s.approximate, approximateCheckEvery, now))
 		}
 	}
 	return next
 }
 
-func (d *Driver) runCheck(c *lossCheck, every, now micros) (next micros) {
+func (d *Driver) runCheck(s *shard, c *lossCheck, every, now micros) (next micros) {
 	if c.latest == nil {
 		return never
 	}
 	if now < c.next {
 		return c.next
 	}
+	s.line().polledAt = now - PollEvery // so that the poll goes along, and the next ones fall in step
 	if c.previous != nil && c.previous != c.latest {
 		d.recheck(c.previous, now)
 	}

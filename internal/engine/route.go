@@ -61,7 +61,7 @@ func (d *Driver) setRoute(tag int, l *line) {
 	old := d.routes[tag]
 	d.routes[tag] = l
 	d.engine.routes[tag].Store(l.Line)
-	if tag == allocation.ControlTag || d.engine.alone() {
+	if tag == allocation.ControlTag || d.engine.config.alone() {
 		return
 	}
 	place := localbucket.Place{Down: l.Down(), Peer: l.shard == nil, Epoch: d.fleet.Places[tag].Epoch}

@@ -127,7 +127,7 @@ func (e *Engine) settingsFor(r *policy.Rule) localbucket.Settings {
 		MaxWait: e.config.MaxWait, OnOutage: cmp.Or(r.OnOutage, policy.Local),
 	}
 	switch {
-	case e.alone():
+	case e.config.alone():
 		s.MaxWait = inProcessWait
 	case r.Mode == policy.Approximate:
 		s.MaxWait = 0

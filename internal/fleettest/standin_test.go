@@ -186,10 +186,16 @@ func TestFleetWithoutRedisSharesLimitsAndOverrides(t *testing.T) {
 func TestFleetWithoutRedisKeepsQuotasAndOverridesThroughARollingRestart(t *testing.T) {
 	t.Parallel()
 	inEachMode(t, func(t *testing.T, mode string) {
-		const quota = 400
+		// A record that moves can miss the requests of that moment. 1% of this quota is 200 ms of them.
+		const quota = 2000
 		f := StartFleet(t, 3, ConfigOf(t, fmt.Sprintf("{name: api, limits: %s, %s}", Quota(quota), mode)), nil)
 		Must(t, f.Nodes[0].MustRule("api").SetOverride(t.Context(), "abuser", node.Override{Block: true}))
 		keys := NumberedKeys(12)
+		for _, key := range keys {
+			if d := f.Nodes[0].MustRule("api").AllowN(t.Context(), key, quota-400); !d.Allowed {
+				t.Fatalf("the first request of %s got %+v", key, d)
+			}
+		}
 		for range 3 { // it does not wait for a new node to take its part
 			got := ForKeys(keys, func(key string) Tally { return Pace(time.Second, 100, f.InTurn("api", key)) })
 			got.Want(t, got.Offered)

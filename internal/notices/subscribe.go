@@ -10,8 +10,9 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// pingAfter is how long a subscription may be quiet before it is tested.
-const pingAfter = time.Second
+// pingAfter is how long a subscription may be quiet before it is tested. Meanwhile a node
+// hears of closures with its polls.
+const pingAfter = 10 * time.Second
 
 // listen is the session that subscribes and delivers notices.
 func (c *Channel) listen(server *redis.Options, working func()) error {

@@ -60,6 +60,19 @@ local function mulDiv(a, b, carry, m)
   return whole, rest
 end
 
+-- refilled returns a bucket's used and aux after some time.
+local function refilled(used, aux, count, period, span)
+  if used > 0 and span > 0 then
+    local whole
+    whole, aux = mulDiv(count, span, aux, period)
+    used = used - whole
+  end
+  if used <= 0 then
+    return 0, 0
+  end
+  return used, aux
+end
+
 -- store writes a record and its TTL in one command. The TTL is rounded up to a
 -- second, whose text most records of a batch then share: formatting a number
 -- is slow. The exact instant is in the record.

@@ -2,6 +2,7 @@
 
 local LOG_FIELD, LOG_ENTRY_SIZE = 'i7', 14
 local HOLDER, HOLDER_SIZE = '<i7i8i8i8i7i7i7B', 53 -- node, seq, number, spent, held, finish, demand, paced
+local FORFEITED = 2 -- in place of paced; demand is then the lease
 local TALLY_NODE = 2 ^ 52 -- holders from here on are tallies
 
 local function logFormat(fields)
@@ -58,7 +59,8 @@ local function readRecord(text)
     end
     list[#list + 1], pos = {
       node = node, seq = seq, number = number, spent = spent,
-      held = held, finish = finish, demand = demand, paced = paced == 1,
+      held = held, finish = finish, demand = paced == FORFEITED and 0 or demand, paced = paced == 1,
+      forfeited = paced == FORFEITED and demand or 0,
     }, after
   end
   return accounts, holders, at, revision, lowered, repaired, tallies
@@ -75,7 +77,11 @@ local function writeRecord(key, expires, accounts, holders, revision, lowered, r
   local n = #parts
   for i = 1, #holders do
     local h = holders[i]
-    parts[n + i] = pack(HOLDER, h.node, h.seq, h.number, h.spent, h.held, h.finish, h.demand, h.paced and 1 or 0)
+    local demand, paced = h.demand, h.paced and 1 or 0
+    if h.forfeited > 0 then
+      demand, paced = h.forfeited, FORFEITED
+    end
+    parts[n + i] = pack(HOLDER, h.node, h.seq, h.number, h.spent, h.held, h.finish, demand, paced)
   end
   store(key, table.concat(parts), expires)
 end
@@ -106,9 +112,10 @@ local function readSync(p)
     resets = 0, lease = false, charges = false, seen = false, revision = 0,
   }
   p = p + 1
-  for i = 1, max(form, 1) do
-    sync.tiers[i], p = readTier(p)
-  end
+  local tiersEnd = p + math.abs(form)
+  repeat
+    sync.tiers[#sync.tiers + 1], p = readTier(p)
+  until p >= tiersEnd
   sync.report, sync.asks, p = request[p], p + 1, p + 2 + request[p + 1]
   if form == 0 then
     return sync, p

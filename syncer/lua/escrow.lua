@@ -11,8 +11,25 @@ local function holderOf(id)
 end
 
 local function addHolder(id)
-  holders[#holders + 1] = {node = id, seq = 0, number = 0, spent = 0, held = 0, finish = 0, demand = 0, paced = false}
+  holders[#holders + 1] = {node = id, seq = 0, number = 0, spent = 0, held = 0, finish = 0, demand = 0, paced = false, forfeited = 0}
   return holders[#holders]
+end
+
+local function lostSinceSeen()
+  return sync.revision > revision or (sync.revision > 0 and sync.revision < repaired)
+end
+
+local function takeLateAccount(own)
+  local lease = sync.lease
+  local spent = lease.spent - own.spent
+  local unspent = own.forfeited - spent - lease.keep
+  if unspent > 0 and spent >= 0 and spent <= lease.unanswered and not lostSinceSeen() then
+    undo(unspent, own.finish - 1)
+    for _, a in ipairs(accounts) do
+      a.forfeited, a.late = a.forfeited - unspent, 0
+    end
+  end
+  own.forfeited = 0
 end
 
 local function enrol(seq)
@@ -20,15 +37,14 @@ local function enrol(seq)
     return nil
   end
   local own = holderOf(node) or addHolder(node)
-  if own.held == 0 then
+  if sync.lease and own.forfeited > 0 then
+    takeLateAccount(own)
+  end
+  if own.held == 0 and own.forfeited == 0 then
     own.finish = now
   end
   own.seq, changed = seq, true
   return own
-end
-
-local function lostSinceSeen()
-  return sync.revision > revision or (sync.revision > 0 and sync.revision < repaired)
 end
 
 local function chargeReport(own)
@@ -53,7 +69,7 @@ local function chargeReport(own)
       if request[p] > applied then
         if request[p + 4] then
           undo(-request[p + 2], request[p + 3])
-          own.finish = own.held == 0 and now + UNDO_GUARD or own.finish
+          own.finish = own.held == 0 and own.forfeited == 0 and now + UNDO_GUARD or own.finish
         else
           charge(request[p + 1], request[p + 2], request[p + 3])
         end

@@ -16,11 +16,14 @@ local values = strings > 0 and call('MGET', unpack(keys, 1, strings))
 local p, n = 12, 2
 local repeated = receipt > 0 and not takeReceipt(keys[strings], values[strings], receipt, settled)
 
-local syncAny
+local syncAny, syncCounted
 for i = 1, syncs do
   local nextP, nextN
   if request[p] == 0 then
     nextP, nextN = syncPlain(keys[i], values[i], p, n)
+  elseif request[p] < 0 and not repeated then
+    syncCounted = syncCounted or loadCounted()
+    nextP, nextN = syncCounted(keys[i], values[i], p, n)
   end
   if not nextP then
     syncAny = syncAny or loadLedger()
@@ -46,13 +49,15 @@ end
 
 local syncJournal
 for i = syncs + slots + 1, syncs + slots + journals do
-  local epoch, writes = request[p], request[p + 2]
-  if writes == 0 and values[i] == (epoch > 0 and pack('>I8I8', epoch, request[p + 1])) then
+  local epoch, writes, setKey = request[p], request[p + 2], keys[i + strings - syncs - slots]
+  if writes == 0 and (values[i] and values[i]:sub(1, 16)) == (epoch > 0 and pack('>I8I8', epoch, request[p + 1])) then
     n = n + 1
     reply[n] = false -- the reader is up to date
+  elseif request[p + 3] < 0 then
+    n = loadStream()(setKey, keys[i], values[i], p, n)
   else
     syncJournal = syncJournal or loadJournal()
-    n = syncJournal(keys[i + strings - syncs - slots], keys[i], p, n)
+    n = syncJournal(setKey, keys[i], p, n)
   end
   p = p + 7 + 4 * writes
 end

@@ -16,21 +16,14 @@ local function syncPlain(key, record, p, n)
     if #record ~= PLAIN_SIZE then
       return
     end
-    local format, accounts, holders, expires, at, hadID, hadCount, hadCapacity, refilled, _, entries
+    local format, accounts, holders, expires, at, hadID, hadCount, hadCapacity, refilledAt, _, entries
     format, accounts, holders, expires, at, revision, lowered, repaired,
-      hadID, hadCount, hadCapacity, used, aux, refilled, _, entries = unpackRecord(PLAIN_RECORD, record)
+      hadID, hadCount, hadCapacity, used, aux, refilledAt, _, entries = unpackRecord(PLAIN_RECORD, record)
     if format ~= FORMAT or accounts ~= 1 or holders ~= 0 or entries ~= 0 or now >= expires or now < at
       or hadID ~= id or hadCount ~= count or hadCapacity ~= capacity then
       return
     end
-    if used > 0 and now > refilled then
-      local whole
-      whole, aux = mulDiv(count, now - refilled, aux, period)
-      used = used - whole
-    end
-    if used <= 0 then
-      used, aux = 0, 0
-    end
+    used, aux = refilled(used, aux, count, period, now - refilledAt)
   end
 
   used = min(used + report, SATURATION)

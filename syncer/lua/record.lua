@@ -79,7 +79,7 @@ local function surplusHolder()
   for i = 1, #holders do
     local h = holders[i]
     if h.held == 0 and h.finish <= now and h.node ~= node then
-      if now >= h.finish + HOLDER_LIFE then
+      if now >= h.finish + HOLDER_LIFE and h.forfeited == 0 then
         lasting = lasting + 1
       end
       if not oldest or h.finish < holders[oldest].finish then
@@ -98,9 +98,9 @@ local function dropExpired()
   for i = #holders, 1, -1 do
     local h = holders[i]
     if expired(h) then
-      h.held, changed = 0, true
+      h.forfeited, h.held, h.demand, h.paced, changed = lasting and h.held or 0, 0, 0, false, true
     end
-    if now >= h.finish + (lasting and h.number > 0 and LASTING_LIFE or HOLDER_LIFE) then
+    if now >= h.finish + (lasting and (h.number > 0 or h.forfeited > 0) and LASTING_LIFE or HOLDER_LIFE) then
       remove(holders, i)
     end
   end

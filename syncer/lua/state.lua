@@ -99,13 +99,7 @@ local function window(a)
 end
 
 local function refill(a, to)
-  if a.used > 0 and to > a.at then
-    local whole, rest = mulDiv(a.count, to - a.at, a.aux, a.period)
-    a.used, a.aux = a.used - whole, rest
-  end
-  if a.used <= 0 then
-    a.used, a.aux = 0, 0
-  end
+  a.used, a.aux = refilled(a.used, a.aux, a.count, a.period, to - a.at)
   a.at = to
 end
 

@@ -100,7 +100,7 @@ end
 local function addTallyHolder(t, state, spent)
   holders[#holders + 1] = {
     node = TALLY_NODE + t.id * 4 + state, seq = t.second * LEVELS + t.level, number = t.limit, spent = spent,
-    held = 0, finish = t.keep, demand = 0, paced = false,
+    held = 0, finish = t.keep, demand = 0, paced = false, forfeited = 0,
   }
 end
 

@@ -24,7 +24,7 @@ local function raise(a, used, aux, at)
   if ahead and sync.revision >= memoryStart(a) then
     repaired, changed = now, true
     for i = 1, #holders do
-      holders[i].held = 0
+      holders[i].held, holders[i].forfeited = 0, 0
     end
   end
   if a.kind == SLIDING_LOG then

@@ -124,7 +124,7 @@ func (c *coder) journalSync(s *allocation.JournalSync) {
 	c.require(!strings.ContainsAny(s.Name, "{}"), "a journal's name has braces")
 	within(c, &s.Tag, 0, allocation.ControlTag)
 	within(c, &s.Capacity, 1, maxCapacity)
-	c.flags(&s.Evict)
+	c.flags(&s.Evict, &s.Stream)
 	unsigned(c, &s.Keep, &s.After.Epoch, &s.After.Seq)
 	within(c, &s.Limit, 0, journal.PageSize)
 	list(c, &s.Writes, journal.PageSize, (*coder).entry)

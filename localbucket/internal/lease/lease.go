@@ -102,24 +102,32 @@ func (l *Lease) Surrender() {
 	l.ceiling, l.pace.until = min(l.ceiling, l.spent+l.pinned), 0
 }
 
-// WriteOff takes all that the ledger holds as spent, for a lease whose ledger is out of
-// reach and will charge it in full. It returns what was not, and when the ledger is sure
-// to have done so.
-func (l *Lease) WriteOff() (unspent allocation.Tokens, until allocation.Micros) {
-	if l.Open() {
-		until = max(l.until, l.askedAt+allocation.Second) + 2*allocation.Second
-	}
-	unspent = max(l.answered+l.escrow-l.spent, 0)
-	total := l.spent + unspent
+// Detach ends the lease because its ledger is out of reach, and returns what is needed to
+// account for it later. The running total goes on from all that the ledger may charge.
+func (l *Lease) Detach() Lease {
+	old, total := *l, max(l.spent, l.answered+l.escrow)
 	*l = Lease{spent: total, ceiling: total, answered: total, askedSpent: total, pinned: l.pinned, askedAt: l.askedAt}
-	return unspent, until
+	old.pinned = 0
+	old.Surrender()
+	return old
+}
+
+// Attach takes the place of the lease with one that Detach returned.
+func (l *Lease) Attach(old Lease) {
+	old.pinned = l.pinned
+	*l = old
+}
+
+// ChargedBy returns when the ledger is sure to have charged a lease for which it has no account.
+func (l *Lease) ChargedBy() allocation.Micros {
+	if !l.Open() {
+		return 0
+	}
+	return max(l.until, l.askedAt+allocation.Second) + 2*allocation.Second
 }
 
 // Unanswered returns the spending that the ledger has yet to acknowledge.
 func (l *Lease) Unanswered() allocation.Tokens { return l.spent - l.answered }
-
-// Forfeit reports whether the ledger has waited in vain for an account of the lease, and charged it in full.
-func (l *Lease) Forfeit(now micros) bool { return l.escrow > 0 && now >= l.until+2*allocation.Second }
 
 // Open reports whether the ledger is waiting for an account of the lease.
 func (l *Lease) Open() bool { return l.escrow > 0 || l.unsure }

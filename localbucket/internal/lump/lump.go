@@ -35,6 +35,14 @@ const (
 	// A lump of more than mostRequests would save Redis nothing that matters, and could fill
 	// the whole of a smaller plan that its key moves to.
 	mostRequests = 48
+	// A key's leeway is the slack that its tolerance allows. Under a small limit that is too few
+	// requests to wait for, so there it is up to leewayRequests, but no more than a burst or
+	// what refills in leewayRefill.
+	leewayRequests = 24
+	leewayRefill   = 4 * allocation.Second
+	// A limit whose leeway would be under tinyLeeway requests, as for logins, gets none.
+	tinyLeeway = 8
+
 	// unreportedQuota is the part of a quota that all nodes together may have yet to report.
 	unreportedQuota = 0.005
 	// longestPause is how much longer than its debt a key may stay closed.
@@ -52,11 +60,12 @@ type Terms struct {
 	Cost tokens
 	// Slack is the debt, in each tier, at which a key is closed.
 	Slack [policy.MaxTiers]tokens
-	// LeastSlack is the least of any rate's.
-	LeastSlack tokens
 	// A node reports a quota when it has counted QuotaStep. The fleet may spend
 	// QuotaSlack while reports are on their way.
 	QuotaStep, QuotaSlack tokens
+
+	// The bounds of Leeway, and its measure for each token of a request.
+	leastLeeway, mostLeeway, leewayPerToken float64
 }
 
 // NewTerms picks a lump whose noise is at most half of the slack that the tolerance
@@ -76,19 +85,42 @@ func NewTerms(tiers []allocation.Tier, tolerance float64, nodes int) *Terms {
 	}
 	t := &Terms{Nodes: nodes, Size: max(tokens(size), 1)}
 	t.QuotaStep, t.QuotaSlack = max(tokens(unreportedQuota*quota)/tokens(nodes), 1), tokens(unreportedQuota*quota)
-	if t.Size == 1 {
+	if t.measureLeeway(tiers, tolerance); t.Size == 1 {
 		return t
 	}
-	t.LeastSlack = math.MaxInt64
 	for i := range tiers {
 		if !tiers[i].IsQuota() {
 			// In a large fleet, no more nodes have a count than there were requests.
 			noise := min(size*max(spread, 1), math.Sqrt(size*float64(tiers[i].Capacity)))
 			t.Slack[i] = tokens(min(allowedSlack(&tiers[i], tolerance), noiseMargin*noise*caution(&tiers[i])))
-			t.LeastSlack = min(t.LeastSlack, t.Slack[i])
 		}
 	}
 	return t
+}
+
+func (t *Terms) measureLeeway(tiers []allocation.Tier, tolerance float64) {
+	t.leastLeeway, t.mostLeeway, t.leewayPerToken = policy.MaxCount, policy.MaxCount, tolerance*leewayRequests
+	for i := range tiers {
+		tier := &tiers[i]
+		if tier.IsQuota() {
+			continue
+		}
+		most := allowedSlack(tier, tolerance)
+		if t.leastLeeway = min(t.leastLeeway, most); !tier.Lasts() {
+			most = tolerance * float64(tier.Capacity) * max(float64(leewayRefill)/refillTime(tier), 1)
+		}
+		t.mostLeeway = min(t.mostLeeway, most)
+	}
+}
+
+// Leeway returns how much a key may spend of its rates, in requests of some cost, while
+// reports and notices wait for batches that go anyway. It is paid back like any debt.
+func (t *Terms) Leeway(cost tokens) allocation.Tokens {
+	leeway := tokens(max(t.leastLeeway, min(t.mostLeeway, t.leewayPerToken*float64(cost))))
+	if t.Size == 1 && leeway < tinyLeeway*cost {
+		return 0
+	}
+	return leeway
 }
 
 // For returns terms whose lump is at most a few dozen requests of some cost, rounded up.
