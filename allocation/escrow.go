@@ -137,13 +137,13 @@ func (tx *transaction) enrol(seq int64) *holder {
 	return own
 }
 
-// takeLateAccount gives back what a node did not spend of a forfeited lease, as after an
-// outage. It gives nothing if the record has lost some of what the node has told it.
+// takeLateAccount gives the lasting tiers what a node did not spend of a forfeited lease, as
+// after an outage. It gives nothing if the record has lost some of what the node has told it.
 func (tx *transaction) takeLateAccount(own *holder) {
 	lease := &tx.sync.Lease
 	spent := lease.Spent - own.spent
 	if unspent := own.forfeited - spent - lease.Keep; unspent > 0 && spent >= 0 && spent <= lease.Unanswered && !tx.lostSinceSeen() {
-		tx.undo(unspent, own.end-1)
+		tx.undo(unspent, own.end-1, lastingPeriod)
 		for i := range tx.accounts {
 			a := &tx.accounts[i]
 			a.forfeited, a.late = a.forfeited-unspent, 0 // no tally has counted it
@@ -179,7 +179,7 @@ func (tx *transaction) chargeReport(own *holder) {
 		case c.Number <= applied:
 			continue
 		case c.Undo:
-			tx.undo(-c.Tokens, c.At)
+			tx.undo(-c.Tokens, c.At, 0)
 			if own.held == 0 && own.forfeited == 0 {
 				own.end = tx.now + undoGuard
 			}

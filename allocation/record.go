@@ -255,13 +255,14 @@ func (a *account) take(tokens Tokens, at, now Micros) {
 	a.Charge(&a.State, tokens, at, now)
 }
 
-// undo gives back the cost of an ask. A bucket that has been full since the ask
-// has made up for some of it already, so it is only refilled for as long as the
-// cost takes to refill, less the time since.
-func (tx *transaction) undo(cost Tokens, at Micros) {
+// undo gives back a cost that was not spent, to the tiers of at least some period. A bucket
+// that has been full since the charge has made up for some of it already, so it is only
+// refilled for as long as the cost takes to refill, less the time since.
+func (tx *transaction) undo(cost Tokens, at, period Micros) {
 	at = min(at, tx.now)
 	for i := range tx.accounts {
 		switch a := &tx.accounts[i]; {
+		case a.Period < period:
 		case !a.IsBucket():
 			tx.charge(a.ID(), -cost, at)
 		case a.named && at >= min(a.resetAt, tx.now):

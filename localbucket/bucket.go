@@ -20,21 +20,29 @@ type Bucket struct {
 	plan    *Plan  // of the last request
 	touched micros // the instant to which the key is advanced
 
-	prefix closure.Prefix
+	approximate approximate // zero in the other modes
+
+	prefix atomic.Uint32 // a closure.Prefix; in the middle, for prefetch
 	phase  lump.Phase
 	epoch  uint8 // of the Place that the key last followed
 	flags  flags
 	streak uint8 // decisions in quick succession
 
-	approximate approximate // zero in the other modes
-	bounded     *bounded    // nil in approximate mode
-	extra       *extra      // nil for most keys
-	view        view.View
+	bounded *bounded // nil in approximate mode
+	extra   *extra   // nil for most keys
+	view    view.View
 
-	// Written under mu. It is read first and placed last, so that both ends of a cold
-	// bucket are fetched from memory at once.
-	activity atomic.Pointer[activity]
+	activity atomic.Pointer[activity] // written under mu; last, for prefetch
 }
+
+// prefetch has the processor load the bucket's other two cache lines while it waits for the
+// first, which has the key. The compiler keeps these loads because they are atomic.
+func (b *Bucket) prefetch() {
+	b.prefix.Load()
+	b.activity.Load()
+}
+
+func (b *Bucket) idPrefix() closure.Prefix { return closure.Prefix(b.prefix.Load()) }
 
 type flags uint8
 

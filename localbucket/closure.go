@@ -9,7 +9,7 @@ import (
 // been reset since the node last heard of it, the node forgets its use too.
 func (t *Turn) closure() *closure.Closure {
 	b := t.b
-	c := t.table.closures.Get(b.prefix)
+	c := t.table.closures.Get(b.idPrefix())
 	if c == nil {
 		return nil
 	}

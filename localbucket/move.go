@@ -29,7 +29,7 @@ func (b *Bucket) away() *away {
 	return b.extra.away
 }
 
-func (t *Turn) place() Place { return t.fleet.Places[t.b.prefix.Tag()] }
+func (t *Turn) place() Place { return t.fleet.Places[t.b.idPrefix().Tag()] }
 
 // cutOff reports whether the key has no ledger to turn to.
 func (t *Turn) cutOff() bool { return t.fleet.Closing || !t.Reachable() }

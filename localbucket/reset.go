@@ -21,7 +21,7 @@ func (t *Turn) publishReset(reset allocation.Reset) {
 
 // resets returns those of the key that the node has heard of, and forgets its use from before them.
 func (t *Turn) resets() []allocation.Reset {
-	c := t.table.closures.Get(t.b.prefix)
+	c := t.table.closures.Get(t.b.idPrefix())
 	if c == nil || c.Key != t.ID() {
 		return nil
 	}
@@ -48,7 +48,7 @@ func (t *Turn) forgetBefore(r allocation.Reset) {
 
 // resetSince reports whether the key has been reset since an instant on the ledger's clock.
 func (t *Turn) resetSince(at micros) bool {
-	c := t.table.closures.Get(t.b.prefix)
+	c := t.table.closures.Get(t.b.idPrefix())
 	return c != nil && len(c.Resets) > 0 && c.Resets[len(c.Resets)-1].At > at && len(t.resets()) > 0
 }
 

@@ -124,7 +124,13 @@ func (s *Space) appendBefore(buckets []*Bucket, end int) (_ []*Bucket, start int
 }
 
 // Find returns a key's bucket, or nil if it has none.
-func (p *Plan) Find(key string) *Bucket { return p.space.index.Find(key) }
+func (p *Plan) Find(key string) *Bucket {
+	b := p.space.index.Find(key)
+	if b != nil {
+		b.prefetch()
+	}
+	return b
+}
 
 // Lock starts a turn on a key's bucket, which it makes if need be. It reports
 // false if the table is full of buckets that cannot be spared.
@@ -145,7 +151,7 @@ func (p *Plan) Lock(key string, now allocation.Micros, turn *Turn) bool {
 func (t *Table) insert(p *Plan, key string, now micros) *Bucket {
 	s, b := p.space, newBucket(key)
 	b.plan, b.view = p, view.New(len(p.tiers), t.fleet.Load().Clock)
-	b.prefix = closure.PrefixOf(allocation.NewKeyID(s.name, key))
+	b.prefix.Store(uint32(closure.PrefixOf(allocation.NewKeyID(s.name, key))))
 	b.enterMode()
 
 	t.mu.Lock()

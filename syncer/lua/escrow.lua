@@ -24,7 +24,7 @@ local function takeLateAccount(own)
   local spent = lease.spent - own.spent
   local unspent = own.forfeited - spent - lease.keep
   if unspent > 0 and spent >= 0 and spent <= lease.unanswered and not lostSinceSeen() then
-    undo(unspent, own.finish - 1)
+    undo(unspent, own.finish - 1, LASTING_PERIOD)
     for _, a in ipairs(accounts) do
       a.forfeited, a.late = a.forfeited - unspent, 0
     end
@@ -68,7 +68,7 @@ local function chargeReport(own)
     for p = sync.charges + 1, sync.charges + 5 * request[sync.charges], 5 do
       if request[p] > applied then
         if request[p + 4] then
-          undo(-request[p + 2], request[p + 3])
+          undo(-request[p + 2], request[p + 3], 0)
           own.finish = own.held == 0 and own.forfeited == 0 and now + UNDO_GUARD or own.finish
         else
           charge(request[p + 1], request[p + 2], request[p + 3])

@@ -211,10 +211,12 @@ local function chargeEstimates(repeated)
   end
 end
 
-local function undo(cost, at)
+local function undo(cost, at, period)
   at = min(at, now)
   for _, a in ipairs(accounts) do
-    if not a.bucket then
+    if a.period < period then
+      -- It is left as it is.
+    elseif not a.bucket then
       charge(a.id, -cost, at)
     elseif a.tier and at >= min(a.resetAt, now) then
       a.at = a.at - max(mulDiv(cost, a.period, 0, a.count) - (now - at), 0)
