@@ -31,7 +31,10 @@ func (p *Plan) Decide(b *Bucket, key string, cost allocation.Tokens, now allocat
 		t.refuse(cost, out)
 	}
 	t.offer(1, cost)
-	if t.hot() {
+	switch hot := t.hot(); {
+	case out.Verdict == Denied && t.closed != nil && t.gap < closedGateLife/2:
+		t.armClosedGate(cost, out)
+	case hot:
 		t.armGate(cost, out)
 	}
 	t.Unlock()

@@ -10,6 +10,9 @@ import (
 const (
 	// gateLife is how long a gate stays armed, and so how stale Remaining can be.
 	gateLife = allocation.Millisecond
+	// A closure changes seldom, and takes longer than closedGateLife to go round. So its denial
+	// is repeated for that long, for a key that would come again in that time.
+	closedGateLife = 50 * allocation.Millisecond
 	// A gate costs about as much as hotPasses turns. It is armed for a key that
 	// used the last one that much, or that comes again within hotGap; a quiet key
 	// must do so hotStreak times in a row.
@@ -36,7 +39,7 @@ const (
 	knowsQuotasLabel
 )
 
-// A gate repeats a turn's decision for up to a millisecond, without the lock.
+// A gate repeats a turn's decision for a moment, without the lock.
 // A turn arms it with some tokens, or with a denial; requests count themselves
 // through it in one word; the next turn shuts it and books what they did.
 //
@@ -113,6 +116,15 @@ func (t *Turn) hot() bool {
 	return t.gap < hotGap && (t.a != nil || t.b.streak == hotStreak)
 }
 
+// armClosedGate lets the requests that follow repeat a closure's denial, until one might be admitted.
+func (t *Turn) armClosedGate(cost tokens, out *Outcome) {
+	until := t.closed.Until
+	if t.now < t.closed.Promised {
+		until = t.closed.Promised
+	}
+	t.a.gate.open(t, -cost, min(until, t.now+closedGateLife), out)
+}
+
 // armGate lets the requests that follow repeat an outcome.
 func (t *Turn) armGate(cost tokens, out *Outcome) {
 	gate := &t.activate().gate
@@ -173,6 +185,8 @@ func (t *Turn) shutGate(now micros) {
 	}
 	if admitted+denied >= hotPasses && t.gap < 2*gateLife {
 		t.gap = 0
+	} else {
+		t.gap /= micros(admitted + denied + 1)
 	}
 	t.advance(max(min(now, micros(g.expires.Load())-1), t.b.touched))
 	if admitted > 0 {

@@ -63,15 +63,14 @@ func (p *Plan) Doubt(tier uint8, cost allocation.Tokens, chargesDenials bool) (r
 		lost = min(2*float64(p.SyncInterval)/float64(t.Period), mostLost)
 		requests = lost * float64(t.Count) / float64(cost)
 	}
-	if !p.estimates() {
-		return requests, lost * rate
+	if p.estimates() {
+		terms := p.lumps.Load()
+		requests += slacks*float64(terms.Slack[tier])/float64(cost) + rate*float64(terms.Pause(p.tiers, int(tier)))
+		if terms.Size > 1 {
+			lost += mostLost
+		}
 	}
-	terms := p.lumps.Load()
-	requests += slacks*float64(terms.Slack[tier])/float64(cost) + rate*float64(terms.Pause(p.tiers, int(tier)))
-	if terms.Size > 1 {
-		lost += mostLost
-	}
-	if chargesDenials {
+	if chargesDenials && lost > 0 {
 		lost = 1
 	}
 	return requests, lost * rate
