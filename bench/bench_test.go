@@ -73,7 +73,7 @@ func TestTablesMeasureWhatTheySay(t *testing.T) {
 	testenv.Need(t, "haproxy")
 	o := options{
 		Tables: []string{
-			"customers", "stand-ins", "capacity", "hot", "zipf", "distributed", "asks", "limits", "memory", "tick", "proxy", "latency", "growth", "pause",
+			"customers", "stand-ins", "capacity", "saturation", "hot", "zipf", "distributed", "asks", "limits", "memory", "tick", "proxy", "latency", "growth", "pause",
 		},
 		Rounds: 1, Duration: 20 * time.Millisecond, Keys: 10_000, Nodes: 3, Load: 300, MaxWait: 10 * time.Second,
 	}

@@ -40,7 +40,7 @@ func (b *bench) workloads() []costCase {
 func (b *bench) cost() error {
 	span := b.span(100)
 	b.heading("What Redis pays", "Redis's CPU time for each request in approximate mode, in µs, over %v. The last row's keys start with "+
-		"their bursts spent. redis_rate has the first limit only. The floor is a script that reads and writes as many keys as Weir did, "+
+		"their bursts spent. Under the quota, each customer has made one request before, as in most of a month. redis_rate has the first limit only. The floor is a script that reads and writes as many keys as Weir did, "+
 		"and that each node calls once a sync interval.", span)
 	var rows []row
 	for _, w := range b.workloads() {
@@ -51,7 +51,7 @@ func (b *bench) cost() error {
 		}
 		rows = append(rows, r)
 	}
-	return b.table(row{"Limit", "Nodes", "Requests/s", "Key operations a request", "Weir", "redis_rate", "Floor", "Weir over redis_rate"}, rows)
+	return b.table(row{"Limit", "Nodes", "Requests/s", "Key operations a request", "Calls/s", "Published/s", "Weir", "redis_rate", "Floor", "Weir over redis_rate"}, rows)
 }
 
 func (b *bench) costOf(w costCase) (row, error) {
@@ -78,8 +78,20 @@ func (b *bench) costOf(w costCase) (row, error) {
 	}
 	return row{
 		w.name, strconv.Itoa(w.nodes), figure(w.traffic.Load), fmt.Sprintf("%.3f", own.each(own.counters[keyOps])),
+		figure(own.counters[roundTrips] / own.elapsed.Seconds()), figure(own.publishes / own.elapsed.Seconds()),
 		figure(own.microsEach(own.redisCPU)), figure(central.microsEach(central.redisCPU)), figure(own.microsEach(floor)), fmt.Sprintf("%.2f×", part),
 	}, err
+}
+
+// openMonth has each customer make its first request of the month, which costs Redis more, and waits for the reports.
+func (f *fleet) openMonth() {
+	if f.monthly == 0 || len(f.weirs) == 0 {
+		return
+	}
+	for key := range customerCount {
+		f.allow[key%f.nodes](strconv.Itoa(key + 1))
+	}
+	time.Sleep(10 * time.Second) // after which no node goes by what it learnt from them
 }
 
 // spendBursts has some keys use up their bursts, at instants spread over the time in which one request refills.

@@ -52,6 +52,8 @@ type playback struct {
 	mode             policy.Mode
 	elapsed          time.Duration
 	redisCPU, ownCPU time.Duration
+	busiestCPU       time.Duration // of any one primary
+	publishes        float64
 	failures         float64
 	packets, heap    float64
 	counters
@@ -67,6 +69,7 @@ func (b *bench) play(c contender, s setup, requests []sim.Request) (*playback, e
 	for _, allow := range f.allow {
 		load{4, keyNames(4 * f.nodes)}.once(allow) // opens connections
 	}
+	f.openMonth()
 	f.spendBursts()
 	runtime.GC()
 	p := &playback{requests: requests, admitted: make([]bool, len(requests)), mode: f.mode, failures: -f.failures()}
@@ -75,13 +78,15 @@ func (b *bench) play(c contender, s setup, requests []sim.Request) (*playback, e
 	if err != nil {
 		return nil, err
 	}
-	p.redisCPU, err = b.store.cpuDuring(func() {
+	var used usage
+	used, p.busiestCPU, err = b.store.usageDuring(func() {
 		cpu, began := processCPU(), time.Now()
 		p.at, p.took = openLoop(customerCallers, len(requests),
 			func(i int) time.Duration { return requests[i].At },
 			func(i int) { p.admitted[i] = f.allow[requests[i].Node-1](requests[i].Key) })
 		p.ownCPU, p.elapsed = processCPU()-cpu, time.Since(began)
 	})
+	p.redisCPU, p.publishes = used.cpu, used.publishes
 	p.counters, p.failures = f.counters().since(before), p.failures+f.failures()
 	after, uncounted := loopbackPackets()
 	p.packets, p.heap = after-packets, liveHeap()

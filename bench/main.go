@@ -58,6 +58,7 @@ func sections() []section {
 		{"cost", (*bench).cost},
 		{"stand-ins", (*bench).standIns},
 		{"capacity", (*bench).capacity},
+		{"saturation", (*bench).saturation},
 		{"hot", (*bench).hot},
 		{"zipf", (*bench).zipf},
 		{"distributed", (*bench).distributed},

@@ -13,7 +13,7 @@ func (b *bench) memory() error {
 		}
 		rows = append(rows, row{c.name, figure(bytes)})
 		if i < len(modes) {
-			b.atMost("Memory for a quiet key: "+c.name, bytes, 200, " bytes")
+			b.atMost("Memory for a quiet key: "+c.name, bytes, []float64{128, 200}[i], " bytes")
 		}
 	}
 	return b.table(row{"Contender", "Bytes per key"}, rows)

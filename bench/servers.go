@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -21,6 +20,9 @@ const anyLoopbackPort = "127.0.0.1:0"
 type store struct {
 	*redis.Client
 	server *exec.Cmd
+
+	clusterDir string   // empty unless it is part of a Cluster
+	others     []*store // the Cluster's other primaries, if this is the first
 }
 
 func startStore(flags ...string) (*store, error) {
@@ -33,7 +35,7 @@ func startStore(flags ...string) (*store, error) {
 	if err := server.Start(); err != nil {
 		return nil, err
 	}
-	s := &store{redis.NewClient(&redis.Options{Addr: addr}), server}
+	s := &store{Client: redis.NewClient(&redis.Options{Addr: addr}), server: server}
 	// Another program may have won the port, and its data is not ours to flush.
 	err = errors.Join(awaitListener(addr), await("our own Redis", func() bool {
 		pid, _ := s.info("Server", "process_id")
@@ -46,36 +48,19 @@ func startStore(flags ...string) (*store, error) {
 	return s, nil
 }
 
-// startCluster starts a Redis Cluster of one primary, which keeps its state in dir.
-func startCluster(dir string) (*store, error) {
-	bus, err := freeAddr()
-	if err != nil {
-		return nil, err
-	}
-	_, busPort, _ := net.SplitHostPort(bus)
-	s, err := startStore("--cluster-enabled", "yes", "--cluster-port", busPort, "--dir", dir)
-	if err != nil {
-		return nil, err
-	}
-	const lastSlot = 16383
-	ctx := context.Background()
-	if err = s.ClusterAddSlotsRange(ctx, 0, lastSlot).Err(); err == nil {
-		err = await("the Cluster", func() bool { return strings.Contains(s.ClusterInfo(ctx).Val(), "cluster_state:ok") })
-	}
-	if err != nil {
-		s.close()
-		return nil, err
-	}
-	return s, nil
-}
-
 func (s *store) close() {
-	_ = s.Close()
-	kill(s.server)
+	for _, primary := range s.primaries() {
+		_ = primary.Close()
+		kill(primary.server)
+		_ = os.RemoveAll(primary.clusterDir)
+	}
 }
 
 // connect returns a new client, with a connection for each caller of any case.
-func (s *store) connect() *redis.Client {
+func (s *store) connect() redis.UniversalClient {
+	if s.clusterDir != "" {
+		return redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{s.Options().Addr}, PoolSize: manyCallers})
+	}
 	return redis.NewClient(&redis.Options{Addr: s.Options().Addr, PoolSize: manyCallers})
 }
 
@@ -92,17 +77,43 @@ func (s *store) number(section, field string) (float64, error) {
 	return strconv.ParseFloat(text, 64)
 }
 
+// A usage is what a server has done.
+type usage struct {
+	cpu       time.Duration
+	publishes float64
+}
+
+func (s *store) usage() (usage, error) {
+	system, err1 := s.number("CPU", "used_cpu_sys")
+	user, err2 := s.number("CPU", "used_cpu_user")
+	stats := s.InfoMap(context.Background(), "commandstats")
+	u := usage{cpu: time.Duration((system + user) * float64(time.Second))}
+	_, _ = fmt.Sscanf(stats.Item("Commandstats", "cmdstat_publish"), "calls=%f", &u.publishes) // there is none before the first call
+	return u, errors.Join(err1, err2, stats.Err())
+}
+
+// usageDuring returns what all primaries did while work ran, and the CPU time of the busiest.
+func (s *store) usageDuring(work func()) (sum usage, busiest time.Duration, err error) {
+	before := make([]usage, 1+len(s.others))
+	for i, primary := range s.primaries() {
+		if before[i], err = primary.usage(); err != nil {
+			return sum, 0, err
+		}
+	}
+	work()
+	for i, primary := range s.primaries() {
+		after, failure := primary.usage()
+		cpu := after.cpu - before[i].cpu
+		sum.cpu, sum.publishes = sum.cpu+cpu, sum.publishes+after.publishes-before[i].publishes
+		busiest, err = max(busiest, cpu), errors.Join(err, failure)
+	}
+	return sum, busiest, err
+}
+
 // cpuDuring returns the CPU time that Redis used while work ran.
 func (s *store) cpuDuring(work func()) (time.Duration, error) {
-	used := func() (float64, error) {
-		system, err1 := s.number("CPU", "used_cpu_sys")
-		user, err2 := s.number("CPU", "used_cpu_user")
-		return system + user, errors.Join(err1, err2)
-	}
-	before, err1 := used()
-	work()
-	after, err2 := used()
-	return time.Duration((after - before) * float64(time.Second)), errors.Join(err1, err2)
+	used, _, err := s.usageDuring(work)
+	return used.cpu, err
 }
 
 // freeze stops Redis for a time. Its sockets stay open.

@@ -180,8 +180,9 @@ func (t *Turn) Nudge(restore bool) bool {
 	b := t.b
 	t.dropObsoleteShare()
 	t.dropIdleExtra()
-	if t.a != nil {
+	if t.a != nil && t.a.state == syncstate.Stalled {
 		t.a.on(syncstate.Resume)
+		t.a.requested = false // it may have changed plan since, on other nodes
 	}
 	if (restore && t.remembersWindow()) || t.worthTelling() {
 		t.activate().restoring = true

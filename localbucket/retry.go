@@ -70,7 +70,7 @@ func (p *Plan) Doubt(tier uint8, cost allocation.Tokens, chargesDenials bool) (r
 			lost += mostLost
 		}
 	}
-	if chargesDenials && lost > 0 {
+	if chargesDenials && (p.estimates() || lost > 0) {
 		lost = 1
 	}
 	return requests, lost * rate

@@ -29,6 +29,7 @@ type Driver struct {
 	metHolders bool
 	seq        int64
 	roundTrip  micros
+	knowsClock bool // the ledger with the fleet's clock has answered
 
 	// deaf says that a batch to a peer has timed out, with no word from any peer since it was sent.
 	deaf    bool

@@ -24,6 +24,9 @@ func (d *Driver) followNotices(s *shard) {
 	d.unfollow(s.notices, s.closures)
 	stream := allocation.Journal{Name: "closures", Tag: s.tag, Capacity: closure.StreamSize, Keep: MessageLife, Stream: true}
 	s.notices, s.closures = d.newNoticeFeed(s.tag), journal.NewFeed(stream, func(e allocation.Entry, now micros) {
+		if !d.knowsClock { // by a guess, a closure that ended long ago could seem to last
+			return
+		}
 		notices, _ := d.table.Closures().ReceiveStream([]byte(e.Body), d.engine.clock.Ahead(), now) // what Weir did not write is no notice
 		d.counts.NoticesReceived += int64(notices)
 	})

@@ -33,6 +33,7 @@ func (d *Driver) Complete(b *Batch, reply *allocation.Reply, now allocation.Micr
 	}
 	if l == d.routes[allocation.ControlTag] && l.path != ToSelf {
 		e.clock.Observe(reply.Now, b.sent, now)
+		d.knowsClock = true
 	}
 	if b.Heartbeat != nil {
 		d.takeMembership(&reply.Membership, b.sent, now)

@@ -134,8 +134,8 @@ type session func(server *redis.Options, working func()) error
 func (c *Channel) keepRunning(doing string, run session) {
 	pauses := backoff.NewExponentialBackOff()
 	pauses.InitialInterval, pauses.MaxInterval = firstPause, longestPause
-	for attempt := 0; ; attempt++ {
-		server, err := c.findServer(attempt)
+	for {
+		server, err := c.findServer()
 		if err == nil {
 			err = run(server, pauses.Reset)
 		}

@@ -3,6 +3,7 @@ package notices
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
 
 	"github.com/redis/go-redis/v9"
@@ -18,14 +19,14 @@ type clusterClient interface {
 
 // findServer returns the options for a connection of the channel's own.
 //
-// A Cluster passes each notice to all its servers, so any of them will do. Every
-// node tries the same one first, which saves that hop, and others after failures.
-func (c *Channel) findServer(attempt int) (*redis.Options, error) {
+// A Cluster passes each notice to all its servers, so any of them will do. One at
+// random divides the writes to the nodes' sockets among them.
+func (c *Channel) findServer() (*redis.Options, error) {
 	switch client := c.client.(type) {
 	case clusterClient:
 		ctx, cancel := context.WithTimeout(c.ctx, answerTimeout)
 		defer cancel()
-		primary, err := client.MasterForKey(ctx, strconv.Itoa(attempt)+c.name)
+		primary, err := client.MasterForKey(ctx, strconv.Itoa(rand.Int()))
 		if err != nil {
 			return nil, err
 		}
