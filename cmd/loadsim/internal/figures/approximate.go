@@ -62,6 +62,8 @@ func customerTable(p *page) {
 	row("The same limit; 500 keys, each at 1.2×", setup{limit: perCustomer, nodes: 40, traffic: evenKeys(500, 24, 60*second)})
 	row("The same limit; one key floods with 100,000/s", setup{limit: perCustomer, nodes: 40, traffic: evenKeys(1, 100000, 60*second)})
 	row("100/s", setup{limit: "rate: 100/s", nodes: 40, traffic: usual})
+	row("6/s; 10,000/s", setup{limit: "rate: 6/s", nodes: 40, traffic: customers(10000, 60*second)})
+	row("12/min; 90 nodes; 1,500 keys at 100/min, for 10 min", setup{limit: "rate: 12/min", nodes: 90, traffic: evenKeys(1500, 100.0/60, 600*second)})
 	row("1000/min; 20,000/s for 180 s", setup{limit: "rate: 1000/min", nodes: 40, traffic: customers(20000, 180*second)})
 	row("20/s, burst 40, and 100k/month; 3 nodes; 1,000 keys at 2/s", setup{
 		limit: perCustomer + "}, {rate: 100k/month, algorithm: fixed-window", nodes: 3, traffic: evenKeys(1000, 2, 60*second),

@@ -18,9 +18,10 @@ import (
 )
 
 type options struct {
-	Tables []string `default:"customers,customer-outages,bucket,algorithms,small,outages,fleet,in-flight,shared" enum:"customers,customer-outages,bucket,algorithms,small,outages,fleet,in-flight,shared,traces" help:"The tables to print."`
-	Seeds  uint64   `default:"3" help:"Runs behind each figure. The worst is printed."`
-	Traces string   `type:"existingdir" help:"The directory of the public traces, for the table of traces."`
+	Tables  []string `default:"customers,customer-outages,bucket,algorithms,small,outages,fleet,in-flight,shared" enum:"customers,customer-outages,bucket,algorithms,small,outages,fleet,in-flight,shared,traces" help:"The tables to print."`
+	Seeds   uint64   `default:"3" help:"Runs behind each figure. The worst is printed."`
+	NoRedis bool     `help:"Have the nodes hold the ledger, in the tables that have no faults."`
+	Traces  string   `type:"existingdir" help:"The directory of the public traces, for the table of traces."`
 }
 
 func main() {
@@ -60,12 +61,12 @@ func (p *page) row(cells ...string) {
 
 // A setup is a run, with its rule and faults as a user would write them.
 type setup struct {
-	limit, rule string // YAML fields
-	nodes       int
-	traffic     sim.Traffic
-	faults      []string
-	noGossip    bool
-	rtts        []time.Duration
+	limit, rule       string // YAML fields
+	nodes             int
+	traffic           sim.Traffic
+	faults            []string
+	noGossip, noRedis bool
+	rtts              []time.Duration
 }
 
 func (s setup) on(nodes int, tolerance string) setup {
@@ -78,7 +79,7 @@ func (s setup) config() (sim.Config, error) {
 	if err != nil {
 		return sim.Config{}, err
 	}
-	config := sim.Config{Rule: p.Rules[0], Nodes: s.nodes, Traffic: s.traffic, NoGossip: s.noGossip, NodeRTTs: s.rtts}
+	config := sim.Config{Rule: p.Rules[0], Nodes: s.nodes, Traffic: s.traffic, NoGossip: s.noGossip, NoRedis: s.noRedis, NodeRTTs: s.rtts}
 	for _, text := range s.faults {
 		fault, err := sim.ParseFault(text)
 		if err != nil {
@@ -97,6 +98,7 @@ func (p *page) run(setups ...setup) results {
 	for i := range all {
 		all[i] = new(sim.Result)
 		if s := setups[i/int(p.Seeds)]; p.err == nil {
+			s.noRedis = p.NoRedis && len(s.faults) == 0
 			group.Go(func() error { return s.play(1+uint64(i)%p.Seeds, all[i]) })
 		}
 	}

@@ -73,7 +73,7 @@ func (r *Run) redis() []fact {
 			plural(s.Broadcasts, "message"), amount(perSecond(s.Deliveries, s.Duration)))})
 	}
 	return append(facts,
-		fact{Value: plural(s.Heartbeats, "heartbeat") + ": one a second from each node, busy or not"},
-		fact{Value: amount(load.Reads) + " looks a second for new overrides and bans, in those round trips if there are any"},
+		fact{Value: plural(s.Heartbeats, "heartbeat") + ": about one a second from each node, busy or not"},
+		fact{Value: amount(load.Reads) + " looks a second for new overrides, bans and closed keys, in those round trips if there are any"},
 		fact{Value: fmt.Sprintf("at most %s, in about %s", plural(load.Records, "record"), humanize.Bytes(uint64(load.Bytes)))})
 }

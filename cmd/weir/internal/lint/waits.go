@@ -95,5 +95,5 @@ func waitRemedy(rule policy.Rule, nodes int) string {
 // NoticeCost words the part of an approximate rule's load on Redis that grows with the fleet.
 func NoticeCost(nodes int) string {
 	return fmt.Sprintf("Redis writes a notice to each of %d nodes whenever a key that floods is closed, "+
-		"so 100 closures a second cost up to %d writes a second", nodes, 100*nodes)
+		"so 100 such closures a second cost up to %d writes a second; other closures cost no write", nodes, 100*nodes)
 }
