@@ -128,7 +128,7 @@ func (t *Turn) shareWait(cost tokens) (wait micros, tier int) {
 func (t *Turn) spendShare(cost tokens) {
 	s, v := t.b.share(), t.view()
 	s.Record(v, cost, v.Now)
-	if wait, _ := t.shareWait(cost); wait == 0 { // a rule that fails open runs up no debt
+	if wait, _ := t.shareWait(1); wait == 0 || t.b.plan.OnOutage != policy.Open { // a rule that fails open runs up no debt
 		s.Draw(v, cost, v.Now)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/engine"
 )
 
 // What the script stores, in bytes. A test of live runs compares them with a real Redis.
@@ -135,24 +136,19 @@ func (w *world) idleWork() idleWork {
 }
 
 // windDownUntil lets an idle fleet wind down, and then counts the work that it would do
-// until end without playing it. The rate is the median of its last seconds awake.
+// until end without playing it. The rate is that of its last seconds awake.
 func (w *world) windDownUntil(ctx context.Context, end micros) {
-	const samples = 5
-	var heartbeats, polls, batches [samples]int64
-	w.runUntil(ctx, w.now+windDown-samples*allocation.Second)
-	for i := range samples {
-		before := w.idleWork()
-		w.runUntil(ctx, w.now+allocation.Second)
-		after := w.idleWork()
-		heartbeats[i], polls[i], batches[i] = after.heartbeats-before.heartbeats, after.polls-before.polls, after.batches-before.batches
+	const sample = 8 * engine.PollEvery // in which each kind of idle work comes round a whole number of times
+	w.runUntil(ctx, w.now+windDown-sample)
+	before := w.idleWork()
+	w.runUntil(ctx, w.now+sample)
+	after := w.idleWork()
+	asleep := func(sampled int64) int64 {
+		return int64(math.Round(float64(sampled) * float64(end-w.now) / float64(sample)))
 	}
-	asleep := func(perSecond []int64) int64 {
-		slices.Sort(perSecond)
-		return int64(math.Round(float64(perSecond[samples/2]) * (end - w.now).Duration().Seconds()))
-	}
-	w.redis.heartbeats += asleep(heartbeats[:])
-	w.redis.batches += asleep(batches[:])
-	w.redis.ops += asleep(polls[:])
-	w.gauge.polls += asleep(polls[:])
+	polls := asleep(after.polls - before.polls)
+	w.redis.heartbeats += asleep(after.heartbeats - before.heartbeats)
+	w.redis.batches += asleep(after.batches - before.batches)
+	w.redis.ops, w.gauge.polls = w.redis.ops+polls, w.gauge.polls+polls
 	w.asleepUntil = end
 }

@@ -98,11 +98,11 @@ func TestRedisFiguresCoverTheQuietHours(t *testing.T) {
 		Peak       float64 `json:"redis_peak_ops_per_second"`
 		Records    int64   `json:"redis_records"`
 	}](t, succeed(t, "run --json --nodes 2 --limit 100/month --algorithm fixed-window --keys 3 --load 2/hour --duration 1d"))
-	// Each node beats once a second, and polls twice a second from its first request on.
-	if day := int64(86_400); got.Heartbeats < 2*day-100 || got.Heartbeats > 2*day+100 || got.Polls < 3*day || got.Polls > 4*day+100 {
+	// Each node beats every 1.2 s, and polls every 0.6 s from its first request on.
+	if beats := int64(2 * 72_000); got.Heartbeats < beats-100 || got.Heartbeats > beats+100 || got.Polls < 3*beats/2 || got.Polls > 2*beats+100 {
 		t.Errorf("got %+v", got)
 	}
-	if got.Mean < 5 || got.Mean > 6.1 || got.Peak < 7 || got.Records != 3 {
+	if got.Mean < 4.1 || got.Mean > 5.1 || got.Peak < 6 || got.Records != 3 {
 		t.Errorf("got %+v", got)
 	}
 }

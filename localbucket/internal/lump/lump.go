@@ -105,6 +105,10 @@ func (t *Terms) measureLeeway(tiers []allocation.Tier, tolerance float64) {
 		if tier.IsQuota() {
 			continue
 		}
+		// With no slack, a late report could close a key by filling the next window, or a small bucket.
+		if t.Size == 1 && (!tier.IsBucket() || refillTime(tier) < float64(allocation.Second)) {
+			t.leastLeeway, t.mostLeeway = 0, 0
+		}
 		most := allowedSlack(tier, tolerance)
 		if t.leastLeeway = min(t.leastLeeway, most); !tier.Lasts() {
 			most = tolerance * float64(tier.Capacity) * max(float64(leewayRefill)/refillTime(tier), 1)
