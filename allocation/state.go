@@ -72,10 +72,11 @@ func (t *Tier) carried(used Tokens, windows Micros) Tokens {
 
 // Inherit makes a state that was counted under a limit of count fit to be read by t.
 // A smaller window that carries would take all the use for debt, and stay closed for
-// many periods. It is left one window in debt, which is enough to close the key.
+// many periods. It is left one window in debt, which is enough to close the key, and
+// one more for each that the larger limit needs to pay off the rest.
 func (t *Tier) Inherit(s *State, count Tokens) {
-	if t.Carries && t.Kind != SlidingLog && count > t.Count {
-		s.Used = min(s.Used, 2*t.Capacity)
+	if t.Carries && t.Kind != SlidingLog && count > t.Count && s.Used > 2*t.Capacity {
+		s.Used = (2 + (s.Used-2*t.Capacity)/count) * t.Capacity
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/weir/weir/localbucket/internal/allowance"
 	"github.com/weir/weir/localbucket/internal/lump"
 	"github.com/weir/weir/localbucket/internal/syncstate"
+	"github.com/weir/weir/policy"
 )
 
 // maxAsks bounds one sync, and so the time that the ledger spends on one key.
@@ -56,7 +57,7 @@ func (t *Turn) Prepare(s *allocation.Sync, seq int64) {
 	a.nextSync = t.prepareOwn(s)
 	s.Charges, a.flight.charged = a.outbox.Send(seq)
 	if s.Moved = b.flags&moved != 0; s.Moved {
-		s.Seen = t.view().Moved(tokens(b.approximate.rates))
+		s.Seen = t.view().Moved(tokens(b.approximate.rates), b.plan.OnOutage == policy.Open)
 	} else if b.flags&unsure != 0 {
 		s.Seen = nil
 	}
@@ -73,7 +74,7 @@ func (t *Turn) Prepare(s *allocation.Sync, seq int64) {
 // goes in a sync of its own unless the key's reports are under the same limits.
 func (t *Turn) board() (claims []*Claim, readOnly bool) {
 	a, b := t.a, t.b
-	if len(a.claims) == 0 {
+	if a.claims = slices.DeleteFunc(a.claims, t.turnAway); len(a.claims) == 0 {
 		return nil, false
 	}
 	first, unreported := a.claims[0], b.owes() || t.hasNews()
@@ -86,6 +87,17 @@ func (t *Turn) board() (claims []*Claim, readOnly bool) {
 		t.follow(first.Plan)
 	}
 	return a.takeClaims(func(c *Claim) bool { return c.Plan.sameLimits(first.Plan) && (!readOnly || c.Purpose == Look) }), readOnly
+}
+
+// turnAway fails a claim that the key's ledger cannot serve, as when a stand-in has taken over
+// since the claim was made. It reports whether it did.
+func (t *Turn) turnAway(c *Claim) bool {
+	if t.Serves(c) {
+		return false
+	}
+	c.stage = unanswered
+	c.Wake()
+	return true
 }
 
 // takeClaims takes those claims out of the queue that can go together, in their order.

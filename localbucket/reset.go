@@ -38,6 +38,7 @@ func (t *Turn) forgetBefore(r allocation.Reset) {
 	b := t.b
 	t.view().Clear(r)
 	b.view.Revision, b.approximate.rates = r.At, 0
+	b.flags |= unsure // it now lacks what the node has spent since the reset
 	if !slices.ContainsFunc(b.plan.tiers, func(tier allocation.Tier) bool { return tier.IsQuota() && !r.Covers(&tier) }) {
 		b.approximate.quota = 0
 	}

@@ -53,13 +53,14 @@ func (p *Plan) UntilWindowEnds(tier uint8, at allocation.Micros) allocation.Micr
 //
 // In approximate mode, the noise of the lumps can close a key that an exact limiter never
 // denies, and it then stays closed for a pause. In either mode, a sliding tier dates a request
-// by its report, and so frees it up to an interval late. If denials are charged, a client at
+// by its report, and so frees it up to an interval late, and a window can end with tokens leased
+// to another node. If denials are charged, a client at
 // its limit never pays off that noise, so only what it sends beyond its rate is sure.
 func (p *Plan) Doubt(tier uint8, cost allocation.Tokens, chargesDenials bool) (requests, perMicro float64) {
 	const slacks, mostLost = 3, 0.25
 	t, lost := &p.tiers[tier], 0.0
 	rate := float64(t.Count) / float64(t.Period) / float64(cost)
-	if (t.Kind == allocation.SlidingLog || t.Kind == allocation.SlidingWindow) && p.mode != soloMode {
+	if !t.IsBucket() && p.mode != soloMode {
 		lost = min(2*float64(p.SyncInterval)/float64(t.Period), mostLost)
 		requests = lost * float64(t.Count) / float64(cost)
 	}

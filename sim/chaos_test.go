@@ -37,6 +37,15 @@ func foundBugs() []uint64 {
 		54, 70, 210, 286, 380, 386, // a client at the very limit of a window was banned
 		1109,       // a slot was taken from the grant of a stand-in, once Redis was back
 		1016, 1030, // one shard settled the receipts of another
+		200,       // a key that had waited out an outage put its record back under an old plan
+		656, 3292, // a client at the very limit of a window was banned, in bounded mode
+		950,        // a new node read closures by its own clock
+		1992, 5436, // a late report, or a pause, closed a window for a client within it
+		3004, 4142, // what failing open admitted became debt
+		3562, 6534, // a flood kept a window's old limit
+		3637, 4908, // a view that a reset had cleared lowered its bucket
+		4366, // a refund went ahead of its cost
+		5770, // a reset went to a stand-in
 		6855, // a node closed while a request waited
 	}
 }

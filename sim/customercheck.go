@@ -20,6 +20,8 @@ const (
 	// modestDenials and punctualDenials are the parts of their requests that such customers
 	// may lose, beyond one request.
 	modestDenials, punctualDenials = 0.005, 0.10
+	// estimatedDenials is that part for one at the very limit of an approximate rule, which has no room for noise.
+	estimatedDenials = 0.20
 	// floodError is how far under its rate a flood may be held.
 	floodError = 0.10
 )
@@ -126,7 +128,9 @@ func (s *customerScenario) checkNotThrottled(t *Trial, c *customer) {
 	}
 	part := modestDenials
 	if c.habit == punctual {
-		part = punctualDenials
+		if part = punctualDenials; c.pace == 1 && s.Rule.Mode == policy.Approximate {
+			part = estimatedDenials
+		}
 		// A sliding tier has no burst to absorb jitter, so at its very limit one request a period may not fit.
 		if l := s.limitsOf(smallPlan)[0]; c.pace == 1 && (l.Algorithm == policy.SlidingLog || l.Algorithm == policy.SlidingWindow) {
 			part += 1 / float64(l.Rate.Count)
@@ -241,7 +245,7 @@ func (s *customerScenario) checkCounted(t *Trial, c *customer) {
 	if c.habit == prepaid {
 		since = s.resetAt
 	}
-	switch off := max(c.served-c.recorded, c.recorded-c.served-c.doubtful); {
+	switch off := max(c.served-c.recorded, c.recorded-c.served-c.doubtful-s.lostAsks()); {
 	case !s.hasQuota(c):
 	case !c.wasRead:
 		t.violate("the use of %v could not be read", c)

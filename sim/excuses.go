@@ -30,8 +30,8 @@ func (s *customerScenario) excusedInOutage(q question, c *customer) bool {
 		return c.habit == prepaid || c.habit == flooding || (c.habit == punctual && s.NoGossip)
 	case wasCounted:
 		// A node that ends leaves its count with
-		// a peer, but this deploy is so fast that it may have met none.
-		return c.habit == prepaid || slices.ContainsFunc(s.Faults, func(f Fault) bool { return f.is(Restart) })
+		// a peer, but this deploy is so fast that it may have met none. A full table forgets what a bounded key owes.
+		return c.habit == prepaid || (s.Rule.Mode == policy.Bounded && s.MaxKeys > 0) || slices.ContainsFunc(s.Faults, func(f Fault) bool { return f.is(Restart) })
 	default:
 		return q == keptToLimit // it takes half a second to find that Redis is silent
 	}
@@ -45,6 +45,21 @@ func (s *customerScenario) excused(q question, c *customer, from, to time.Durati
 		return f.cutsOffRedis() && !settled && c.reaches(&f) && f.From <= to && from < f.To+recoveryTime
 	})
 }
+
+// lostAsks returns how many of a customer's requests a bounded rule may count twice: one for each
+// outage, which Redis granted just as it fell silent, and which its node then admitted by itself.
+func (s *customerScenario) lostAsks() (n int64) {
+	for _, f := range s.Faults {
+		if f.cutsOffRedis() && s.Rule.Mode == policy.Bounded {
+			n++
+		}
+	}
+	return n
+}
+
+// goesByItsOwnClock reports whether a node has yet to hear from Redis. It dates an admission by its
+// wall clock, so it cannot tell later whether that came before a reset that followed within seconds.
+func (s *customerScenario) goesByItsOwnClock(p *process) bool { return p.clock().Duration() < 2*s.RTT }
 
 // hasLargerLumps reports whether some nodes may still report under a policy that others have replaced with a smaller one.
 func (s *customerScenario) hasLargerLumps(at time.Duration) bool {

@@ -4,8 +4,8 @@ local function replyState(a, n)
   reply[n + 1], reply[n + 2], reply[n + 3] = a.used, a.aux, a.at
   local log = a.log
   if not log then
-    if carries(a) and a.count > a.tier.count then -- see Tier.Inherit
-      reply[n + 1] = min(a.used, 2 * a.tier.capacity)
+    if carries(a) and a.count > a.tier.count and a.used > 2 * a.tier.capacity then -- see Tier.Inherit
+      reply[n + 1] = (2 + quotient(a.used - 2 * a.tier.capacity, a.count)) * a.tier.capacity
     end
     return n + 3
   end

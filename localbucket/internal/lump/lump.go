@@ -166,6 +166,9 @@ func (t *Terms) Pause(tiers []allocation.Tier, i int) allocation.Micros {
 	case allocation.FixedWindow:
 		return 0
 	case allocation.SlidingWindow, allocation.SlidingLog:
+		if t.Size == 1 { // a steady client within its limit fills it after each request
+			return 0
+		}
 		part = max(part*float64(t.Slack[i])/float64(tiers[i].Capacity), affordablePause)
 	}
 	return micros(min(part*refillTime(&tiers[i]), float64(longestPause)))

@@ -29,6 +29,8 @@ func (o *Outbox) Add(c allocation.Charge) {
 		}
 		if old.Tokens += c.Tokens; c.Tokens < 0 {
 			old.Tokens, old.At = max(old.Tokens, -policy.MaxCount), min(old.At, c.At)
+			joined := *old // it goes last, behind the cost that it may undo
+			o.charges = append(slices.Delete(o.charges, i, i+1), joined)
 		} else {
 			old.Tokens, old.At = min(old.Tokens, 2*policy.MaxCount), max(old.At, c.At)
 		}

@@ -124,15 +124,17 @@ func (c Current) Clone() View {
 
 // Moved returns the view for a ledger that is new to the key, and that rises to it. Each rate
 // is without what the node has yet to report. That is negative if it has reported ahead, which
-// counts only in a tier too full to have refilled it since.
-func (c Current) Moved(unreported tokens) []allocation.State {
+// counts only in a tier too full to have refilled it since. A rule that fails open leaves
+// its rates' debt behind, since it does not pay for what it admitted without a ledger.
+func (c Current) Moved(unreported tokens, failsOpen bool) []allocation.State {
 	seen := make([]allocation.State, len(c.Tiers))
 	for i := range seen {
 		tier, s := &c.Tiers[i], &seen[i]
 		if *s = c.State(i).Clone(); !tier.IsQuota() && (unreported > 0 || s.Used > tier.Capacity/2) {
 			s.Used = max(s.Used-unreported, 0)
 		}
-		if tier.Kind == allocation.SlidingLog { // what is over would be dated anew, and later, at each move
+		// What is over in a log would be dated anew, and later, at each move.
+		if tier.Kind == allocation.SlidingLog || (failsOpen && !tier.Lasts()) {
 			s.Used = min(s.Used, tier.Capacity)
 		}
 	}
