@@ -47,7 +47,7 @@ func (t *Turn) announce(r *allocation.Result, f *flight) {
 	wait, tier := t.untilDebtIs(0)
 	notice := t.notice(r, tier, wait)
 	if notice.Reset = f.reset; wait > 0 {
-		notice.Until += t.lumps().Pause(t.b.plan.tiers, tier) + t.penalty(tier, wait)
+		notice.Until += t.pause(tier) + t.penalty(tier, wait)
 	}
 	news := wait > 0
 	if c := t.closure(); c != nil {
@@ -64,11 +64,22 @@ func (t *Turn) announce(r *allocation.Result, f *flight) {
 	}
 }
 
+// pause returns how much longer than its debt a key is closed. Unless it has been
+// closed lately that is not at all, since the debt may be noise.
+func (t *Turn) pause(tier int) micros {
+	if c := t.table.closures.Get(t.b.idPrefix()); c != nil && c.Key == t.a.id {
+		return t.lumps().Pause(t.b.plan.tiers, tier)
+	}
+	return 0
+}
+
 // closureCanWait reports whether the other nodes may hear of a closure with their next batches.
-// That spares Redis a write to each node's socket. It can wait until the key has spent its leeway.
+// That spares Redis a write to each node's socket. It can wait until the key has spent its leeway,
+// unless the tier might not have all of that paid back.
 func (t *Turn) closureCanWait(tier int) bool {
 	beyond, _ := t.untilDebtIs(t.lumps().Leeway(max(t.a.cost, 1)))
-	return beyond == 0 && !t.a.flooded && !t.b.plan.tiers[tier].Lasts() && !t.place().Peer
+	closed := &t.b.plan.tiers[tier]
+	return beyond == 0 && !t.a.flooded && !t.place().Peer && !closed.Lasts() && closed.Kind != allocation.SlidingLog
 }
 
 // looksFlooded reports whether a key would spend its leeway within an interval, if every

@@ -46,6 +46,9 @@ func foundBugs() []uint64 {
 		3637, 4908, // a view that a reset had cleared lowered its bucket
 		4366, // a refund went ahead of its cost
 		5770, // a reset went to a stand-in
+		6670, // a new node dated admissions by its own clock for a second
+		7884, // noise closed a key for a whole pause
+		8126, // two nodes that were left did not find each other
 		6855, // a node closed while a request waited
 	}
 }

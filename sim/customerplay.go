@@ -127,7 +127,7 @@ func (s *customerScenario) cancelLater(c *customer, p *process, check *engine.Ch
 	now, result, cost := p.world.now.Duration(), check.Result, check.Cost
 	delay, refund := s.dice.span(0, cancelTime), int64(cost)
 	if c.habit == prepaid {
-		if delay, refund = s.resetAt-now+s.dice.span(time.Second/5, cancelTime), 0; now >= s.resetAt || s.goesByItsOwnClock(p) {
+		if delay, refund = s.resetAt-now+s.dice.span(time.Second/5, cancelTime), 0; now >= s.resetAt {
 			return
 		}
 	} else if !s.dice.oneIn(4) || now+delay > s.Traffic.Duration {

@@ -57,10 +57,6 @@ func (s *customerScenario) lostAsks() (n int64) {
 	return n
 }
 
-// goesByItsOwnClock reports whether a node has yet to hear from Redis. It dates an admission by its
-// wall clock, so it cannot tell later whether that came before a reset that followed within seconds.
-func (s *customerScenario) goesByItsOwnClock(p *process) bool { return p.clock().Duration() < 2*s.RTT }
-
 // hasLargerLumps reports whether some nodes may still report under a policy that others have replaced with a smaller one.
 func (s *customerScenario) hasLargerLumps(at time.Duration) bool {
 	reload := latest(s.reloads, at)

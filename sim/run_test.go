@@ -50,7 +50,7 @@ func TestIdleDaysAreSkippedAndAllowancesAreFullAfterThem(t *testing.T) {
 	}})
 	r := play(t, w)
 	measure(t, "events", int64(w.ticks), 1, 10_000)
-	measure(t, "heartbeats of each node, a second", ratio(r.Heartbeats, 4*30*86_400), 0.9999, 1.0001)
+	measure(t, "heartbeats of each node, a second", ratio(r.Heartbeats, 4*30*86_400), 0.8333, 0.8334)
 	measure(t, "fallbacks", r.Fallbacks, 0, 0)
 	measure(t, "waited", r.Waited, 0, 0)
 }

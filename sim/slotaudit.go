@@ -49,7 +49,7 @@ type flights struct {
 
 func (a *slotAudit) admit(c *charge, o *offer, d *Decision) {
 	if c.whole.InFlight > 0 {
-		start := max(d.Started, o.at)
+		start := max(d.Started, o.at).Truncate(time.Microsecond) // as the nodes' clocks do
 		a.started.push(allocation.ToMicros(start), flight{*c, o.node, o.at, start, start + d.Delay + o.lasts, d.Fallback})
 	}
 }

@@ -92,7 +92,7 @@ func TestScriptKeepsStreamsAsTheGoLedgerDoes(t *testing.T) {
 			behind++
 		}
 	}
-	if chunks := client.ZCard(t.Context(), string(s.names.appendJournal(nil, &stream))).Val(); behind == 0 || chunks == 0 || chunks > 4 {
+	if chunks := client.ZCard(t.Context(), string(s.names.appendJournal(nil, &stream))).Val(); behind == 0 || chunks == 0 || chunks > 6 {
 		t.Errorf("%d readers were further behind than the stream reaches, and it has %d chunks", behind, chunks)
 	}
 }

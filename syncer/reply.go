@@ -23,7 +23,7 @@ import (
 //	grant       allowed, others, leased, scarce
 //	page        false                                    (the reader is up to date)
 //	            true, epoch, head, refused, list of members
-//	            true, epoch, head, bytes                 (of a stream)
+//	            true, epoch, head, unread bytes, list of chunks, tail  (of a stream)
 //	membership  nodes, parts, list of addresses
 const (
 	resultStale = iota
@@ -134,7 +134,7 @@ func decodePage(r *reader, s *allocation.JournalSync, now allocation.Micros) all
 	}
 	page := allocation.Page{Next: allocation.Cursor{Epoch: get[allocation.Micros](r), Seq: get[allocation.Micros](r)}}
 	if s.Stream {
-		if body := r.text(); body != "" {
+		if body := decodeStream(r); body != "" {
 			page.Entries = []allocation.Entry{{At: now, Body: body}}
 		}
 		return page
@@ -158,6 +158,19 @@ func decodePage(r *reader, s *allocation.JournalSync, now allocation.Micros) all
 		}
 	}
 	return page
+}
+
+// decodeStream returns the unread bytes, which are the last of the chunks and the tail without their headers.
+func decodeStream(r *reader) string {
+	const chunkHeader, tailHeader = 8, 16
+	var joined strings.Builder
+	add := func(text string, header int) { joined.WriteString(text[min(header, len(text)):]) }
+	unread := max(get[int](r), 0)
+	for range r.length() {
+		add(r.text(), chunkHeader)
+	}
+	add(r.text(), tailHeader)
+	return joined.String()[max(joined.Len()-unread, 0):]
 }
 
 // decodeResult expects the result's States and Granted to have their lengths.

@@ -27,6 +27,8 @@ const (
 	checkEvery = 10 * allocation.Second
 	// Lasting is the length from which the ledger keeps a closure, for nodes that start later.
 	Lasting = 30 * allocation.Second
+	// afterlife is how long a closure is remembered after its end.
+	afterlife = 5 * allocation.Second
 	// resetLife is how long a reset is remembered at least. One of a longer tier is
 	// remembered for that tier's period, after which no older view has any use left.
 	resetLife = 60 * allocation.Second
@@ -165,7 +167,7 @@ func (s *Set) hear(n Notice, now micros) {
 
 func (s *Set) keep(n Notice, now micros) {
 	jitter := (s.seed*0x9e3779b97f4a7c15 + uint64(n.At)*0xbf58476d1ce4e5b9) >> 32
-	c := &Closure{Notice: n, Promised: n.Until, CheckAt: now + checkEvery + checkEvery*micros(jitter)>>32, expires: n.Until}
+	c := &Closure{Notice: n, Promised: n.Until, CheckAt: now + checkEvery + checkEvery*micros(jitter)>>32, expires: n.Until + afterlife}
 	old := s.Get(PrefixOf(n.Key))
 	if old != nil && old.Key == n.Key {
 		c.Resets, c.expires = old.Resets, max(c.expires, old.expires)

@@ -83,7 +83,7 @@ func TestKeyDoesNotInheritTheResetOfOneWithItsPrefix(t *testing.T) {
 	}
 }
 
-func TestSetIsBoundedAndAExpireMakesRoom(t *testing.T) {
+func TestSetIsBoundedAndExpireMakesRoom(t *testing.T) {
 	s := NewSet(1)
 	for i := range MaxClosures + 10 {
 		s.hear(Notice{Key: keyOf(i), Until: second}, 0)
@@ -91,8 +91,9 @@ func TestSetIsBoundedAndAExpireMakesRoom(t *testing.T) {
 	if closed := s.Closed(0); closed != MaxClosures {
 		t.Errorf("%d keys are closed, want %d", closed, MaxClosures)
 	}
-	s.Expire(second)
-	if s.hear(Notice{Until: 2 * second}, second); s.Closed(second) != 1 {
+	now := second + afterlife
+	s.Expire(now)
+	if s.hear(Notice{Until: now + second}, now); s.Closed(now) != 1 {
 		t.Error("the sweep made no room")
 	}
 }

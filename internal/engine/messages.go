@@ -66,6 +66,7 @@ func (d *Driver) expireRequests(now micros) (next micros) {
 		}
 		if d.requests = slices.Delete(d.requests, 0, 1); d.heardAt < b.sent {
 			d.deaf, d.rerouteAt = true, now
+			d.broadcast(&wire.Message{Kind: wire.Hello}, func(p *peer) bool { return !p.line.Down() }, now) // in case only some are gone
 		}
 		d.Fail(b, now)
 	}

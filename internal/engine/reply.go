@@ -32,8 +32,7 @@ func (d *Driver) Complete(b *Batch, reply *allocation.Reply, now allocation.Micr
 		d.averageRoundTrip(now - b.sent)
 	}
 	if l == d.routes[allocation.ControlTag] && l.path != ToSelf {
-		e.clock.Observe(reply.Now, b.sent, now)
-		d.knowsClock = true
+		d.observeClock(reply.Now, b.sent, now)
 	}
 	if b.Heartbeat != nil {
 		d.takeMembership(&reply.Membership, b.sent, now)
@@ -45,6 +44,14 @@ func (d *Driver) Complete(b *Batch, reply *allocation.Reply, now allocation.Micr
 		e.slots.Complete(b.slots, b.Slots, reply.Grants, now)
 	}
 	d.completeKeys(b, reply.Results, now)
+}
+
+// observeClock has new keys go by the fleet's clock from its first answer on.
+func (d *Driver) observeClock(instant, sent, now micros) {
+	if d.engine.clock.Observe(instant, sent, now); !d.knowsClock {
+		d.knowsClock, d.fleet.Clock = true, d.engine.clock.Ahead()
+		d.publish()
+	}
 }
 
 func (b *Batch) completeFollowers(pages []allocation.Page, now micros) {
