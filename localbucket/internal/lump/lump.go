@@ -162,8 +162,7 @@ func (t *Terms) Pause(tiers []allocation.Tier, i int) allocation.Micros {
 	part := 0.5 // of the time in which the tier refills
 	switch tiers[i].Kind {
 	case allocation.TokenBucket: // it opens with a token, and must not fill up before the next request comes
-		capacity := float64(tiers[i].Capacity)
-		part = min(part*(capacity+float64(t.Slack[i])), max(capacity+float64(t.Slack[i])-3, 0)) / capacity
+		part = min(part, float64(max(tiers[i].Capacity-3, 0))/float64(tiers[i].Capacity))
 	case allocation.FixedWindow:
 		return 0
 	case allocation.SlidingWindow, allocation.SlidingLog:
