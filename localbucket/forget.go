@@ -63,7 +63,7 @@ func (t *Turn) loss() loss {
 // unreported reports whether to forget the key would lose spending.
 func (t *Turn) unreported() bool {
 	b := t.b
-	return t.hasNews() || b.approximate.quota != 0 || b.away().owes()
+	return t.hasNews() || (b.owes() && b.plan.hasQuota && b.plan.reportsWhenEvicted()) || b.away().owes()
 }
 
 // Sweep looks at up to n buckets, drops those that are idle and as good as new, and
@@ -110,13 +110,17 @@ func (t *Table) expire(b *Bucket, position int, now micros) bool {
 func (t *Table) pruneRetired(now micros, n int) {
 	var turn Turn
 	for n = min(n, len(t.retired)); n > 0; n-- {
-		b := t.retired[0]
-		if t.retired[0], t.retired = nil, t.retired[1:]; !b.mu.TryLock() {
-			t.retired = append(t.retired, b)
-		} else if t.begin(b, now, &turn); turn.unreported() || (turn.a != nil && turn.a.state.Underway()) {
-			t.retired = append(t.retired, b)
+		r := t.retired[0]
+		if t.retired[0], t.retired = (retiree{}), t.retired[1:]; r.space.retired[r.bucket.key] != r.bucket {
+			continue
+		}
+		if !r.bucket.mu.TryLock() {
+			t.retired = append(t.retired, r)
+		} else if t.begin(r.bucket, now, &turn); turn.unreported() || (turn.a != nil && turn.a.state.Underway()) {
+			t.retired = append(t.retired, r)
 			turn.Unlock()
 		} else {
+			delete(r.space.retired, r.bucket.key)
 			turn.drop()
 		}
 	}

@@ -158,6 +158,12 @@ func (t *Turn) ownLoss(used allocation.Fraction) loss {
 	}
 }
 
-// estimates reports whether the key is in approximate mode, in which it may outlive
-// its place in the table, take corrections into its count, and overdraw a share.
+// reportsWhenEvicted reports whether a key outlives its place in the table until the ledger has heard
+// of its spending. For a bounded rate there is no need, since the tolerance covers what is lost.
+func (p *Plan) reportsWhenEvicted() bool {
+	return p.estimates() || (p.mode == boundedMode && p.hasQuota)
+}
+
+// estimates reports whether the key is in approximate mode, in which it may take
+// corrections into its count, and overdraw a share.
 func (p *Plan) estimates() bool { return p.mode == approximateMode }

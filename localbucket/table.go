@@ -28,11 +28,17 @@ type Table struct {
 
 	mu       sync.Mutex // for adding and removing buckets
 	spaces   []*Space   // those that have any
-	retired  []*Bucket  // out of their spaces, and still reporting
+	retired  []retiree  // in the order in which they are looked at
 	sweeping int        // an index of spaces
 	random   *rand.PCG
 
 	keys, expired, evicted atomic.Int64
+}
+
+// A retiree is a bucket that has made room, and is still reporting. It is void unless its space lists it.
+type retiree struct {
+	space  *Space
+	bucket *Bucket
 }
 
 // Stats counts a table's buckets.
@@ -68,7 +74,10 @@ func (t *Table) Stats() Stats {
 func (t *Table) Buckets() []*Bucket {
 	t.mu.Lock()
 	spaces := slices.Clone(t.spaces)
-	buckets := append(make([]*Bucket, 0, int(t.keys.Load())+len(t.retired)), t.retired...)
+	buckets := make([]*Bucket, 0, int(t.keys.Load())+len(t.retired))
+	for _, r := range t.retired {
+		buckets = append(buckets, r.bucket)
+	}
 	t.mu.Unlock()
 	for _, s := range spaces {
 		for end := t.maxKeys; end > 0; {
@@ -86,6 +95,7 @@ type Space struct {
 
 	// Under the table's lock.
 	ring         *keytable.Ring[Bucket]
+	retired      map[string]*Bucket
 	lastEviction micros // of those that lost anything
 
 	// ledgerKnowsMore says that a key without a bucket may have use in the ledger,
@@ -102,7 +112,7 @@ func (t *Table) NewSpace(rule string) *Space {
 	if i := slices.IndexFunc(t.spaces, func(s *Space) bool { return s.name == rule }); i >= 0 {
 		return t.spaces[i]
 	}
-	return &Space{table: t, name: rule, index: keytable.NewIndex[Bucket](), ring: new(keytable.Ring[Bucket])}
+	return &Space{table: t, name: rule, index: keytable.NewIndex[Bucket](), ring: new(keytable.Ring[Bucket]), retired: make(map[string]*Bucket)}
 }
 
 // Overdraft returns the tokens that the node has reported of these keys and
@@ -167,6 +177,10 @@ func (t *Table) insert(p *Plan, key string, now micros) *Bucket {
 	if t.alone && !s.ledgerKnowsMore.Load() {
 		b.bounded.exact = true
 	}
+	if old := s.retired[key]; old != nil { // the ledger tells a node's charges apart only if they come in order
+		b = old
+		delete(s.retired, key)
+	}
 	if s.ring.Len() == 0 {
 		t.spaces = append(t.spaces, s)
 	}
@@ -180,10 +194,9 @@ func (t *Table) insert(p *Plan, key string, now micros) *Bucket {
 func (t *Table) remove(turn *Turn, position int) {
 	b, s := turn.b, turn.b.plan.space
 	s.index.Remove(b)
-	if b.plan.estimates() && turn.unreported() && len(t.retired) < maxRetired {
-		// It reports first. A bounded key cannot, since a node has one account of a key.
+	if b.plan.reportsWhenEvicted() && turn.unreported() && len(t.retired) < maxRetired {
 		turn.activate().hurry()
-		t.retired = append(t.retired, b)
+		t.retired, s.retired[b.key] = append(t.retired, retiree{s, b}), b
 		turn.Unlock()
 	} else {
 		turn.drop()

@@ -49,6 +49,7 @@ func foundBugs() []uint64 {
 		6670, // a new node dated admissions by its own clock for a second
 		7884, // noise closed a key for a whole pause
 		8126, // two nodes that were left did not find each other
+		154,  // an evicted key that came again overtook its own report
 		6855, // a node closed while a request waited
 	}
 }

@@ -30,8 +30,8 @@ func (s *customerScenario) excusedInOutage(q question, c *customer) bool {
 		return c.habit == prepaid || c.habit == flooding || (c.habit == punctual && s.NoGossip)
 	case wasCounted:
 		// A node that ends leaves its count with
-		// a peer, but this deploy is so fast that it may have met none. A full table forgets what a bounded key owes.
-		return c.habit == prepaid || (s.Rule.Mode == policy.Bounded && s.MaxKeys > 0) || slices.ContainsFunc(s.Faults, func(f Fault) bool { return f.is(Restart) })
+		// a peer, but this deploy is so fast that it may have met none.
+		return c.habit == prepaid || slices.ContainsFunc(s.Faults, func(f Fault) bool { return f.is(Restart) })
 	default:
 		return q == keptToLimit // it takes half a second to find that Redis is silent
 	}

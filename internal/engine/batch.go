@@ -148,7 +148,7 @@ func (d *Driver) fill(b *Batch) {
 	queue, turn := &b.line.keys, &d.turn
 	n := min(queue.Ready(), schedule.MaxBatch)
 	b.Syncs, b.buckets = make([]allocation.Sync, 0, n), make([]*localbucket.Bucket, 0, n)
-	var repeats []*localbucket.Bucket // an evicted key can still be reporting when it comes again
+	var repeats []*localbucket.Bucket // a rule that was removed can still be reporting when it comes again
 	b.flooded = queue.Fill(func(bucket *localbucket.Bucket, urgent bool) bool {
 		if !d.table.Lock(bucket, b.sent, turn) {
 			return false
