@@ -136,7 +136,7 @@ func (s *customerScenario) checkNotThrottled(t *Trial, c *customer) {
 			part += 1 / float64(l.Rate.Count)
 		}
 	}
-	if float64(len(throttled)) > 1+part*float64(asked) {
+	if float64(len(throttled)) > 1+s.lostToLargerLumps(c)+part*float64(asked) {
 		t.violate("%v had %d of %d requests throttled, from %v to %v", c, len(throttled), asked, throttled[0], throttled[len(throttled)-1])
 	}
 }

@@ -62,3 +62,12 @@ func (s *customerScenario) hasLargerLumps(at time.Duration) bool {
 	reload := latest(s.reloads, at)
 	return s.Rule.Mode == policy.Approximate && reload.plan == smallPlan && at < reload.at+reloadTime+time.Second
 }
+
+// lostToLargerLumps returns how many requests a customer may lose to a lump that was reported
+// just before an override gave it a smaller plan.
+func (s *customerScenario) lostToLargerLumps(c *customer) float64 {
+	if s.Rule.Mode == policy.Approximate && slices.ContainsFunc(c.changes, func(ch change) bool { return ch.plan == smallPlan }) {
+		return 2
+	}
+	return 0
+}
