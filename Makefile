@@ -83,7 +83,7 @@ traefik:
 	@[ -x "$(TRAEFIK_DIR)/bin/traefik" ] || ! command -v micromamba >/dev/null || \
 		micromamba create -q -y -p "$(TRAEFIK_DIR)" -c conda-forge traefik=$(TRAEFIK_VERSION)
 
-# Measures Weir beside its peers, in about twelve minutes. BENCHFLAGS=--help lists the choices.
+# Measures Weir beside its peers, in about twenty minutes. BENCHFLAGS=--help lists the choices.
 bench:
 	@sh .ci/install redis-server wrk nginx haproxy >&2
 	@cd bench && go run . $(BENCHFLAGS)
