@@ -234,6 +234,10 @@ func (n *Node) close() error {
 
 // drain waits for the engine's last reports, for as long as Redis or a peer answers them.
 func (n *Node) drain() error {
+	if n.syncer == nil && n.mesh == nil { // its own ledger always answers, however busy the machine
+		<-n.driver.drained
+		return nil
+	}
 	unreported := errors.New("weir: closed without Redis; spending since the last sync is not reported")
 	var lost bool
 	silence, limit := time.NewTimer(closeSilence), time.NewTimer(closeLimit)

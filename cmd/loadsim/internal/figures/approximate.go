@@ -52,7 +52,9 @@ func customerTable(p *page) {
 	sticky := usual
 	sticky.Sticky = 1
 	row("20/s, burst 40", setup{limit: perCustomer, nodes: 40, traffic: usual})
-	row("The same on 400 nodes", setup{limit: perCustomer, nodes: 400, traffic: usual})
+	if !p.NoRedis { // their gossip is too much to simulate
+		row("The same on 400 nodes", setup{limit: perCustomer, nodes: 400, traffic: usual})
+	}
 	row("The same, with each key on one node", setup{limit: perCustomer, nodes: 40, traffic: sticky})
 	row("The same, with Redis 150 ms away", setup{limit: perCustomer, nodes: 40, traffic: usual, rtts: []time.Duration{150 * time.Millisecond}})
 	row("The same, with half the nodes 150 ms away", setup{
