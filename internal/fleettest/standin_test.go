@@ -60,7 +60,7 @@ func TestOutageHarmsNoCustomerAndLetsNoFloodThrough(t *testing.T) {
 				t.Log(customers, floods)
 				customers.WantBetween(t, 0.995*float64(customers.Offered), float64(customers.Offered))
 				for _, flood := range floods {
-					flood.WantBetween(t, rate*length.Seconds()-burst, flood.Refill(rate)+2*burst)
+					flood.WantBetween(t, rate*length.Seconds()-burst, flood.Refill(rate)+3*burst) // the head start that the manual states
 				}
 				f.AwaitHolders()
 			})
@@ -177,8 +177,11 @@ func TestFleetWithoutRedisSharesLimitsAndOverrides(t *testing.T) {
 	Must(t, f.Nodes[0].MustRule("api").SetOverride(t.Context(), "abuser", node.Override{Block: true}))
 	f.awaitReason("abuser", node.ReasonBlocked)
 	for _, m := range f.Nodes {
-		if log := m.Logged(); strings.Contains(log, "WARN") || strings.Contains(log, "Redis") {
-			t.Errorf("a healthy node logged:\n%s", log)
+		for line := range strings.Lines(m.Logged()) {
+			stranger := strings.Contains(line, "unacceptable label") // another test has dialled a port that was its own
+			if !stranger && (strings.Contains(line, "WARN") || strings.Contains(line, "Redis")) {
+				t.Errorf("a healthy node logged: %s", line)
+			}
 		}
 	}
 }
