@@ -80,7 +80,7 @@ func TestAnUpstreamsRefusalSurvivesItsHangUp(t *testing.T) {
 	t.Parallel()
 	s := proxyTo(t, func(w http.ResponseWriter, _ *http.Request) {
 		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
-			fmt.Fprint(conn, "HTTP/1.1 403 Forbidden\r\nContent-Length: 7\r\n\r\nno room")
+			fmt.Fprint(conn, "HTTP/1.1 403 Forbidden\r\nConnection: close\r\nContent-Length: 7\r\n\r\nno room") // or the next request could take the connection
 			_ = conn.Close()
 		}
 	}, roomy)
