@@ -5,7 +5,7 @@ package allocation
 // the same however many there are. It is the twin of syncer/lua/stream.lua.
 type stream struct {
 	head    Cursor // Seq counts the bytes that were ever written
-	latest  []byte // at least Capacity of them
+	latest  []byte // the last Capacity of them
 	expires Micros
 }
 

@@ -3,7 +3,7 @@
 //
 // A request is decided by one of two routes. A [Turn] takes the key's lock and
 // weighs the request. For a busy key it leaves the gate open behind it, through which
-// [Bucket.Repeat] repeats that decision for a millisecond, with one atomic operation.
+// [Bucket.Repeat] repeats that decision for a moment, with one atomic operation.
 //
 // Each mode is a type that owns its state, and mode.go is the one switch between them.
 // Their parts are packages of their own, under internal: the view, the lease, the
