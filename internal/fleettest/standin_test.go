@@ -85,7 +85,12 @@ func TestStandInsKeepCapsSharedLimitsAndBans(t *testing.T) {
 		return slot.Decision
 	}).WantBetween(t, 4, 4)
 
-	Send(150, f.InTurn("shared", "batch")).WantBetween(t, 40, 60) // its guarantee, and what it may borrow
+	// It gets its guarantee and what it may borrow, but some of that may be leased to another node at first.
+	batch := Send(150, f.InTurn("shared", "batch"))
+	for began := time.Now(); batch.Admitted < 50 && time.Since(began) < Patience; {
+		batch.Add(Pace(200*time.Millisecond, 15, f.InTurn("shared", "batch")))
+	}
+	batch.WantBetween(t, 50, 60)
 	Send(20, f.InTurn("shared", "chat")).WantBetween(t, 20, 20)
 
 	Send(12, f.InTurn("api", "guesser")).WantBetween(t, 2, 2) // no node sees six denials by itself
