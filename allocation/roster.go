@@ -29,7 +29,7 @@ type Membership struct {
 	// Parts is the node's fraction for the next HeartbeatLife: an equal one, or
 	// as much of that as the others have let go.
 	Parts Parts
-	// Peers is the gossip addresses of a few nodes. Only Redis gives any.
+	// Peers is the gossip addresses of a few nodes. Only Redis gives any, and only to a node that has one.
 	Peers []string
 }
 

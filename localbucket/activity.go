@@ -23,6 +23,7 @@ type syncWork struct {
 	// An approximate key has admitted so much since its last sync, and since its last second without a request.
 	admitted, rush tokens
 	cost           tokens // of the request that brought on its last report
+	leftover       leftover
 
 	state  syncstate.State
 	claims []*Claim // waiting for a sync
@@ -37,7 +38,6 @@ type syncWork struct {
 	requested bool // a request has come since the last sync
 	denied    bool // and one was denied
 	pressing  bool // its next report cannot wait for others
-	flooded   bool // going by that request
 	restoring bool // the ledger is to be checked against the view
 }
 
@@ -78,7 +78,7 @@ func (t *Turn) endActivity() {
 	t.b.activity.Store(nil)
 	t.a.syncWork = syncWork{}
 	t.table.activities.Put(t.a)
-	t.a, t.b.streak = nil, 0
+	t.a = nil
 }
 
 // offer counts requests, admitted or not, if the key has an activity to count them in.

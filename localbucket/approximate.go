@@ -141,7 +141,7 @@ func (e *approximate) budget(t *Turn) tokens {
 		return 0
 	}
 	budget, terms := e.room(t), t.lumps()
-	if untilDue := e.rates.UntilDue(terms.Size, t.b.phase); t.b.plan.samples && untilDue > 0 {
+	if untilDue := e.rates.UntilDue(terms.Size); t.b.plan.samples && untilDue > 0 {
 		budget = min(budget, untilDue-1)
 	}
 	if untilDue := terms.QuotaStep - e.quota; t.b.plan.counts && untilDue > 0 {
@@ -154,9 +154,9 @@ func (e *approximate) budget(t *Turn) tokens {
 func (e *approximate) spend(t *Turn, cost tokens) {
 	b, terms, size := t.b, t.lumps(), max(cost, -cost)
 	if b.plan.samples {
-		if e.rates += lump.Count(cost); e.rates.Due(terms.Size, b.phase) != 0 {
-			t.reportBy(terms.Deadline(terms.Leeway(size), size, t.gap, b.plan.SyncInterval, t.now))
-			t.a.cost, t.a.flooded = size, t.looksFlooded(size)
+		if e.rates.Add(cost); e.rates.Due(terms.Size) != 0 {
+			t.reportWithin(b.plan.longestWait(), t.timeToSpend(terms.Leeway(size), size))
+			t.a.cost = size
 		}
 	}
 	if !b.plan.counts {
@@ -164,22 +164,31 @@ func (e *approximate) spend(t *Turn, cost tokens) {
 	}
 	// A node that has had no answer lately reports at once, to learn where the key stands.
 	if e.quota += cost; max(e.quota, -e.quota) >= terms.QuotaStep || t.mustLearnQuotas() {
-		t.reportBy(terms.Deadline(max(terms.QuotaSlack, t.view().LeastQuota()/4), size, t.gap, b.plan.SyncInterval, t.now))
+		t.reportWithin(b.plan.SyncInterval, t.timeToSpend(max(terms.QuotaSlack, t.view().LeastQuota()/4), size))
 	}
 }
 
-// reportBy plans a report. One that cannot wait for the interval's batch goes ahead of others.
-func (t *Turn) reportBy(deadline micros) {
-	a := t.activate()
-	a.pressing = a.pressing || deadline == t.now
-	a.syncBy(deadline)
+// timeToSpend returns the microseconds in which the fleet would spend an amount, if every node
+// had requests of some cost as often as this one.
+func (t *Turn) timeToSpend(amount, cost tokens) float64 {
+	return float64(amount) * t.b.cadence.gap() / (float64(t.fleet.Nodes) * float64(cost))
+}
+
+// reportWithin plans a report for well before the key has spent what it may meanwhile, and for
+// no later than a span from now. One that cannot wait at all goes ahead of others.
+func (t *Turn) reportWithin(span micros, timeToSpend float64) {
+	a, wait := t.activate(), micros(min(timeToSpend/3, float64(span)))
+	if wait < allocation.Millisecond/2 {
+		a.pressing, wait = true, 0
+	}
+	a.syncBy(t.now + wait)
 }
 
 func (e *approximate) lumpsDue(t *Turn) tokens {
 	if !t.b.plan.samples {
 		return 0
 	}
-	return e.rates.Due(t.lumps().Size, t.b.phase)
+	return e.rates.Due(t.lumps().Size)
 }
 
 // flush moves the count of the key's quotas into its outbox, dated at an instant.
@@ -199,12 +208,17 @@ func (e *approximate) leavePlan(t *Turn, next *Plan) {
 	if !next.counts {
 		e.flush(t, t.view().Now)
 	}
+	if !next.estimates() && t.a != nil {
+		t.a.leftover = leftover{}
+	} else if !next.hasTiersOf(t.b.plan) {
+		e.setAside(t)
+	}
 	if next.samples && next.brief() && next.lumpsFor(t.fleet.Nodes, 1).Size < t.lumps().Size {
 		// The part of a lump that is left may be from long ago. It averages zero, given a new phase.
-		e.rates = lump.Count(e.lumpsDue(t))
-		t.b.phase = t.b.phase.Next()
+		e.rates.Set(e.lumpsDue(t))
+		e.rates.Shift()
 	}
-	count := tokens(e.rates)
+	count := e.rates.Tokens()
 	tooLarge := max(count, -count) > next.maxCost
 	if next.samples && !tooLarge {
 		return
@@ -214,12 +228,34 @@ func (e *approximate) leavePlan(t *Turn, next *Plan) {
 			t.activate().outbox.Add(allocation.Charge{Tier: tier.ID(), Tokens: count, At: allocation.OnArrival})
 		}
 	}
-	e.rates = 0
+	e.rates.Set(0)
+}
+
+// A leftover is lumps that came due under a plan which the key has left for one with other tiers.
+// They are reported under their own plan, since only an answer under that can close the key in it.
+// A key that goes to and fro between two plans could otherwise be held to just one.
+type leftover struct {
+	plan  *Plan // nil if there is none
+	lumps tokens
+}
+
+func (e *approximate) setAside(t *Turn) {
+	if due := e.lumpsDue(t); due != 0 && t.a != nil && (t.a.leftover.plan == nil || t.a.leftover.plan == t.b.plan) {
+		t.a.leftover = leftover{t.b.plan, t.a.leftover.lumps + due}
+		e.rates.Add(-due)
+	}
+}
+
+// resumeLeftover puts the key back under the plan of its leftover, for one sync.
+func (t *Turn) resumeLeftover() {
+	t.follow(t.a.leftover.plan)
+	t.b.approximate.rates.Add(t.a.leftover.lumps)
+	t.a.leftover = leftover{}
 }
 
 func (e *approximate) prepare(t *Turn, s *allocation.Sync) {
 	s.Report, s.Count, s.CountAt = e.lumpsDue(t), e.quota, t.view().Now
-	e.rates.Reported(s.Report)
+	e.rates.Add(-s.Report)
 	t.a.flight.reported = s.Report
 	if e.quota, t.a.flight.counted = 0, e.quota; t.b.plan.quota {
 		s.Seen = t.view().Seen(t.lumps().Size)
@@ -228,7 +264,7 @@ func (e *approximate) prepare(t *Turn, s *allocation.Sync) {
 
 func (e *approximate) takeAnswer(t *Turn, f *flight, r *allocation.Result) {
 	if f.reset {
-		e.rates = 0
+		e.forgetRates(t)
 	}
 	unreported := e.byTier(t, t.b.plan.tiers)
 	t.takeView(r)
@@ -244,6 +280,12 @@ func (e *approximate) takeAnswer(t *Turn, f *flight, r *allocation.Result) {
 	}
 }
 
+func (e *approximate) forgetRates(t *Turn) {
+	if e.rates.Set(0); t.a != nil {
+		t.a.leftover = leftover{}
+	}
+}
+
 // byTier returns how far the node's own spending is from its reports, in each of some tiers.
 // Part of a rate's may have been refilled already, so that is at most what it still shows as used.
 func (e *approximate) byTier(t *Turn, tiers []allocation.Tier) (counts [policy.MaxTiers]tokens) {
@@ -252,7 +294,7 @@ func (e *approximate) byTier(t *Turn, tiers []allocation.Tier) (counts [policy.M
 		if j := t.b.plan.tierLike(&tiers[i]); tiers[i].IsQuota() {
 			counts[i] = e.quota
 		} else if j >= 0 {
-			counts[i] = min(tokens(e.rates), own.Used(j))
+			counts[i] = min(e.rates.Tokens(), own.Used(j))
 		}
 	}
 	return counts
@@ -263,6 +305,10 @@ func chargeEach(v view.Current, costs *[policy.MaxTiers]tokens) {
 		v.Tiers[i].Charge(v.State(i), costs[i], v.Now, v.Now)
 	}
 }
+
+// longestWait returns how long the report of a lump may wait for a batch. At the default interval
+// that is as long as an idle node's poll takes to come, so quiet keys cause no calls of their own.
+func (p *Plan) longestWait() micros { return 3 * p.SyncInterval }
 
 // brief reports whether the plan has a tier that soon forgets.
 func (p *Plan) brief() bool {

@@ -12,9 +12,11 @@ const reviewAfter = 4500 * allocation.Millisecond
 
 // An attendant is the state of whoever calls Table.Attend.
 type attendant struct {
-	turn    Turn
-	alarms  agenda.Alarms[Bucket]
-	reviews []review // in order, since each is reviewAfter from its start
+	dispatcher Dispatcher
+	horizon    micros // when Attend must next be called
+	turn       Turn
+	alarms     agenda.Alarms[Bucket]
+	reviews    []review // in order, since each is reviewAfter from its start
 }
 
 type review struct {
@@ -29,7 +31,9 @@ func (a *activity) syncBy(at micros) {
 }
 
 // unfinished reports whether the activity holds something that the ledger must hear.
-func (a *activity) unfinished() bool { return a.leasing.open() || !a.outbox.Empty() || a.restoring }
+func (a *activity) unfinished() bool {
+	return a.leasing.open() || !a.outbox.Empty() || a.restoring || a.leftover.plan != nil
+}
 
 // hasNews reports whether the key has anything to tell the ledger by its next tick.
 func (t *Turn) hasNews() bool {
@@ -76,22 +80,31 @@ func (t *Turn) unlockAndPost() {
 	}
 }
 
-// Attend calls sync, within a turn, for each key whose sync is due; sync must
-// Enqueue or Stall it. It returns when to call again, at latest by horizon,
+// A Dispatcher takes the keys that have something to tell the ledger, each within a turn.
+type Dispatcher interface {
+	// Enqueue takes a key whose sync is due, and must Enqueue or Stall it.
+	Enqueue(*Turn)
+	// Piggyback takes one whose report may go with any batch until a deadline. It must call
+	// StopWaiting by then.
+	Piggyback(turn *Turn, deadline allocation.Micros)
+}
+
+// Attend hands keys to a dispatcher. It returns when to call again, at latest by horizon,
 // unless the table's wake comes first. Calls must not overlap.
-func (t *Table) Attend(now, horizon allocation.Micros, sync func(*Turn)) allocation.Micros {
+func (t *Table) Attend(now, horizon allocation.Micros, to Dispatcher) allocation.Micros {
 	at := &t.attendant
 	turn := &at.turn
+	at.dispatcher, at.horizon = to, horizon
 	t.inbox.Drain(func(b *Bucket) {
 		if t.Lock(b, now, turn) {
 			b.flags &^= posted
-			turn.attend(sync)
+			turn.attend()
 		}
 	})
 	for ; len(at.reviews) > 0 && at.reviews[0].at <= now; at.reviews = at.reviews[1:] {
 		if t.Lock(at.reviews[0].bucket, now, turn) {
 			turn.review()
-			turn.attend(sync)
+			turn.attend()
 		}
 		at.reviews[0].bucket = nil
 	}
@@ -100,30 +113,29 @@ func (t *Table) Attend(now, horizon allocation.Micros, sync func(*Turn)) allocat
 			if turn.a != nil && turn.a.alarm == rung {
 				turn.a.alarm = never
 			}
-			turn.attend(sync)
+			turn.attend()
 		}
 	}
 	// Reviews can be late: they wait for the horizon, and so share a wake-up.
-	horizon = min(horizon, at.alarms.Next())
+	horizon = min(at.horizon, at.alarms.Next())
 	t.inbox.SleepUntil(horizon)
 	return horizon
 }
 
 // attend does what is due for one key, sets its next alarm, and ends the turn.
-func (t *Turn) attend(sync func(*Turn)) {
+func (t *Turn) attend() {
 	at, b := &t.table.attendant, t.b
 	for t.a != nil {
 		due, syncs := t.due()
 		switch {
 		case due <= t.now && syncs:
-			sync(t)
+			at.dispatcher.Enqueue(t)
 			continue
 		case due <= t.now:
 			t.rest()
 			continue
 		case due < t.a.alarm:
-			t.a.alarm = due
-			at.alarms.Set(b, due)
+			t.awaitDue(due, syncs)
 		}
 		break
 	}
@@ -135,9 +147,43 @@ func (t *Turn) attend(sync func(*Turn)) {
 	b.mu.Unlock()
 }
 
-// review has a key report what it has owed since the last review, in the interval's batch.
+// awaitDue sees to it that the key is attended to again by an instant. An approximate key's
+// sync may go a little sooner, with a batch that goes anyway. That does not hold just
+// after its last one, or a busy key would be in every batch.
+func (t *Turn) awaitDue(due micros, syncs bool) {
+	at, plan := &t.table.attendant, t.b.plan
+	from := due
+	if syncs && plan.estimates() && t.Reachable() {
+		from = min(max(due-plan.longestWait(), t.a.flight.sent+plan.SyncInterval/2), due)
+	}
+	if from > t.now {
+		t.a.alarm = from
+		at.alarms.Set(t.b, from)
+		return
+	}
+	t.a.alarm, at.horizon = due, min(at.horizon, due)
+	at.dispatcher.Piggyback(t, due)
+}
+
+// StopWaiting ends the wait of a key that went to Dispatcher.Piggyback, and reports whether
+// it still has a sync to send.
+func (t *Turn) StopWaiting() bool {
+	if t.a == nil {
+		return false
+	}
+	t.a.alarm = never
+	due, syncs := t.due()
+	return syncs && due <= t.now+t.b.plan.longestWait()
+}
+
+// review has a key report what it has owed since the last review, within an interval. Bounded keys
+// do not piggyback, so theirs fall on the interval's grid, to share a batch.
 func (t *Turn) review() {
-	if interval := t.b.plan.SyncInterval; t.b.review() {
+	switch interval := t.b.plan.SyncInterval; {
+	case !t.b.review():
+	case t.b.plan.estimates():
+		t.activate().syncBy(t.now + interval)
+	default:
 		t.activate().syncBy(t.now - t.now%interval + interval)
 	}
 	t.b.flags &^= underReview

@@ -7,7 +7,6 @@ import (
 	"unsafe"
 
 	"github.com/weir/weir/internal/closure"
-	"github.com/weir/weir/localbucket/internal/lump"
 	"github.com/weir/weir/localbucket/internal/share"
 	"github.com/weir/weir/localbucket/internal/view"
 )
@@ -22,11 +21,10 @@ type Bucket struct {
 
 	approximate approximate // zero in the other modes
 
-	prefix atomic.Uint32 // a closure.Prefix; in the middle, for prefetch
-	phase  lump.Phase
-	epoch  uint8 // of the Place that the key last followed
-	flags  flags
-	streak uint8 // decisions in quick succession
+	prefix  atomic.Uint32 // a closure.Prefix; in the middle, for prefetch
+	epoch   uint8         // of the Place that the key last followed
+	flags   flags
+	cadence cadence
 
 	bounded *bounded // nil in approximate mode
 	extra   *extra   // nil for most keys

@@ -75,17 +75,14 @@ func (t *Turn) pause(tier int) micros {
 
 // closureCanWait reports whether the other nodes may hear of a closure with their next batches.
 // That spares Redis a write to each node's socket. It can wait until the key has spent its leeway,
-// unless the tier might not have all of that paid back.
+// unless that would take it only a moment, or the tier might not have all of it paid back.
 func (t *Turn) closureCanWait(tier int) bool {
-	beyond, _ := t.untilDebtIs(t.lumps().Leeway(max(t.a.cost, 1)))
-	closed := &t.b.plan.tiers[tier]
-	return beyond == 0 && !t.a.flooded && !t.place().Peer && !closed.Lasts() && closed.Kind != allocation.SlidingLog
-}
-
-// looksFlooded reports whether a key would spend its leeway within an interval, if every
-// node had requests of some cost as often as this one.
-func (t *Turn) looksFlooded(cost tokens) bool {
-	return float64(cost)*float64(t.fleet.Nodes)*float64(t.b.plan.SyncInterval) >= float64(t.gap)*float64(t.lumps().Leeway(cost))
+	const moment = 1. / 3 // of an interval
+	cost, closed := max(t.a.cost, 1), &t.b.plan.tiers[tier]
+	leeway := t.lumps().Leeway(cost)
+	beyond, _ := t.untilDebtIs(leeway)
+	flooded := t.timeToSpend(leeway, cost) <= moment*float64(t.b.plan.SyncInterval)
+	return beyond == 0 && !flooded && !t.place().Peer && !closed.Lasts() && closed.Kind != allocation.SlidingLog
 }
 
 func (t *Turn) notice(r *allocation.Result, tier int, wait micros) closure.Notice {

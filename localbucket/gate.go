@@ -15,10 +15,9 @@ const (
 	closedGateLife = 50 * allocation.Millisecond
 	// A gate costs about as much as hotPasses turns. It is armed for a key that
 	// used the last one that much, or that comes again within hotGap; a quiet key
-	// must do so hotStreak times in a row.
+	// must do so usually.
 	hotPasses = 4
 	hotGap    = 32
-	hotStreak = 8
 )
 
 // A gate's word, from the lowest bit: tokens admitted, requests admitted,
@@ -107,14 +106,7 @@ func (b *Bucket) Repeat(p *Plan, cost allocation.Tokens, now allocation.Micros, 
 }
 
 // hot reports whether the key is busy enough to gain by a gate.
-func (t *Turn) hot() bool {
-	if t.gap >= hotGap {
-		t.b.streak = 0
-	} else if t.b.streak < hotStreak {
-		t.b.streak++
-	}
-	return t.gap < hotGap && (t.a != nil || t.b.streak == hotStreak)
-}
+func (t *Turn) hot() bool { return t.gap < hotGap && (t.a != nil || t.b.cadence.gap() < hotGap) }
 
 // armClosedGate lets the requests that follow repeat a closure's denial, until one might be admitted.
 func (t *Turn) armClosedGate(cost tokens, out *Outcome) {

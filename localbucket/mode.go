@@ -57,7 +57,7 @@ func (t *Turn) advance(now micros) {
 
 // weigh finds what would decide a request, and spends nothing.
 func (t *Turn) weigh(p *Plan, cost tokens, out *Outcome) {
-	*out = Outcome{}
+	*out, t.b.cadence = Outcome{}, t.b.cadence.after(t.gap)
 	if p != t.b.plan {
 		if t.needsSyncBefore(p) {
 			return

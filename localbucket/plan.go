@@ -190,3 +190,8 @@ func (p *Plan) sameLimits(q *Plan) bool {
 func (p *Plan) tierLike(t *allocation.Tier) int {
 	return slices.IndexFunc(p.tiers, func(own allocation.Tier) bool { return own.ID() == t.ID() })
 }
+
+// hasTiersOf reports whether a view under p keeps all that one under q knows.
+func (p *Plan) hasTiersOf(q *Plan) bool {
+	return !slices.ContainsFunc(q.tiers, func(t allocation.Tier) bool { return p.tierLike(&t) < 0 })
+}

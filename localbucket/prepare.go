@@ -5,7 +5,6 @@ import (
 
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/localbucket/internal/allowance"
-	"github.com/weir/weir/localbucket/internal/lump"
 	"github.com/weir/weir/localbucket/internal/syncstate"
 	"github.com/weir/weir/policy"
 )
@@ -39,6 +38,10 @@ func (t *Turn) Prepare(s *allocation.Sync, seq int64) {
 		*s = allocation.Sync{Key: a.id, Tiers: a.flight.plan.tiers, Resets: resets, Passive: true, Look: true}
 		return
 	}
+	if len(claims) == 0 && a.leftover.plan != nil {
+		defer t.follow(b.plan)
+		t.resumeLeftover()
+	}
 	*s = allocation.Sync{Key: a.id, Tiers: b.plan.tiers, Revision: b.view.Revision, Resets: resets}
 	for _, c := range claims {
 		if c.Purpose == Reset {
@@ -57,7 +60,7 @@ func (t *Turn) Prepare(s *allocation.Sync, seq int64) {
 	a.nextSync = t.prepareOwn(s)
 	s.Charges, a.flight.charged = a.outbox.Send(seq)
 	if s.Moved = b.flags&moved != 0; s.Moved {
-		s.Seen = t.view().Moved(tokens(b.approximate.rates), b.plan.OnOutage == policy.Open)
+		s.Seen = t.view().Moved(b.approximate.rates.Tokens(), b.plan.OnOutage == policy.Open)
 	} else if b.flags&unsure != 0 {
 		s.Seen = nil
 	}
@@ -141,7 +144,7 @@ func (t *Turn) giveUp() {
 	// A report may have arrived. But if the ledger is gone it likely has not, and one that comes
 	// and goes would forgive a lump on each node each time.
 	if place := t.place(); (place.Down || place.Epoch != t.b.epoch) && f.plan == t.b.plan {
-		t.b.approximate.rates += lump.Count(f.reported)
+		t.b.approximate.rates.Add(f.reported)
 	}
 	f.reported, f.admitted = 0, 0
 }

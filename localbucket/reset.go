@@ -37,7 +37,8 @@ func (t *Turn) resets() []allocation.Reset {
 func (t *Turn) forgetBefore(r allocation.Reset) {
 	b := t.b
 	t.view().Clear(r)
-	b.view.Revision, b.approximate.rates = r.At, 0
+	b.view.Revision = r.At
+	b.approximate.forgetRates(t)
 	b.flags |= unsure // it now lacks what the node has spent since the reset
 	if !slices.ContainsFunc(b.plan.tiers, func(tier allocation.Tier) bool { return tier.IsQuota() && !r.Covers(&tier) }) {
 		b.approximate.quota = 0

@@ -13,6 +13,7 @@ import (
 func (t *Turn) Settle(p *Plan, correction allocation.Tokens, at allocation.Micros) {
 	own := at >= allocation.OnArrival
 	if own {
+		t.b.cadence = t.b.cadence.after(t.gap)
 		t.follow(p)
 	}
 	if correction > 0 {

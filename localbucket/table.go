@@ -173,7 +173,7 @@ func (t *Table) insert(p *Plan, key string, now micros) *Bucket {
 		return nil
 	}
 	// The key may be one that was evicted, so its allowance starts empty as of then.
-	b.touched, b.phase = s.lastEviction, lump.Phase(t.random.Uint64())
+	b.touched, b.cadence, b.approximate.rates = s.lastEviction, unheard, lump.NewCount(uint8(t.random.Uint64()))
 	if t.alone && !s.ledgerKnowsMore.Load() {
 		b.bounded.exact = true
 	}

@@ -243,10 +243,21 @@ func TestClosuresOfKeysThatDoNotFloodCostRedisFewWrites(t *testing.T) {
 	r := simulateLocal(t, Config{
 		Rule: approximate(t, "12/min"), Nodes: nodes, NoGossip: true, Traffic: Traffic{Load: 2500, Keys: 1500, Duration: seconds * second},
 	})
-	measure(t, "notices a second", ratio(r.Notices, seconds), 200, 400)
-	measure(t, "percent of them that are published", percent(r.Broadcasts, r.Notices), 0, 6)
-	measure(t, "calls a second of each node", ratio(r.Batches, nodes*seconds), 0, 5)
+	measure(t, "notices a second", ratio(r.Notices, seconds), 200, 450)
+	measure(t, "percent of them that are published", percent(r.Broadcasts, r.Notices), 0, 1)
+	measure(t, "calls a second of each node", ratio(r.Batches, nodes*seconds), 0, 2)
 	measure(t, "peak in bursts", r.PeakBursts, 1, 2)
+}
+
+func TestANodeCallsRedisAtMostOnceAnIntervalThoughSomeKeysFlood(t *testing.T) {
+	t.Parallel()
+	const nodes, seconds = 12, 20
+	r := simulateLocal(t, Config{
+		Rule: approximate(t, "{rate: 15/s, burst: 45}"), Nodes: nodes, NoGossip: true,
+		Traffic: Traffic{Load: 6000, Keys: 20_000, Zipf: 1.1, Duration: seconds * second},
+	})
+	measure(t, "calls a second of each node", ratio(r.Batches, nodes*seconds), 2, 5)
+	measure(t, "peak in bursts", r.PeakBursts, 1, 3.5)
 }
 
 func TestAnIdleNodeCallsRedisLessThanTwiceASecond(t *testing.T) {

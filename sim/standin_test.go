@@ -145,13 +145,20 @@ func TestAKeyThatAlternatesPlansInAnOutageIsLimited(t *testing.T) {
 	t.Parallel()
 	rule := customerRule(t)
 	rule.Plans = map[string][]policy.Limit{"other": {limitOf(t, "600/min", 0, policy.FixedWindow)}}
-	config := Config{Rule: rule, Nodes: 2, Faults: faults(t, "redis-down@0s"), Traffic: Traffic{Requests: steady(0, 10_000, 2*ms, 1)}}
-	config.Match = func(checks []Check, i int, r Request) []Check {
-		return append(checks, Check{Key: r.Key, Cost: 1, Plan: []string{"", "other"}[i%2]})
+	// In the second case, nearly every sync finds the key under the other plan.
+	for _, lead := range []time.Duration{0, 2*ms - time.Microsecond} {
+		requests := steady(0, 10_000, 2*ms, 1)
+		for i := 1; i < len(requests); i += 2 {
+			requests[i].At -= lead
+		}
+		config := Config{Rule: rule, Nodes: 2, Faults: faults(t, "redis-down@0s"), Traffic: Traffic{Requests: requests}}
+		config.Match = func(checks []Check, i int, r Request) []Check {
+			return append(checks, Check{Key: r.Key, Cost: 1, Plan: []string{"", "other"}[i%2]})
+		}
+		inEachSetting(t, config, func(t *testing.T, config Config) {
+			measure(t, "admitted", simulate(t, config).Admitted, 400, 11*(40+20*20+600)/10)
+		})
 	}
-	inEachSetting(t, config, func(t *testing.T, config Config) {
-		measure(t, "admitted", simulate(t, config).Admitted, 400, 11*(40+20*20+600)/10)
-	})
 }
 
 func TestRedisThatComesAndGoesGrantsNoFreshBursts(t *testing.T) {

@@ -281,7 +281,7 @@ func TestPeersFormARingOfTheLiveNodesThatGossip(t *testing.T) {
 	}
 	beat(255)
 	beat(7, "255")
-	beat(300, "7", "255")
+	beat(300)
 	now += allocation.Second
 	beat(256, "7", "255")
 	beat(70000, "7", "255", "256")

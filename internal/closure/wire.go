@@ -59,7 +59,7 @@ func (s *Set) Kept(clock micros) (entries []allocation.Entry) {
 // Streamed is Resets for the notices that go in a stream, each under its key.
 func (s *Set) Streamed(clock micros) (entries []allocation.Entry) {
 	for _, n := range s.streamed {
-		entries = append(entries, allocation.Entry{ID: allocation.EntryID(n.Key), Body: string(n.appendTo(nil, clock))})
+		entries = append(entries, allocation.Entry{ID: allocation.EntryID(n.Key), Until: n.Until + clock, Body: string(n.appendTo(nil, clock))})
 	}
 	s.streamed = s.streamed[:0]
 	return entries

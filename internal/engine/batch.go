@@ -52,6 +52,7 @@ func (d *Driver) dispatch(l *line, now micros, work *Work) {
 			work.Next = min(work.Next, at)
 			return
 		}
+		d.gather(l, now)
 		switch b := d.newBatch(l, now); {
 		case l.Down():
 			d.probe(b, work)
@@ -71,9 +72,9 @@ func (d *Driver) wantedAt(l *line, ready int) micros {
 	case l.Down() || ready > 0 || l.urgent || (l == d.homeLine(0) && d.heartbeat.urgent()):
 		return 0
 	case d.Closed() || !d.polls(l):
-		return never
+		return l.reports.deadline
 	default:
-		return l.polledAt + PollEvery
+		return min(l.reports.deadline, l.polledAt+PollEvery)
 	}
 }
 

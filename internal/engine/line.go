@@ -36,13 +36,14 @@ type line struct {
 
 	keys     schedule.Queue[localbucket.Bucket]
 	slots    inflight.Queue
+	reports  piggyback
 	urgent   bool   // a follower cannot wait for the next poll
 	polledAt micros // when every follower last had its turn
 	pageSize int    // of journals
 }
 
 func newLine(path Path, b *backlog) *line {
-	return &line{Line: link.NewLine(), path: path, backlog: b, polledAt: -PollEvery, pageSize: journal.PageSize}
+	return &line{Line: link.NewLine(), path: path, backlog: b, reports: piggyback{deadline: never}, polledAt: -PollEvery, pageSize: journal.PageSize}
 }
 
 func (l *line) sameLedger(other *line) bool {
@@ -111,6 +112,7 @@ func findShard(number int, known []*shard) *shard {
 // clear empties a line's queues, and hands each key that was waiting to requeue.
 func (d *Driver) clear(l *line, requeue func(*localbucket.Turn), now micros) {
 	d.engine.slots.Clear(&l.slots, now)
+	d.gather(l, now)
 	for _, waiting := range l.keys.Clear() {
 		d.visit(waiting, now, func(turn *localbucket.Turn) {
 			if turn.Queued() {

@@ -89,15 +89,22 @@ func (d *Driver) sendNotices(now micros, work *Work) micros {
 		d.gossipNotices(message, !d.hasRedis(), now)
 	}
 	for _, notice := range closures.Streamed(ahead) {
-		if s := d.homes[allocation.KeyID(notice.ID).Tag()]; s != nil && !s.line().Down() {
-			s.closures.Post(notice)
-		}
+		d.stream(notice, now)
 	}
 	if !d.engine.config.alone() {
 		d.keepNotices(resets, kept)
 	}
 	d.counts.NoticesSent, d.nextNotices = d.counts.NoticesSent+int64(work.NoticeCount), now+noticeSpacing
 	return never
+}
+
+// stream has a notice go with its shard's next batch. That leaves within a third of the
+// closure, so that the other nodes have time to hear of it, but need not within an interval.
+func (d *Driver) stream(notice allocation.Entry, now micros) {
+	if s := d.homes[allocation.KeyID(notice.ID).Tag()]; s != nil && !s.line().Down() {
+		s.closures.Post(notice)
+		s.line().reports.leaveBy(now + max((notice.Until-d.engine.LedgerTime(now))/3, d.engine.config.SyncInterval))
+	}
 }
 
 func (d *Driver) keepNotices(resets, closures []allocation.Entry) {

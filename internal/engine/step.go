@@ -34,7 +34,7 @@ func (d *Driver) Step(now allocation.Micros) Work {
 	}
 	d.recover(now)
 	work.Next = min(d.sweep(now), d.awaitSteady(now), d.checkForLoss(now), d.handOver(now), d.engine.expireOverrides(now))
-	work.Next = d.table.Attend(now, min(work.Next, d.sendNotices(now, &work)), d.enqueue)
+	work.Next = d.table.Attend(now, min(work.Next, d.sendNotices(now, &work), d.nextReport(now)), dispatcher{d})
 	work.Next = min(work.Next, d.engine.slots.Attend(now, d.slotQueue))
 	d.attendFollowers()
 	d.bequeath(now)

@@ -45,24 +45,42 @@ local function entriesOf(m)
     pack(PREFIX, 'p', m.node) .. m.address
 end
 
+-- The arguments of one ZREM and one ZADD, since each command costs more than its work.
+local removed, added = {}, {}
+
 local function drop(m)
-  call('ZREM', key, entriesOf(m))
+  local n = #removed
+  removed[n + 1], removed[n + 2], removed[n + 3] = entriesOf(m)
   nodes, reserved = nodes - 1, reserved - m.reserved
+end
+
+local function addEntry(entry)
+  local n = #added
+  added[n + 1], added[n + 2] = '0', entry
 end
 
 local function add(m)
   local expiry, member, peer = entriesOf(m)
-  call('ZADD', key, '0', expiry, '0', member)
+  addEntry(expiry)
+  addEntry(member)
   if m.address ~= '' then
-    call('ZADD', key, '0', peer)
+    addEntry(peer)
   end
   nodes, reserved, latest = nodes + 1, reserved + m.reserved, max(latest, m.expires)
+end
+
+local function removeDropped()
+  if removed[1] then
+    call('ZREM', key, unpack(removed))
+    removed = {}
+  end
 end
 
 local function reap()
   for _, entry in ipairs(range('e', pack(PREFIX, 'e', now + 1), '-1')) do
     local _, _, node = unpackRecord(EXPIRY, entry)
     drop(find(node))
+    removeDropped()
   end
 end
 
@@ -100,15 +118,14 @@ return function(p, n, node, seq)
   local totals = readTotals()
   reap()
   local fleet, parts = beat(node, seq, request[p], request[p + 1], request[p + 2])
-  if totals then
-    call('ZREM', key, totals)
-  end
+  removed[#removed + 1] = totals
+  removeDropped()
   if nodes > 0 then
-    call('ZADD', key, '0', pack(TOTALS, 't', nodes, reserved, latest))
-    call('EXPIREAT', key, ceil(latest / SECOND))
+    addEntry(pack(TOTALS, 't', nodes, reserved, latest))
+    call('ZADD', key, unpack(added))
+    call('EXPIREAT', key, string.format('%d', ceil(latest / SECOND)))
   end
-
-  local peers = fleet and peersOf(node) or {}
+  local peers = fleet and request[p + 1] ~= '' and peersOf(node) or {}
   reply[n + 1], reply[n + 2], reply[n + 3] = fleet or 0, parts or 0, #peers
   for i, entry in ipairs(peers) do
     reply[n + 3 + i] = entry:sub(PREFIX_SIZE + 1)

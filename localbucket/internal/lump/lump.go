@@ -34,7 +34,9 @@ const (
 	ampleSize = 10
 	// A lump of more than mostRequests would save Redis nothing that matters, and could fill
 	// the whole of a smaller plan that its key moves to.
+	// Under a bucket that refills more than that in briefRefill, it is gone too soon to do so.
 	mostRequests = 48
+	briefRefill  = 10 * allocation.Millisecond
 	// A key's leeway is the slack that its tolerance allows. Under a small limit that is too few
 	// requests to wait for, so there it is up to leewayRequests, but no more than a burst or
 	// what refills in leewayRefill.
@@ -66,12 +68,15 @@ type Terms struct {
 
 	// The bounds of Leeway, and its measure for each token of a request.
 	leastLeeway, mostLeeway, leewayPerToken float64
+	// harmless is a lump that every rate forgets within briefRefill.
+	harmless tokens
 }
 
 // NewTerms picks a lump whose noise is at most half of the slack that the tolerance
 // allows each rate. Quotas have neither.
 func NewTerms(tiers []allocation.Tier, tolerance float64, nodes int) *Terms {
 	spread, size, quota := math.Sqrt(float64(nodes)/6), float64(policy.MaxCount), float64(policy.MaxCount)
+	harmless := float64(policy.MaxCount)
 	for i := range tiers {
 		if tiers[i].IsQuota() {
 			quota = min(quota, float64(tiers[i].Capacity))
@@ -79,11 +84,12 @@ func NewTerms(tiers []allocation.Tier, tolerance float64, nodes int) *Terms {
 		}
 		noise := allowedSlack(&tiers[i], tolerance) / 2 / caution(&tiers[i])
 		size = min(size, noise, max(noise/spread, noise*noise/float64(tiers[i].Capacity)))
+		harmless = min(harmless, refilledBriefly(&tiers[i]))
 	}
 	if size = min(size, (size+ampleSize)/2); !slices.ContainsFunc(tiers, func(t allocation.Tier) bool { return !t.IsQuota() }) {
 		size = 1
 	}
-	t := &Terms{Nodes: nodes, Size: max(tokens(size), 1)}
+	t := &Terms{Nodes: nodes, Size: max(tokens(size), 1), harmless: tokens(harmless)}
 	t.QuotaStep, t.QuotaSlack = max(tokens(unreportedQuota*quota)/tokens(nodes), 1), tokens(unreportedQuota*quota)
 	if t.measureLeeway(tiers, tolerance); t.Size == 1 {
 		return t
@@ -130,7 +136,7 @@ func (t *Terms) Leeway(cost tokens) allocation.Tokens {
 // For returns terms whose lump is at most a few dozen requests of some cost, rounded up.
 func (t Terms) For(cost tokens) *Terms {
 	if t.Cost = 1 << bits.Len64(uint64(cost-1)); t.Cost < t.Size/mostRequests {
-		t.Size = mostRequests * t.Cost
+		t.Size = min(max(mostRequests*t.Cost, t.harmless), t.Size)
 	} else {
 		t.Cost = math.MaxInt64
 	}
@@ -149,6 +155,13 @@ func caution(t *allocation.Tier) float64 {
 
 func allowedSlack(t *allocation.Tier, tolerance float64) float64 {
 	return tolerance * float64(t.Capacity) * max(min(math.Sqrt(float64(quickRefill)/refillTime(t)), 1), leastSlack)
+}
+
+func refilledBriefly(t *allocation.Tier) float64 {
+	if !t.IsBucket() {
+		return 0
+	}
+	return float64(t.Count) * float64(briefRefill) / float64(t.Period)
 }
 
 func refillTime(t *allocation.Tier) float64 {
@@ -173,54 +186,3 @@ func (t *Terms) Pause(tiers []allocation.Tier, i int) allocation.Micros {
 	}
 	return micros(min(part*refillTime(&tiers[i]), float64(longestPause)))
 }
-
-// Deadline returns when a report that is due now must be sent: within an interval, and
-// before the fleet can spend half of some slack. It takes every node to be as busy as this
-// one, whose last request had a cost and came a gap after the one before. Deadlines
-// fall on a grid, so that they share batches. It is the interval's own grid if its next
-// instant is soon enough, and otherwise a finer one.
-func (t *Terms) Deadline(slack, cost tokens, gap, interval, now micros) allocation.Micros {
-	grid, gap := interval, max(gap, 1) // the clock cannot tell closer requests apart
-	if delay := float64(slack) / 2 * float64(gap) / (float64(t.Nodes) * float64(cost)); delay < float64(interval-now%interval) {
-		if delay < float64(allocation.Millisecond) {
-			return now
-		}
-		grid = 1 << (bits.Len64(uint64(delay)) - 1)
-	}
-	return now - now%grid + grid
-}
-
-// A Phase is a count's random offset, as a part of a lump.
-type Phase uint8
-
-// Next returns another phase. Those that follow each other are spread evenly.
-func (p Phase) Next() Phase { return p + 159 } // 256 over the golden ratio
-
-// A Count is what a node has spent of a key, less what it has reported. It is
-// negative when a lump has been reported ahead of the spending.
-type Count tokens
-
-func (c Count) position(size tokens, phase Phase) tokens {
-	offset, _ := bits.Mul64(uint64(size), uint64(phase)<<56|1<<55)
-	return tokens(c) + tokens(offset)
-}
-
-// Due returns the whole lumps to report. They are negative after refunds.
-func (c Count) Due(size tokens, phase Phase) allocation.Tokens {
-	switch at := c.position(size, phase); {
-	case at < 0:
-		return -((size - 1 - at) / size * size)
-	case at < size:
-		return 0
-	default:
-		return at - at%size
-	}
-}
-
-// UntilDue returns how much more must be spent for a lump to be due.
-func (c Count) UntilDue(size tokens, phase Phase) allocation.Tokens {
-	return size - c.position(size, phase)
-}
-
-// Reported takes tokens out of the count.
-func (c *Count) Reported(amount tokens) { *c -= Count(amount) }

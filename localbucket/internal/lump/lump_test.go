@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/policy"
 )
 
 const (
@@ -18,14 +19,16 @@ func bucket(count, burst tokens, period micros) allocation.Tier {
 }
 
 func TestReportsAreRightOnAverageOverThePhases(t *testing.T) {
-	const size, phases = 16, math.MaxUint16 + 1
-	for _, count := range []Count{-35, -16, -1, 0, 1, 7, 16, 100} {
+	const size, phases = 16, math.MaxUint8 + 1
+	for _, amount := range []tokens{-35, -16, -1, 0, 1, 7, 16, 100} {
 		var sum tokens
 		for phase := range phases {
-			sum += count.Due(size, Phase(phase))
+			count := NewCount(uint8(phase))
+			count.Add(amount)
+			sum += count.Due(size)
 		}
-		if sum != tokens(count)*phases {
-			t.Errorf("a count of %d is reported as %g on average", count, float64(sum)/phases)
+		if sum != amount*phases {
+			t.Errorf("a count of %d is reported as %g on average", amount, float64(sum)/phases)
 		}
 	}
 }
@@ -33,17 +36,37 @@ func TestReportsAreRightOnAverageOverThePhases(t *testing.T) {
 func TestReportsStayWithinALumpOfTheSpending(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
 	for _, size := range []tokens{1, 10, 1 << 40} {
-		count, phase := Count(0), Phase(r.Uint32())
+		count := NewCount(uint8(r.Uint32()))
 		for range 1000 {
-			count += Count(r.Int64N(int64(5*size)) - int64(2*size))
-			due := count.Due(size, phase)
-			if count.Reported(due); due%size != 0 || max(count, -count) >= Count(size) {
-				t.Fatalf("in lumps of %d, a report of %d leaves %d", size, due, count)
+			count.Add(tokens(r.Int64N(int64(5*size))) - 2*size)
+			due := count.Due(size)
+			if count.Add(-due); due%size != 0 || max(count.Tokens(), -count.Tokens()) >= size {
+				t.Fatalf("in lumps of %d, a report of %d leaves %d", size, due, count.Tokens())
 			}
-			next := count + Count(count.UntilDue(size, phase))
-			if (next-1).Due(size, phase) != 0 || next.Due(size, phase) != size {
-				t.Fatalf("in lumps of %d, the next is not due at %d", size, next)
+			early, next := count, count
+			early.Add(count.UntilDue(size) - 1)
+			if next.Add(count.UntilDue(size)); early.Due(size) != 0 || next.Due(size) != size {
+				t.Fatalf("in lumps of %d, the next is not due at %d", size, next.Tokens())
 			}
+		}
+	}
+}
+
+func TestCountStopsShortOfOverflow(t *testing.T) {
+	count := NewCount(200)
+	for range 10_000 {
+		count.Add(policy.MaxCount)
+	}
+	if count.Shift(); count.Tokens() < policy.MaxCount {
+		t.Errorf("the count is %d", count.Tokens())
+	}
+}
+
+func TestLumpIsAFewDozenRequestsUnlessItRefillsAtOnce(t *testing.T) {
+	window := allocation.Tier{Kind: allocation.FixedWindow, Count: 1e6, Capacity: 1e6, Period: second}
+	for tier, want := range map[allocation.Tier]tokens{bucket(1e6, 1e6, 3600*second): 48, window: 48, bucket(1e6, 1e6, second): 10_000} {
+		if got := NewTerms([]allocation.Tier{tier}, 1, 12).For(1).Size; got != want {
+			t.Errorf("%+v has a lump of %d, want %d", tier, got, want)
 		}
 	}
 }
@@ -103,22 +126,5 @@ func TestPauseLosesLittleOrNoRefill(t *testing.T) {
 		if got := terms.Pause([]allocation.Tier{c.tier}, 0); got != c.want {
 			t.Errorf("%+v with a slack of %d pauses for %v, want %v", c.tier, c.slack, got.Duration(), c.want.Duration())
 		}
-	}
-}
-
-func TestReportIsSoonerTheFasterTheKeyIsSpent(t *testing.T) {
-	terms := &Terms{Nodes: 10} // so the fleet spends half a slack of 40 in two gaps
-	const interval, now = 200 * ms, 1000*ms + 1
-	for gap, latest := range map[micros]micros{ms / 10: 0, 5 * ms: 10 * ms, 60 * second: interval} {
-		deadline := terms.Deadline(40, 1, gap, interval, now)
-		if deadline < now || deadline > now+latest {
-			t.Errorf("with gaps of %v, the report waits %v", gap.Duration(), (deadline - now).Duration())
-		}
-		if latest > 0 && terms.Deadline(40, 1, gap, interval, now+1) != deadline {
-			t.Errorf("with gaps of %v, two reports in a row share no batch", gap.Duration())
-		}
-	}
-	if deadline := terms.Deadline(40, 1, 50*ms, interval, 1120*ms); deadline != 1200*ms {
-		t.Errorf("a report that can wait for the interval's batch at 1.2s goes at %v", deadline.Duration())
 	}
 }
