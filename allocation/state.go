@@ -41,14 +41,39 @@ func (t *Tier) Advance(s *State, now Micros) {
 }
 
 func (t *Tier) refill(s *State, now Micros) {
-	if s.Used > 0 && now > s.At {
-		whole, rest := mulDiv(int64(t.Count), int64(now-s.At), s.Aux, int64(t.Period))
-		s.Used, s.Aux = s.Used-Tokens(whole), rest
-	}
-	if s.Used <= 0 {
-		s.Used, s.Aux = 0, 0
-	}
+	s.Used, s.Aux = t.Refilled(s.Used, s.Aux, now-s.At)
 	s.At = now
+}
+
+// Refilled returns a bucket's Used and Aux after some time.
+func (t *Tier) Refilled(used Tokens, aux int64, span Micros) (Tokens, int64) {
+	if used > 0 && span > 0 {
+		whole, rest := mulDiv(int64(t.Count), int64(span), aux, int64(t.Period))
+		used, aux = used-Tokens(whole), rest
+	}
+	if used <= 0 {
+		return 0, 0
+	}
+	return used, aux
+}
+
+// Drawn returns a bucket's Used and Aux after a cost or a refund.
+func Drawn(used Tokens, aux int64, cost Tokens) (Tokens, int64) {
+	if used = bounded(used + cost); used == 0 {
+		return 0, 0
+	}
+	return used, aux
+}
+
+// UntilRefilled returns how long until a bucket with some Used and Aux has want tokens.
+func (t *Tier) UntilRefilled(used Tokens, aux int64, want Tokens) Micros {
+	missing := used - (t.Capacity - want)
+	if missing <= 0 {
+		return 0
+	}
+	// ⌈(missing·Period − Aux) / Count⌉, with every term positive.
+	wait, _ := mulDiv(int64(missing-1), int64(t.Period), int64(t.Period)-aux+int64(t.Count)-1, int64(t.Count))
+	return Micros(wait)
 }
 
 func (t *Tier) rollFixed(s *State, now Micros) {
@@ -115,9 +140,7 @@ func (t *Tier) Available(s *State, now Micros) Tokens {
 func (t *Tier) Charge(s *State, tokens Tokens, at, now Micros) {
 	switch t.Kind {
 	case TokenBucket, LeakyBucket:
-		if s.Used = bounded(s.Used + tokens); s.Used == 0 {
-			s.Aux = 0
-		}
+		s.Used, s.Aux = Drawn(s.Used, s.Aux, tokens)
 	case FixedWindow:
 		if at >= Micros(s.Aux) {
 			s.Used = bounded(s.Used + tokens)
@@ -156,12 +179,7 @@ func (t *Tier) ReadyAt(s *State, want Tokens, now Micros) Micros {
 	room := t.Capacity - want // the use that leaves want available
 	switch {
 	case t.IsBucket():
-		if s.Used <= room {
-			return now
-		}
-		// ⌈((Used−room)·Period − Aux) / Count⌉, with every term positive.
-		wait, _ := mulDiv(int64(s.Used-room-1), int64(t.Period), int64(t.Period)-s.Aux+int64(t.Count)-1, int64(t.Count))
-		return now + Micros(wait)
+		return now + t.UntilRefilled(s.Used, s.Aux, want)
 	case t.Available(s, now) >= want:
 		return now
 	case t.Kind == SlidingLog:

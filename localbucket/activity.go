@@ -67,7 +67,7 @@ func (t *Turn) activate() *activity {
 func (t *Turn) startActivity() {
 	b := t.b
 	t.a = t.table.activities.Get().(*activity)
-	t.a.syncWork = syncWork{id: allocation.NewKeyID(b.plan.space.name, b.key), nextSync: t.now, keepUntil: t.now, alarm: never}
+	t.a.syncWork = syncWork{id: allocation.NewKeyID(b.plan.space.name, b.key.String()), nextSync: t.now, keepUntil: t.now, alarm: never}
 	if b.plan.estimates() {
 		t.a.nextSync += answerLife
 	}

@@ -18,8 +18,7 @@ import (
 // arithmetic is in package lump. Quotas are counted to the token, since noise would stay
 // in them, and people read them.
 type approximate struct {
-	rates lump.Count
-	quota tokens // spent, and not yet reported
+	rates lump.Count // the count of the quotas is in the bucket's annex
 }
 
 // lumps returns the terms of the key's plan.
@@ -44,10 +43,10 @@ func (p *Plan) resizeLumps(nodes int, cost tokens) *lump.Terms {
 
 func (e *approximate) advance(t *Turn) {
 	v := t.view()
-	if e.quota != 0 && v.QuotaEnds() { // so that the next window is not charged with it
-		e.flush(t, t.b.touched+t.b.view.Clock)
+	if t.b.quota() != 0 && v.QuotaEndsBy(t.now) { // so that the next window is not charged with it
+		e.flush(t, v.Now)
 	}
-	v.Advance()
+	v.Advance(t.now)
 }
 
 // weigh leaves a request undecided only if the ledger is out of reach.
@@ -78,8 +77,8 @@ func (e *approximate) room(t *Turn) tokens {
 			room = min(room, v.Available(i)+terms.Slack[i]+terms.Size-1)
 		}
 	}
-	if t.b.extra != nil {
-		return t.b.extra.pressure.guard(t, room)
+	if t.b.extra() != nil {
+		return t.b.extra().pressure.guard(t, room)
 	}
 	return room
 }
@@ -90,7 +89,7 @@ func (e *approximate) quotaRoom(t *Turn, tier int) tokens {
 	if t.a != nil && t.now < t.a.trustUntil {
 		return t.view().Available(tier)
 	}
-	unanswered := e.quota
+	unanswered := t.b.quota()
 	if t.a != nil {
 		unanswered += t.a.flight.counted
 	}
@@ -144,7 +143,7 @@ func (e *approximate) budget(t *Turn) tokens {
 	if untilDue := e.rates.UntilDue(terms.Size); t.b.plan.samples && untilDue > 0 {
 		budget = min(budget, untilDue-1)
 	}
-	if untilDue := terms.QuotaStep - e.quota; t.b.plan.counts && untilDue > 0 {
+	if untilDue := terms.QuotaStep - t.b.quota(); t.b.plan.counts && untilDue > 0 {
 		budget = min(budget, untilDue-1)
 	}
 	return budget
@@ -163,7 +162,8 @@ func (e *approximate) spend(t *Turn, cost tokens) {
 		return
 	}
 	// A node that has had no answer lately reports at once, to learn where the key stands.
-	if e.quota += cost; max(e.quota, -e.quota) >= terms.QuotaStep || t.mustLearnQuotas() {
+	quota := &b.annex.Load().quota
+	if *quota += cost; max(*quota, -*quota) >= terms.QuotaStep || t.mustLearnQuotas() {
 		t.reportWithin(b.plan.SyncInterval, t.timeToSpend(max(terms.QuotaSlack, t.view().LeastQuota()/4), size))
 	}
 }
@@ -193,12 +193,12 @@ func (e *approximate) lumpsDue(t *Turn) tokens {
 
 // flush moves the count of the key's quotas into its outbox, dated at an instant.
 func (e *approximate) flush(t *Turn, at micros) {
+	spent := t.b.takeQuota()
 	for i := range t.b.plan.tiers {
-		if tier := &t.b.plan.tiers[i]; tier.IsQuota() && e.quota != 0 {
-			t.activate().outbox.Add(allocation.Charge{Tier: tier.ID(), Tokens: e.quota, At: at})
+		if tier := &t.b.plan.tiers[i]; tier.IsQuota() && spent != 0 {
+			t.activate().outbox.Add(allocation.Charge{Tier: tier.ID(), Tokens: spent, At: at})
 		}
 	}
-	e.quota = 0
 }
 
 // leavePlan keeps the counts that the next plan can report. It drops one of the rates that is too
@@ -254,10 +254,10 @@ func (t *Turn) resumeLeftover() {
 }
 
 func (e *approximate) prepare(t *Turn, s *allocation.Sync) {
-	s.Report, s.Count, s.CountAt = e.lumpsDue(t), e.quota, t.view().Now
+	s.Report, s.Count, s.CountAt = e.lumpsDue(t), t.b.takeQuota(), t.view().Now
 	e.rates.Add(-s.Report)
 	t.a.flight.reported = s.Report
-	if e.quota, t.a.flight.counted = 0, e.quota; t.b.plan.quota {
+	if t.a.flight.counted = s.Count; t.b.plan.quota {
 		s.Seen = t.view().Seen(t.lumps().Size)
 	}
 }
@@ -292,7 +292,7 @@ func (e *approximate) byTier(t *Turn, tiers []allocation.Tier) (counts [policy.M
 	own := t.view()
 	for i := range tiers {
 		if j := t.b.plan.tierLike(&tiers[i]); tiers[i].IsQuota() {
-			counts[i] = e.quota
+			counts[i] = t.b.quota()
 		} else if j >= 0 {
 			counts[i] = min(e.rates.Tokens(), own.Used(j))
 		}
@@ -302,7 +302,7 @@ func (e *approximate) byTier(t *Turn, tiers []allocation.Tier) (counts [policy.M
 
 func chargeEach(v view.Current, costs *[policy.MaxTiers]tokens) {
 	for i := range v.Tiers {
-		v.Tiers[i].Charge(v.State(i), costs[i], v.Now, v.Now)
+		v.ChargeTier(i, costs[i], v.Now)
 	}
 }
 

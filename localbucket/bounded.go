@@ -24,21 +24,23 @@ func (t *Turn) allowanceTerms() allowance.Terms {
 }
 
 func (b *bounded) advance(t *Turn) {
-	windowEnded, terms := t.view().Advance(), t.allowanceTerms()
-	if b.allowance.Refill(terms, t.b.touched, t.now); b.allowance.Owed() == 0 {
+	touched := t.b.view.Touched()
+	windowEnded, terms := t.view().Advance(t.now), t.allowanceTerms()
+	if b.allowance.Refill(terms, touched, t.now); b.allowance.Owed() == 0 {
 		return
 	}
 	if terms.Size >= 1 { // or it has shrunk since it was spent, and forgives nothing
 		b.allowance.Forgive(terms, t.view().MostUsed(true))
 	}
-	b.afterRefill(t, windowEnded)
+	b.afterRefill(t, touched, windowEnded)
 }
 
-func (b *bounded) afterRefill(t *Turn, windowEnded bool) {
+// afterRefill follows an advance from the instant at which the key was last touched.
+func (b *bounded) afterRefill(t *Turn, touched micros, windowEnded bool) {
 	if b.allowance.Owed() == 0 {
 		b.paidBack = true
 	} else if windowEnded { // so that the next window is not charged with it
-		b.flush(t, t.b.touched+t.b.view.Clock)
+		b.flush(t, touched+t.b.view.Clock)
 	}
 }
 

@@ -1,46 +1,102 @@
 package localbucket
 
 import (
-	"strings"
 	"sync"
 	"sync/atomic"
-	"unsafe"
 
+	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/closure"
+	"github.com/weir/weir/localbucket/internal/keytable"
 	"github.com/weir/weir/localbucket/internal/share"
 	"github.com/weir/weir/localbucket/internal/view"
 )
 
-// A Bucket is one node's state for one rule and key. A node may have a million, so
-// it is kept to 144 bytes. What only a busy or syncing key needs is in its activity.
+// A Bucket is one node's state for one rule and key. A node may have a million, so it is kept
+// to 96 bytes: all that a quiet key needs under one token bucket in approximate mode.
 type Bucket struct {
-	key     string // first, for the index
-	mu      sync.Mutex
-	plan    *Plan  // of the last request
-	touched micros // the instant to which the key is advanced
-
-	approximate approximate // zero in the other modes
-
-	prefix  atomic.Uint32 // a closure.Prefix; in the middle, for prefetch
-	epoch   uint8         // of the Place that the key last followed
+	key     keytable.Key // first, for the index
+	epoch   uint8        // of the Place that the key last followed
 	flags   flags
 	cadence cadence
+	prefix  closure.Prefix
 
-	bounded *bounded // nil in approximate mode
-	extra   *extra   // nil for most keys
-	view    view.View
-
-	activity atomic.Pointer[activity] // written under mu; last, for prefetch
+	mu          sync.Mutex
+	plan        *Plan                    // of the last request
+	approximate approximate              // zero in the other modes
+	activity    atomic.Pointer[activity] // nil while the key is quiet
+	view        view.View
+	annex       atomic.Pointer[annex] // nil for such a key
 }
 
-// prefetch has the processor load the bucket's other two cache lines while it waits for the
-// first, which has the key. The compiler keeps these loads because they are atomic.
+// An annex is what other keys need besides.
+type annex struct {
+	quota   tokens  // in approximate mode: spent, and not yet reported
+	bounded bounded // zero in approximate mode
+	extra   *extra  // nil for most keys
+}
+
+// newBucket returns a bucket with its own copy of the key, since the caller's may be a slice of a
+// whole request. What its plan needs shares its allocation, and so is seldom another cache miss.
+func newBucket(key string, p *Plan, clock micros) (b *Bucket) {
+	type annexed struct {
+		Bucket
+		own annex
+	}
+	type tiered struct {
+		annexed
+		states [1]allocation.State
+	}
+	var room []allocation.State
+	switch {
+	case view.Outside(p.tiers) > 0:
+		all := keytable.NewEntry[tiered](key)
+		b, room = &all.Bucket, all.states[:]
+		b.annex.Store(&all.own)
+	case p.needsAnnex():
+		all := keytable.NewEntry[annexed](key)
+		b = &all.Bucket
+		b.annex.Store(&all.own)
+	default:
+		b = keytable.NewEntry[Bucket](key)
+	}
+	b.plan, b.view, b.cadence = p, view.New(p.tiers, 0, clock, room), unheard
+	b.prefix = closure.PrefixOf(allocation.NewKeyID(p.space.name, key))
+	return b
+}
+
+// prefetch has the processor load the bucket's other cache lines while it waits for the first,
+// which has the key. The compiler keeps these loads because they are atomic. The two fields are
+// written under the lock.
 func (b *Bucket) prefetch() {
-	b.prefix.Load()
 	b.activity.Load()
+	b.annex.Load()
 }
 
-func (b *Bucket) idPrefix() closure.Prefix { return closure.Prefix(b.prefix.Load()) }
+func (b *Bucket) withAnnex() *annex {
+	if b.annex.Load() == nil {
+		b.annex.Store(new(annex))
+	}
+	return b.annex.Load()
+}
+
+// bounded is for a key in that mode, or alone.
+func (b *Bucket) bounded() *bounded { return &b.annex.Load().bounded }
+
+// quota returns what an approximate key has spent of its quotas, and not yet reported.
+func (b *Bucket) quota() tokens {
+	if a := b.annex.Load(); a != nil {
+		return a.quota
+	}
+	return 0
+}
+
+// takeQuota returns the same, and starts the count afresh.
+func (b *Bucket) takeQuota() (spent tokens) {
+	if a := b.annex.Load(); a != nil {
+		spent, a.quota = a.quota, 0
+	}
+	return spent
+}
 
 type flags uint8
 
@@ -60,52 +116,38 @@ type extra struct {
 	away     *away        // nil unless a peer stands in for Redis
 }
 
-func (b *Bucket) withExtra() *extra {
-	if b.extra == nil {
-		b.extra = new(extra)
+func (b *Bucket) extra() *extra {
+	if a := b.annex.Load(); a != nil {
+		return a.extra
 	}
-	return b.extra
+	return nil
 }
 
+func (b *Bucket) withExtra() *extra {
+	a := b.withAnnex()
+	if a.extra == nil {
+		a.extra = new(extra)
+	}
+	return a.extra
+}
+
+// dropIdleExtra also drops an annex that was only there for it.
 func (t *Turn) dropIdleExtra() {
-	if e := t.b.extra; e != nil && e.share == nil && e.away == nil && !e.pressure.active(t.now) {
-		t.b.extra = nil
+	b := t.b
+	if e := b.extra(); e == nil || e.share != nil || e.away != nil || e.pressure.active(t.now) {
+		return
+	}
+	if b.annex.Load().extra = nil; !b.plan.needsAnnex() && view.Outside(b.plan.tiers) == 0 {
+		b.annex.Store(nil)
 	}
 }
 
 func (b *Bucket) share() *share.Share {
-	if b.extra == nil {
-		return nil
+	if e := b.extra(); e != nil {
+		return e.share
 	}
-	return b.extra.share
+	return nil
 }
 
 // knowsLedger reports whether the view rests on an answer under the key's present plan.
 func (b *Bucket) knowsLedger() bool { return b.view.Revision != 0 && b.flags&unsure == 0 }
-
-// newBucket returns a bucket with its own copy of the key, since the caller's may
-// be a slice of a whole request. A key of usual length shares the bucket's
-// allocation, so that comparing it brings the bucket into the cache as well.
-func newBucket(key string) *Bucket {
-	switch {
-	case len(key) <= 16:
-		return withText[[16]byte](key)
-	case len(key) <= 32:
-		return withText[[32]byte](key)
-	case len(key) <= 48:
-		return withText[[48]byte](key)
-	default:
-		return &Bucket{key: strings.Clone(key)}
-	}
-}
-
-func withText[Text [16]byte | [32]byte | [48]byte](key string) *Bucket {
-	both := new(struct {
-		text Text
-		Bucket
-	})
-	text := (*byte)(unsafe.Pointer(&both.text))
-	copy(unsafe.Slice(text, len(both.text)), key)
-	both.key = unsafe.String(text, len(key))
-	return &both.Bucket
-}

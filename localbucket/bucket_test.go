@@ -13,8 +13,8 @@ import (
 )
 
 func TestAQuietBucketFitsItsSizeClass(t *testing.T) {
-	if size := unsafe.Sizeof(Bucket{}); size > 144 {
-		t.Errorf("a Bucket takes %d bytes, want at most 144", size)
+	if size := unsafe.Sizeof(Bucket{}); size > 96 {
+		t.Errorf("a Bucket takes %d bytes, want at most 96", size)
 	}
 }
 

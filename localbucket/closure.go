@@ -9,7 +9,7 @@ import (
 // been reset since the node last heard of it, the node forgets its use too.
 func (t *Turn) closure() *closure.Closure {
 	b := t.b
-	c := t.table.closures.Get(b.idPrefix())
+	c := t.table.closures.Get(b.prefix)
 	if c == nil {
 		return nil
 	}
@@ -67,7 +67,7 @@ func (t *Turn) announce(r *allocation.Result, f *flight) {
 // pause returns how much longer than its debt a key is closed. Unless it has been
 // closed lately that is not at all, since the debt may be noise.
 func (t *Turn) pause(tier int) micros {
-	if c := t.table.closures.Get(t.b.idPrefix()); c != nil && c.Key == t.a.id {
+	if c := t.table.closures.Get(t.b.prefix); c != nil && c.Key == t.a.id {
 		return t.lumps().Pause(t.b.plan.tiers, tier)
 	}
 	return 0

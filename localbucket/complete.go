@@ -30,8 +30,8 @@ func (t *Turn) Complete(r *allocation.Result) (quota bool) {
 	a.outbox.Acknowledged()
 	if f.reset {
 		t.publishReset(allocation.Reset{At: r.Now, Period: f.period})
-		if b.extra != nil {
-			b.extra.pressure = pressure{}
+		if b.extra() != nil {
+			b.extra().pressure = pressure{}
 		}
 	}
 	if r.Full {
@@ -94,7 +94,7 @@ func (t *Turn) takeView(r *allocation.Result) {
 	if r.Lowered > b.view.Revision { // a refund or a reset: the share starts again from the view
 		t.dropShare()
 	}
-	b.view.Take(r, t.now)
+	t.view().Take(r, t.now)
 	if b.flags &^= unsure | behind; b.share() != nil {
 		b.share().Outdate()
 	}
@@ -143,10 +143,10 @@ func (t *Turn) admitAsk(c *Claim, later tokens) {
 	c.Outcome = Outcome{Verdict: Admitted, Source: FromAsk, Charged: true}
 	t.describeAdmission(&c.Outcome, later)
 	if queue := t.b.plan.queue; queue >= 0 {
-		c.Outcome.Delay = t.queueDelay(*t.b.view.State(queue), t.heldElsewhere()-later-c.Cost)
+		c.Outcome.Delay = t.queueDelay(t.view().State(queue), t.heldElsewhere()-later-c.Cost)
 	}
-	if t.a.retry = (retry{}); t.b.extra != nil {
-		t.b.extra.admit(t, FromAsk, c.Cost)
+	if t.a.retry = (retry{}); t.b.extra() != nil {
+		t.b.extra().admit(t, FromAsk, c.Cost)
 	}
 }
 
@@ -167,8 +167,8 @@ func (t *Turn) answerRead(f *flight, r *allocation.Result) {
 		answerQueries(f, t.view())
 		return
 	}
-	answer, counts := view.Of(r, t.now), t.b.approximate.byTier(t, f.plan.tiers)
-	v := view.Current{View: &answer, Tiers: f.plan.tiers, Now: r.Now}
+	v, counts := view.Current{View: new(view.New(f.plan.tiers, 0, 0, nil)), Tiers: f.plan.tiers}, t.b.approximate.byTier(t, f.plan.tiers)
+	v.Take(r, t.now)
 	chargeEach(v, &counts)
 	answerQueries(f, v)
 }

@@ -44,7 +44,7 @@ func (p *Plan) Decide(b *Bucket, key string, cost allocation.Tokens, now allocat
 // admit spends a cost from the source that was found for it, and completes the outcome.
 func (t *Turn) admit(cost tokens, out *Outcome) {
 	if queue := t.b.plan.queue; queue >= 0 && out.Source != FromFallback {
-		out.Delay = t.queueDelay(*t.b.view.State(queue), t.heldElsewhere())
+		out.Delay = t.queueDelay(t.view().State(queue), t.heldElsewhere())
 		if out.Source == FromLease {
 			t.a.hurry() // the ledger's queue only drains what is reported
 		}
@@ -80,8 +80,8 @@ func (t *Turn) spend(source Source, cost tokens) {
 		a.flight.spentSince += cost
 		a.retry = retry{}
 	}
-	if t.b.extra != nil {
-		t.b.extra.admit(t, source, cost)
+	if t.b.extra() != nil {
+		t.b.extra().admit(t, source, cost)
 	}
 }
 

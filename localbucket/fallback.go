@@ -113,7 +113,7 @@ func (t *Turn) dropObsoleteShare() {
 func (t *Turn) dropShare() {
 	if t.b.share() != nil {
 		t.reportShare()
-		t.b.extra.share = nil
+		t.b.extra().share = nil
 	}
 }
 

@@ -53,7 +53,7 @@ func (t *Turn) loss() loss {
 	switch {
 	case t.unreported():
 		return max(own, 1+loss(min(used, 1)))
-	case used > 0 || t.a != nil || (b.extra != nil && b.extra.pressure.active(t.now)):
+	case used > 0 || t.a != nil || (b.extra() != nil && b.extra().pressure.active(t.now)):
 		return max(own, loss(min(used, 1)), trifling)
 	default:
 		return own
@@ -94,7 +94,7 @@ func (t *Table) expire(b *Bucket, position int, now micros) bool {
 	if !b.mu.TryLock() {
 		return false
 	}
-	if now-b.touched < idleAfter {
+	if now-b.view.Touched() < idleAfter {
 		b.mu.Unlock()
 		return false
 	}
@@ -111,7 +111,7 @@ func (t *Table) pruneRetired(now micros, n int) {
 	var turn Turn
 	for n = min(n, len(t.retired)); n > 0; n-- {
 		r := t.retired[0]
-		if t.retired[0], t.retired = (retiree{}), t.retired[1:]; r.space.retired[r.bucket.key] != r.bucket {
+		if t.retired[0], t.retired = (retiree{}), t.retired[1:]; r.space.retired[r.bucket.key.String()] != r.bucket {
 			continue
 		}
 		if !r.bucket.mu.TryLock() {
@@ -120,7 +120,7 @@ func (t *Table) pruneRetired(now micros, n int) {
 			t.retired = append(t.retired, r)
 			turn.Unlock()
 		} else {
-			delete(r.space.retired, r.bucket.key)
+			delete(r.space.retired, r.bucket.key.String())
 			turn.drop()
 		}
 	}

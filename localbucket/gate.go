@@ -180,7 +180,7 @@ func (t *Turn) shutGate(now micros) {
 	} else {
 		t.gap /= micros(admitted + denied + 1)
 	}
-	t.advance(max(min(now, micros(g.expires.Load())-1), t.b.touched))
+	t.advance(max(min(now, micros(g.expires.Load())-1), t.b.view.Touched()))
 	if admitted > 0 {
 		t.spend(Source(g.label.Load()), spent)
 	}

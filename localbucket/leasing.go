@@ -118,10 +118,14 @@ const (
 
 // tick returns the time from this sync to the next.
 func (l *leasing) tick(t *Turn, paced bool) micros {
-	b, o, interval := t.b.bounded, &l.overload, t.interval()
+	o, interval := &l.overload, t.interval()
+	if t.b.plan.estimates() {
+		return interval
+	}
+	b := t.b.bounded()
 	ongoing := t.now-o.last <= overloadBreak*interval
-	if !paced || b == nil {
-		if ongoing && b != nil {
+	if !paced {
+		if ongoing {
 			b.bursty = o.last-o.first < ticksPerBurst*interval
 		}
 		return interval

@@ -18,7 +18,7 @@ func (p *Plan) Counter() *Plan {
 }
 
 // Key returns the key of the turn's bucket.
-func (t *Turn) Key() string { return t.b.key }
+func (t *Turn) Key() string { return t.b.key.String() }
 
 // ReportNow has the key sync at once if the ledger has yet to hear of some of its spending.
 func (t *Turn) ReportNow() {

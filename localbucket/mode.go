@@ -15,20 +15,22 @@ const (
 
 // enterMode gives a key the state of its plan's mode.
 func (b *Bucket) enterMode() {
-	switch {
-	case b.plan.mode == approximateMode:
-		b.bounded = nil
-	case b.bounded == nil:
-		b.bounded = new(bounded)
+	if b.plan.needsAnnex() {
+		b.withAnnex()
+	}
+	if a := b.annex.Load(); a != nil && b.plan.mode == approximateMode {
+		a.bounded = bounded{}
 	}
 }
+
+func (p *Plan) needsAnnex() bool { return p.mode != approximateMode || p.counts }
 
 // leavePlan has the next sync carry what the key cannot keep under another plan.
 func (t *Turn) leavePlan(next *Plan) {
 	if t.b.plan.mode == approximateMode {
 		t.b.approximate.leavePlan(t, next)
 	} else {
-		t.b.bounded.leavePlan(t)
+		t.b.bounded().leavePlan(t)
 	}
 }
 
@@ -37,7 +39,7 @@ func (t *Turn) flush() {
 	if t.b.plan.mode == approximateMode {
 		t.b.approximate.flush(t, t.view().Now)
 	} else {
-		t.b.bounded.flush(t, allocation.OnArrival)
+		t.b.bounded().flush(t, allocation.OnArrival)
 	}
 	t.reportShare()
 }
@@ -48,11 +50,10 @@ func (t *Turn) advance(now micros) {
 	case approximateMode:
 		t.b.approximate.advance(t)
 	case boundedMode:
-		t.b.bounded.advance(t)
+		t.b.bounded().advance(t)
 	case soloMode:
-		solo{t.b.bounded}.advance(t)
+		solo{t.b.bounded()}.advance(t)
 	}
-	t.b.touched = now
 }
 
 // weigh finds what would decide a request, and spends nothing.
@@ -68,9 +69,9 @@ func (t *Turn) weigh(p *Plan, cost tokens, out *Outcome) {
 	case approximateMode:
 		t.b.approximate.weigh(t, cost, out)
 	case boundedMode:
-		t.b.bounded.weigh(t, cost, out)
+		t.b.bounded().weigh(t, cost, out)
 	case soloMode:
-		solo{t.b.bounded}.weigh(t, cost, out)
+		solo{t.b.bounded()}.weigh(t, cost, out)
 	}
 }
 
@@ -84,9 +85,9 @@ func (t *Turn) spendOwn(cost tokens) {
 	case approximateMode:
 		t.b.approximate.spend(t, cost)
 	case boundedMode:
-		t.b.bounded.spend(t, cost)
+		t.b.bounded().spend(t, cost)
 	case soloMode:
-		solo{t.b.bounded}.spend(cost)
+		solo{t.b.bounded()}.spend(cost)
 	}
 }
 
@@ -96,7 +97,7 @@ func (t *Turn) ownBudget() (budget tokens, until micros) {
 	case approximateMode:
 		return t.b.approximate.budget(t), never
 	case boundedMode:
-		return t.b.bounded.budget(t), t.fleet.Until
+		return t.b.bounded().budget(t), t.fleet.Until
 	default:
 		budget, _ = t.pool()
 		return budget, never
@@ -106,9 +107,9 @@ func (t *Turn) ownBudget() (budget tokens, until micros) {
 // owes reports whether the key has spent something that the ledger must hear within reviewAfter.
 func (b *Bucket) owes() bool {
 	if b.plan.mode == approximateMode {
-		return b.approximate.quota != 0
+		return b.quota() != 0
 	}
-	return b.bounded.allowance.Owed() > 0
+	return b.bounded().allowance.Owed() > 0
 }
 
 // review reports whether what the key owes is now due, and starts the next review afresh.
@@ -116,7 +117,7 @@ func (b *Bucket) review() (due bool) {
 	if b.plan.mode == approximateMode {
 		return b.owes()
 	}
-	return b.bounded.review()
+	return b.bounded().review()
 }
 
 // reportDue reports whether the mode has something to say at the key's next tick.
@@ -130,7 +131,7 @@ func (t *Turn) prepareOwn(s *allocation.Sync) (next micros) {
 		t.b.approximate.prepare(t, s)
 		return t.now + answerLife
 	}
-	t.b.bounded.prepare(t, s)
+	t.b.bounded().prepare(t, s)
 	return t.now + t.interval()
 }
 
@@ -140,9 +141,9 @@ func (t *Turn) takeAnswer(f *flight, r *allocation.Result) {
 	case approximateMode:
 		t.b.approximate.takeAnswer(t, f, r)
 	case boundedMode:
-		t.b.bounded.takeAnswer(t, f, r)
+		t.b.bounded().takeAnswer(t, f, r)
 	case soloMode:
-		solo{t.b.bounded}.takeAnswer(t, f, r)
+		solo{t.b.bounded()}.takeAnswer(t, f, r)
 	}
 }
 
@@ -151,7 +152,7 @@ func (t *Turn) ownLoss(used allocation.Fraction) loss {
 	switch b := t.b; {
 	case b.plan.mode == soloMode && used >= 0.5:
 		return irreplaceable
-	case b.owes(), b.plan.mode == boundedMode && !b.bounded.asNew(t):
+	case b.owes(), b.plan.mode == boundedMode && !b.bounded().asNew(t):
 		return trifling
 	default:
 		return nothing

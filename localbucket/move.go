@@ -23,13 +23,13 @@ type away struct {
 }
 
 func (b *Bucket) away() *away {
-	if b.extra == nil {
-		return nil
+	if e := b.extra(); e != nil {
+		return e.away
 	}
-	return b.extra.away
+	return nil
 }
 
-func (t *Turn) place() Place { return t.fleet.Places[t.b.idPrefix().Tag()] }
+func (t *Turn) place() Place { return t.fleet.Places[t.b.prefix.Tag()] }
 
 // cutOff reports whether the key has no ledger to turn to.
 func (t *Turn) cutOff() bool { return t.fleet.Closing || !t.Reachable() }
@@ -92,10 +92,10 @@ func (t *Turn) returnToRedis() {
 	home := account.at(t)
 	for i := range home.Tiers {
 		if home.Tiers[i].Lasts() {
-			*b.view.State(i) = *home.State(i)
+			t.view().SetState(i, home.State(i))
 		}
 	}
-	b.view.Revision, b.extra.away = account.view.Revision, nil
+	b.view.Revision, b.extra().away = account.view.Revision, nil
 }
 
 // changePeer ends the lease, which a record does not take along to its next holder. What the
@@ -122,8 +122,8 @@ func (t *Turn) detachLease() lease.Lease {
 func (a *away) owes() bool { return a != nil && (!a.outbox.Empty() || a.lease.Open()) }
 
 func (a *away) at(t *Turn) view.Current {
-	v := view.Current{View: &a.view, Tiers: t.b.plan.tiers, Now: t.now + a.view.Clock}
-	v.Advance()
+	v := view.Current{View: &a.view, Tiers: t.b.plan.tiers}
+	v.Advance(t.now)
 	return v
 }
 
@@ -137,7 +137,7 @@ func (a *away) record(t *Turn, cost tokens, at micros) {
 	v.Charge(cost, at)
 	for i := range v.Tiers {
 		if tier := &v.Tiers[i]; tier.Lasts() {
-			a.outbox.Add(allocation.Charge{Tier: tier.ID(), Tokens: cost, At: tier.Coarsen(v.State(i), at)})
+			a.outbox.Add(allocation.Charge{Tier: tier.ID(), Tokens: cost, At: tier.Coarsen(new(v.State(i)), at)})
 		}
 	}
 }

@@ -86,7 +86,7 @@ func (t *Turn) board() (claims []*Claim, readOnly bool) {
 		first.yielded = true
 		return a.takeClaims(func(c *Claim) bool { return c.Spends() && c.Plan.sameLimits(b.plan) }), false
 	}
-	if readOnly = first.Purpose == Look && (!same || (!unreported && b.flags&moved == 0 && (b.bounded == nil || !b.bounded.exact))); !readOnly {
+	if readOnly = first.Purpose == Look && (!same || (!unreported && b.flags&moved == 0 && (b.plan.estimates() || !b.bounded().exact))); !readOnly {
 		t.follow(first.Plan)
 	}
 	return a.takeClaims(func(c *Claim) bool { return c.Plan.sameLimits(first.Plan) && (!readOnly || c.Purpose == Look) }), readOnly

@@ -70,7 +70,7 @@ func (t *Turn) renewGuard() {
 	}
 }
 
-func (t *Turn) guarded() bool { return t.b.extra != nil && t.now < t.b.extra.pressure.guardedUntil }
+func (t *Turn) guarded() bool { return t.b.extra() != nil && t.now < t.b.extra().pressure.guardedUntil }
 
 // guard narrows what a node may admit of a guarded key to an even part of the room, for
 // each answer of the ledger. One request always fits.

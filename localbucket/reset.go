@@ -21,7 +21,7 @@ func (t *Turn) publishReset(reset allocation.Reset) {
 
 // resets returns those of the key that the node has heard of, and forgets its use from before them.
 func (t *Turn) resets() []allocation.Reset {
-	c := t.table.closures.Get(t.b.idPrefix())
+	c := t.table.closures.Get(t.b.prefix)
 	if c == nil || c.Key != t.ID() {
 		return nil
 	}
@@ -41,16 +41,16 @@ func (t *Turn) forgetBefore(r allocation.Reset) {
 	b.approximate.forgetRates(t)
 	b.flags |= unsure // it now lacks what the node has spent since the reset
 	if !slices.ContainsFunc(b.plan.tiers, func(tier allocation.Tier) bool { return tier.IsQuota() && !r.Covers(&tier) }) {
-		b.approximate.quota = 0
+		b.takeQuota()
 	}
-	if b.extra != nil {
-		b.extra.share, b.extra.pressure = nil, pressure{}
+	if b.extra() != nil {
+		b.extra().share, b.extra().pressure = nil, pressure{}
 	}
 }
 
 // resetSince reports whether the key has been reset since an instant on the ledger's clock.
 func (t *Turn) resetSince(at micros) bool {
-	c := t.table.closures.Get(t.b.idPrefix())
+	c := t.table.closures.Get(t.b.prefix)
 	return c != nil && len(c.Resets) > 0 && c.Resets[len(c.Resets)-1].At > at && len(t.resets()) > 0
 }
 
@@ -60,7 +60,7 @@ func (t *Turn) refundAcrossReset(refund tokens, at micros) {
 	for i := range v.Tiers {
 		tier := &v.Tiers[i]
 		if !slices.ContainsFunc(resets, func(r allocation.Reset) bool { return r.At > at && r.Covers(tier) }) {
-			tier.Charge(v.State(i), refund, at, v.Now)
+			v.ChargeTier(i, refund, at)
 			t.a.outbox.Add(allocation.Charge{Tier: tier.ID(), Tokens: refund, At: at})
 		}
 	}

@@ -11,10 +11,11 @@ import (
 type solo struct{ *bounded }
 
 func (s solo) advance(t *Turn) {
-	windowEnded := t.view().Advance()
+	touched := t.b.view.Touched()
+	windowEnded := t.view().Advance(t.now)
 	if s.allowance.Owed() > 0 {
 		s.allowance.Forgive(allowance.Terms{}, t.view().MostUsed(false))
-		s.afterRefill(t, windowEnded)
+		s.afterRefill(t, touched, windowEnded)
 	}
 }
 

@@ -62,7 +62,7 @@ func (b *Bucket) Standings(p *Plan, out *Standings) bool {
 	b.mu.Lock()
 	ok := b.standingsAtGate(p, out)
 	if !ok && b.flags&evicted == 0 && b.plan.sameLimits(p) {
-		t := Turn{b: b, now: b.touched}
+		t := Turn{b: b}
 		t.standings(out)
 		ok = true
 	}

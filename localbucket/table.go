@@ -11,7 +11,6 @@ import (
 	"github.com/weir/weir/localbucket/internal/agenda"
 	"github.com/weir/weir/localbucket/internal/keytable"
 	"github.com/weir/weir/localbucket/internal/lump"
-	"github.com/weir/weir/localbucket/internal/view"
 )
 
 // A Table holds the buckets of all of a node's rules, up to a bound.
@@ -159,10 +158,7 @@ func (p *Plan) Lock(key string, now allocation.Micros, turn *Turn) bool {
 }
 
 func (t *Table) insert(p *Plan, key string, now micros) *Bucket {
-	s, b := p.space, newBucket(key)
-	b.plan, b.view = p, view.New(len(p.tiers), t.fleet.Load().Clock)
-	b.prefix.Store(uint32(closure.PrefixOf(allocation.NewKeyID(s.name, key))))
-	b.enterMode()
+	s, b := p.space, newBucket(key, p, t.fleet.Load().Clock)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -173,9 +169,9 @@ func (t *Table) insert(p *Plan, key string, now micros) *Bucket {
 		return nil
 	}
 	// The key may be one that was evicted, so its allowance starts empty as of then.
-	b.touched, b.cadence, b.approximate.rates = s.lastEviction, unheard, lump.NewCount(uint8(t.random.Uint64()))
+	b.view.Now, b.approximate.rates = s.lastEviction+b.view.Clock, lump.NewCount(uint8(t.random.Uint64()))
 	if t.alone && !s.ledgerKnowsMore.Load() {
-		b.bounded.exact = true
+		b.bounded().exact = true
 	}
 	if old := s.retired[key]; old != nil { // the ledger tells a node's charges apart only if they come in order
 		b = old
@@ -196,7 +192,7 @@ func (t *Table) remove(turn *Turn, position int) {
 	s.index.Remove(b)
 	if b.plan.reportsWhenEvicted() && turn.unreported() && len(t.retired) < maxRetired {
 		turn.activate().hurry()
-		t.retired, s.retired[b.key] = append(t.retired, retiree{s, b}), b
+		t.retired, s.retired[b.key.String()] = append(t.retired, retiree{s, b}), b
 		turn.Unlock()
 	} else {
 		turn.drop()

@@ -31,8 +31,9 @@ func (t *Table) begin(b *Bucket, now micros, turn *Turn) bool {
 		return false
 	}
 	// Callers read the clock before they lock, so they can arrive out of order.
-	now = max(now, b.touched)
-	turn.b, turn.a, turn.table, turn.fleet, turn.gap = b, b.activity.Load(), t, t.fleet.Load(), now-b.touched
+	touched := b.view.Touched()
+	now = max(now, touched)
+	turn.b, turn.a, turn.table, turn.fleet, turn.gap = b, b.activity.Load(), t, t.fleet.Load(), now-touched
 	if turn.a != nil && turn.a.gate.armed {
 		turn.shutGate(now)
 	}
@@ -61,7 +62,7 @@ func (t *Turn) Plan() *Plan { return t.b.plan }
 func (t *Turn) ID() allocation.KeyID { return t.activate().id }
 
 func (t *Turn) view() view.Current {
-	return view.Current{View: &t.b.view, Tiers: t.b.plan.tiers, Now: t.now + t.b.view.Clock}
+	return view.Current{View: &t.b.view, Tiers: t.b.plan.tiers}
 }
 
 // interval returns how often the key syncs while it has something to say.
@@ -90,7 +91,7 @@ func (t *Turn) convert(p *Plan) {
 		s.Convert(old.tiers, p.tiers, t.activate().outbox.Add)
 	}
 	if a := b.away(); a != nil {
-		a.view.Convert(old.tiers, p.tiers)
+		view.Current{View: &a.view, Tiers: old.tiers}.Convert(p.tiers)
 	}
 	if l := t.leasing(); l != nil {
 		l.Surrender()
@@ -98,10 +99,10 @@ func (t *Turn) convert(p *Plan) {
 	if t.a != nil {
 		t.a.trustUntil, t.a.rush = 0, 0
 	}
-	if b.extra != nil {
-		b.extra.pressure = pressure{}
+	if b.extra() != nil {
+		b.extra().pressure = pressure{}
 	}
-	b.view.Convert(old.tiers, p.tiers)
+	t.view().Convert(p.tiers)
 	b.plan, b.flags = p, b.flags|unsure
 	b.enterMode()
 	p.space.ledgerKnowsMore.Store(true)

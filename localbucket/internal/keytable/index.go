@@ -7,10 +7,9 @@ import (
 	"hash/maphash"
 	"reflect"
 	"sync/atomic"
-	"unsafe"
 )
 
-// An Index finds entries by key. The first field of E is the key, a string.
+// An Index finds entries by key. The first field of E is a [Key].
 // Find needs no lock; calls of Add and Remove must not overlap. Find can miss an
 // entry that is being added, or return one that has just been removed.
 //
@@ -25,17 +24,15 @@ type Index[E any] struct {
 	seed      maphash.Seed
 }
 
-// NewIndex returns an empty index. It panics if E does not begin with a string.
+// NewIndex returns an empty index. It panics if E does not begin with a Key.
 func NewIndex[E any]() *Index[E] {
-	if reflect.TypeFor[E]().Field(0).Type.Kind() != reflect.String {
+	if reflect.TypeFor[E]().Field(0).Type != reflect.TypeFor[Key]() {
 		panic("keytable: an entry must begin with its key")
 	}
 	return &Index[E]{seed: maphash.MakeSeed()}
 }
 
-func keyOf[E any](e *E) string { return *(*string)(unsafe.Pointer(e)) }
-
-func (x *Index[E]) hash(e *E) uint64 { return maphash.Comparable(x.seed, keyOf(e)) }
+func (x *Index[E]) hash(e *E) uint64 { return maphash.Comparable(x.seed, keyOf(e).String()) }
 
 // Find returns the entry of a key, or nil.
 func (x *Index[E]) Find(key string) *E {
@@ -48,7 +45,7 @@ func (x *Index[E]) Find(key string) *E {
 	// Nearly every key is the first match in its own group, which needs no loop.
 	g := &s.groups[home(hash)]
 	if m := matching(g.tags.Load(), tagOf(hash)); m != 0 {
-		if e := g.slots[firstSlot(m)].Load(); e != nil && keyOf(e) == key {
+		if e := g.slots[firstSlot(m)].Load(); e != nil && keyOf(e).is(key) {
 			return e
 		}
 	}

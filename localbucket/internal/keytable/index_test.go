@@ -9,13 +9,13 @@ import (
 	"testing"
 )
 
-type entry struct{ key string }
+type entry struct{ key Key }
 
 // The index grows, churns and shrinks beside a map, while a reader looks for keys
 // that are always there.
 func TestIndexAgreesWithAMap(t *testing.T) {
 	x := NewIndex[entry]()
-	steady := []*entry{{""}, {"a"}, {strings.Repeat("long", 20)}}
+	steady := []*entry{NewEntry[entry](""), NewEntry[entry]("a"), NewEntry[entry](strings.Repeat("long", 80))}
 	for _, e := range steady {
 		x.Add(e)
 	}
@@ -23,8 +23,8 @@ func TestIndexAgreesWithAMap(t *testing.T) {
 	var reader sync.WaitGroup
 	reader.Go(func() {
 		for i := 0; !done.Load(); i++ {
-			if e := steady[i%len(steady)]; x.Find(e.key) != e {
-				t.Errorf("key %q went missing", e.key)
+			if e := steady[i%len(steady)]; x.Find(e.key.String()) != e {
+				t.Errorf("key %q went missing", &e.key)
 				return
 			}
 		}
@@ -43,7 +43,7 @@ func TestIndexAgreesWithAMap(t *testing.T) {
 				t.Fatalf("Find(%q) = %p, want %p", key, got, e)
 			}
 			if wanted := random.Float64() < presence; wanted && e == nil {
-				model[key] = &entry{key}
+				model[key] = NewEntry[entry](key)
 				x.Add(model[key])
 			} else if !wanted && e != nil {
 				delete(model, key)
@@ -59,7 +59,7 @@ func TestIndexAgreesWithAMap(t *testing.T) {
 func TestTheRingsHandVisitsEveryEntryThatIsLeft(t *testing.T) {
 	var r Ring[entry]
 	for i := range 3*chunkSize + 5 {
-		r.Add(&entry{strconv.Itoa(i)})
+		r.Add(NewEntry[entry](strconv.Itoa(i)))
 	}
 	removed := map[*entry]bool{}
 	for r.Len() > chunkSize {
@@ -71,7 +71,7 @@ func TestTheRingsHandVisitsEveryEntryThatIsLeft(t *testing.T) {
 	for range r.Len() {
 		i, _ := r.Next()
 		if seen[r.At(i)] = true; removed[r.At(i)] {
-			t.Fatalf("%q was removed", r.At(i).key)
+			t.Fatalf("%q was removed", &r.At(i).key)
 		}
 	}
 	if len(seen) != chunkSize {

@@ -52,7 +52,7 @@ func (s *segment[E]) search(key string, hash uint64) *E {
 		g := &s.groups[i]
 		tags := g.tags.Load()
 		for m := matching(tags, tagOf(hash)); m != 0; m &= m - 1 {
-			if e := g.slots[firstSlot(m)].Load(); e != nil && keyOf(e) == key {
+			if e := g.slots[firstSlot(m)].Load(); e != nil && keyOf(e).is(key) {
 				return e
 			}
 		}

@@ -21,14 +21,13 @@ type fixture struct {
 
 func newFixture(kind allocation.Kind, part fraction) *fixture {
 	tiers := []allocation.Tier{{Kind: kind, Count: 100, Capacity: 100, Period: second}}
-	f := &fixture{New(1, part), view.Current{View: new(view.New(1, 0)), Tiers: tiers}}
+	f := &fixture{New(1, part), view.Current{View: new(view.New(tiers, 0, 0, nil)), Tiers: tiers}}
 	f.pass(epoch)
 	return f
 }
 
 func (f *fixture) pass(span micros) {
-	f.v.Now += span
-	f.v.Advance()
+	f.v.Advance(f.v.Touched() + span)
 	f.Advance(f.v)
 }
 

@@ -15,86 +15,120 @@ type (
 	tokens = allocation.Tokens
 )
 
-// A View has a state for each tier. Every key has one, so it does not keep the
-// tiers or even their number: its methods are given them.
+// A View has a state for each tier, as of one instant. Every key has one, so it does not keep the
+// tiers or even their number: see [Current].
 type View struct {
-	// Clock is the ledger's clock less the node's.
-	Clock micros
+	// Now is that instant on the ledger's clock, and Clock is the ledger's clock less the node's.
+	Now, Clock micros
 	// Revision is that of the record in the last answer.
 	Revision micros
 
-	first allocation.State
-	rest  *allocation.State // an array of the others
+	// Most plans begin with a bucket, whose state these two and Now are. That spares such a key
+	// memory, and its decisions the search for an algorithm.
+	used tokens
+	aux  int64
+	// rest is an array of the other states, from the last tier down.
+	rest *allocation.State
 }
 
-// New returns the view of an unused key.
-func New(tiers int, clock micros) View {
-	v := View{Clock: clock}
-	if tiers > 1 {
-		v.rest = &make([]allocation.State, tiers-1)[0]
+// Outside returns how many of some tiers' states a view keeps outside itself.
+func Outside(tiers []allocation.Tier) int {
+	if tiers[0].IsBucket() {
+		return len(tiers) - 1
+	}
+	return len(tiers)
+}
+
+// New returns the view of an unused key, at an instant of the node's. If the states outside it
+// fit in room, it uses that.
+func New(tiers []allocation.Tier, now, clock micros, room []allocation.State) View {
+	v := View{Now: now + clock, Clock: clock}
+	switch n := Outside(tiers); {
+	case n > len(room):
+		v.rest = &make([]allocation.State, n)[0]
+	case n > 0:
+		v.rest = &room[0]
 	}
 	return v
 }
 
-// Of returns a view of an answer. It shares the answer's logs.
-func Of(r *allocation.Result, now micros) View {
-	v := New(len(r.States), 0)
-	v.Take(r, now)
-	return v
-}
+// Touched returns the view's instant on the node's clock.
+func (v *View) Touched() allocation.Micros { return v.Now - v.Clock }
 
-// State returns the state of a tier.
-func (v *View) State(tier int) *allocation.State {
-	if tier == 0 {
-		return &v.first
-	}
-	return &unsafe.Slice(v.rest, tier)[tier-1]
-}
-
-// Take replaces the view with an answer for the same tiers, which came at now.
-func (v *View) Take(r *allocation.Result, now micros) {
-	v.Clock, v.Revision = r.Now-now, r.Revision
-	for i := range r.States {
-		*v.State(i) = r.States[i]
-	}
-}
-
-// Convert makes the view one of other tiers. A tier keeps the state of the old one
-// with its algorithm and period, and otherwise starts unused.
-func (v *View) Convert(from, to []allocation.Tier) {
-	old := *v
-	*v = New(len(to), old.Clock)
-	v.Revision = old.Revision
-	for i := range to {
-		if j := slices.IndexFunc(from, func(t allocation.Tier) bool { return t.ID() == to[i].ID() }); j >= 0 {
-			*v.State(i) = *old.State(j)
-			to[i].Inherit(v.State(i), from[j].Count)
-		}
-	}
-}
-
-// Current is a view with its tiers, at an instant of the ledger's clock. Advance
-// brings the view to that instant, and the other methods expect it to be there.
+// Current is a view with its tiers. It is kept to four words, which the compiler passes in registers.
 type Current struct {
 	*View
 	Tiers []allocation.Tier
-	Now   micros
 }
 
-// Advance brings the view to Now, and reports whether a window has ended.
-func (c Current) Advance() (windowEnded bool) {
-	for i := range c.Tiers {
-		tier, state := &c.Tiers[i], c.State(i)
-		windowEnded = windowEnded || (tier.HasEdges() && c.Now >= state.At)
-		tier.Advance(state, c.Now)
+// inside reports whether a tier's state is in the view itself.
+func (c Current) inside(tier int) bool { return tier == 0 && c.Tiers[0].IsBucket() }
+
+func (c Current) outside(tier int) *allocation.State {
+	i := len(c.Tiers) - 1 - tier
+	return &unsafe.Slice(c.rest, i+1)[i]
+}
+
+// State returns the state of a tier. It shares a log with the view.
+func (c Current) State(tier int) allocation.State {
+	if c.inside(tier) {
+		return allocation.State{Used: c.used, Aux: c.aux, At: c.Now}
+	}
+	return *c.outside(tier)
+}
+
+// SetState gives a tier a state that is as of Now.
+func (c Current) SetState(tier int, s allocation.State) {
+	if c.inside(tier) {
+		c.used, c.aux = s.Used, s.Aux
+	} else {
+		*c.outside(tier) = s
+	}
+}
+
+// Take replaces the view with an answer for its tiers, which came at now. It shares the answer's logs.
+func (c Current) Take(r *allocation.Result, now micros) {
+	c.Now, c.Clock, c.Revision = r.Now, r.Now-now, r.Revision
+	for i := range r.States {
+		c.SetState(i, r.States[i])
+	}
+}
+
+// Convert makes the view one of other tiers. A tier keeps the state of the old one with its
+// algorithm and period, and otherwise starts unused.
+func (c Current) Convert(to []allocation.Tier) {
+	next := Current{new(New(to, c.Touched(), c.Clock, nil)), to}
+	next.Revision = c.Revision
+	for i := range to {
+		if j := slices.IndexFunc(c.Tiers, func(t allocation.Tier) bool { return t.ID() == to[i].ID() }); j >= 0 {
+			s := c.State(j)
+			to[i].Inherit(&s, c.Tiers[j].Count)
+			next.SetState(i, s)
+		}
+	}
+	*c.View = *next.View
+}
+
+// Advance brings the view to an instant of the node's, and reports whether a window has ended.
+func (c Current) Advance(now micros) (windowEnded bool) {
+	now += c.Clock
+	i := 0
+	if c.inside(0) {
+		c.used, c.aux = c.Tiers[0].Refilled(c.used, c.aux, now-c.Now)
+		i++
+	}
+	for c.Now = now; i < len(c.Tiers); i++ {
+		tier, state := &c.Tiers[i], c.outside(i)
+		windowEnded = windowEnded || (tier.HasEdges() && now >= state.At)
+		tier.Advance(state, now)
 	}
 	return windowEnded
 }
 
-// QuotaEnds reports, before Advance, whether a quota's window has ended.
-func (c Current) QuotaEnds() bool {
+// QuotaEndsBy reports whether a quota's window ends by an instant of the node's.
+func (c Current) QuotaEndsBy(now micros) bool {
 	for i := range c.Tiers {
-		if tier := &c.Tiers[i]; tier.IsQuota() && tier.HasEdges() && c.Now >= c.State(i).At {
+		if tier := &c.Tiers[i]; tier.IsQuota() && tier.HasEdges() && now+c.Clock >= c.outside(i).At {
 			return true
 		}
 	}
@@ -114,9 +148,9 @@ func (c Current) LeastQuota() allocation.Tokens {
 
 // Clone returns a copy that shares nothing with the view.
 func (c Current) Clone() View {
-	v := New(len(c.Tiers), c.Clock)
+	v := New(c.Tiers, c.Touched(), c.Clock, nil)
 	for i := range c.Tiers {
-		*v.State(i) = c.State(i).Clone()
+		Current{&v, c.Tiers}.SetState(i, c.State(i).Clone())
 	}
 	v.Revision = c.Revision
 	return v
@@ -145,22 +179,34 @@ func (c Current) Moved(unreported tokens, failsOpen bool) []allocation.State {
 func (c Current) Clear(r allocation.Reset) {
 	for i := range c.Tiers {
 		if r.Covers(&c.Tiers[i]) {
-			*c.State(i) = allocation.State{}
+			c.SetState(i, allocation.State{})
 		}
 	}
-	c.Advance()
+	c.Advance(c.Touched())
 }
 
 // Charge records the node's own spending, or a refund, at an instant up to Now.
 func (c Current) Charge(cost tokens, at micros) {
 	for i := range c.Tiers {
-		c.Tiers[i].Charge(c.State(i), cost, at, c.Now)
+		c.ChargeTier(i, cost, at)
+	}
+}
+
+// ChargeTier is Charge for one tier.
+func (c Current) ChargeTier(tier int, cost tokens, at micros) {
+	if c.inside(tier) {
+		c.used, c.aux = allocation.Drawn(c.used, c.aux, cost)
+	} else {
+		c.Tiers[tier].Charge(c.outside(tier), cost, at, c.Now)
 	}
 }
 
 // Available returns what a tier has left. It is negative in debt.
 func (c Current) Available(tier int) allocation.Tokens {
-	return c.Tiers[tier].Available(c.State(tier), c.Now)
+	if c.inside(tier) {
+		return c.Tiers[0].Capacity - c.used
+	}
+	return c.Tiers[tier].Available(c.outside(tier), c.Now)
 }
 
 // Used returns how much of its capacity a tier lacks.
@@ -224,7 +270,7 @@ func (c Current) UntilEdge() allocation.Micros {
 	until := allocation.Never
 	for i := range c.Tiers {
 		if c.Tiers[i].HasEdges() {
-			until = min(until, c.State(i).At-c.Now)
+			until = min(until, c.outside(i).At-c.Now)
 		}
 	}
 	return until
@@ -232,7 +278,10 @@ func (c Current) UntilEdge() allocation.Micros {
 
 // Until returns how long until a tier has so much available. A negative amount is a debt.
 func (c Current) Until(tier int, available tokens) allocation.Micros {
-	return c.Tiers[tier].ReadyAt(c.State(tier), available, c.Now) - c.Now
+	if c.inside(tier) {
+		return c.Tiers[0].UntilRefilled(c.used, c.aux, available)
+	}
+	return c.Tiers[tier].ReadyAt(c.outside(tier), available, c.Now) - c.Now
 }
 
 // UntilFull returns how long until a tier has its whole capacity again.
@@ -243,7 +292,7 @@ func (c Current) UntilFull(tier int) allocation.Micros { return c.Until(tier, c.
 func (c Current) Wait(cost, held tokens) (wait allocation.Micros, tier int) {
 	_, tier = c.Least()
 	for i := range c.Tiers {
-		t, state, want := &c.Tiers[i], *c.State(i), cost
+		t, state, want := &c.Tiers[i], c.State(i), cost
 		if t.Kind == allocation.SlidingLog { // whose copy shares its entries
 			want = min(cost+held, t.Capacity)
 		} else {
@@ -268,7 +317,7 @@ func (c Current) Seen(unsure tokens) []allocation.State {
 			continue
 		}
 		s := &seen[i]
-		*s = *c.State(i)
+		*s = c.State(i)
 		if s.Log = nil; c.Tiers[i].IsQuota() { // which is counted exactly
 			continue
 		}

@@ -16,8 +16,8 @@ func tier(kind allocation.Kind, count tokens, period micros) allocation.Tier {
 }
 
 func unused(tiers ...allocation.Tier) Current {
-	c := Current{View: new(New(len(tiers), 0)), Tiers: tiers, Now: epoch}
-	c.Advance()
+	c := Current{View: new(New(tiers, 0, epoch, nil)), Tiers: tiers}
+	c.Advance(0)
 	return c
 }
 
@@ -27,19 +27,23 @@ func twoTiers() Current {
 }
 
 func (c *Current) pass(span micros) (windowEnded bool) {
-	c.Now += span
-	return c.Advance()
+	return c.Advance(c.Touched() + span)
 }
 
 func TestAnswerReplacesEveryTierAndSetsTheClock(t *testing.T) {
-	r := &allocation.Result{Now: epoch, Revision: 7, States: []allocation.State{{Used: 1}, {Used: 2}, {Used: 3}, {Used: 4}}}
-	v := Of(r, 5*second)
-	if v.Clock != epoch-5*second || v.Revision != 7 {
-		t.Errorf("got %+v", v)
-	}
-	for i, want := range r.States {
-		if *v.State(i) != want {
-			t.Errorf("tier %d has %+v, want %+v", i, *v.State(i), want)
+	bucket, window := tier(allocation.TokenBucket, 10, second), tier(allocation.FixedWindow, 20, 60*second)
+	for _, tiers := range [][]allocation.Tier{{bucket}, {window}, {bucket, window, bucket, window}, {window, bucket, window}} {
+		r, c := &allocation.Result{Now: epoch + second, Revision: 7}, unused(tiers...)
+		for i := range tiers {
+			r.States = append(r.States, allocation.State{Used: tokens(i + 1), Aux: 9, At: r.Now})
+		}
+		if c.Take(r, 5*second); c.Clock != epoch-4*second || c.Touched() != 5*second || c.Revision != 7 {
+			t.Errorf("got %+v", c.View)
+		}
+		for i, want := range r.States {
+			if c.State(i) != want {
+				t.Errorf("tier %d of %d has %+v, want %+v", i, len(tiers), c.State(i), want)
+			}
 		}
 	}
 }
@@ -89,7 +93,7 @@ func TestConvertKeepsUseByAlgorithmAndPeriod(t *testing.T) {
 	c.Charge(8, c.Now)
 	c.Revision = 7
 	to := []allocation.Tier{tier(allocation.FixedWindow, 500, 60*second), tier(allocation.TokenBucket, 10, 2*second)}
-	c.Convert(c.Tiers, to)
+	c.Convert(to)
 	if c.Tiers = to; c.Used(0) != 8 || c.Used(1) != 0 || c.Revision != 7 {
 		t.Errorf("%d and %d are used at revision %d, want 8 and 0 at 7", c.Used(0), c.Used(1), c.Revision)
 	}
