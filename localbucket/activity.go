@@ -14,31 +14,32 @@ type activity struct {
 }
 
 // syncWork holds a key's waiting requests and unsent reports. The bucket's lock guards it.
+// The fields that each request touches come first, to share cache lines.
 type syncWork struct {
-	id      allocation.KeyID
-	leasing *leasing // nil for an approximate key
-
-	trustUntil micros // until when the last answer may deny requests
-	retry      retry
-	// An approximate key has admitted so much since its last sync, and since its last second without a request.
-	admitted, rush tokens
-	cost           tokens // of the request that brought on its last report
-	leftover       leftover
-
-	state  syncstate.State
-	claims []*Claim // waiting for a sync
-	outbox outbox.Outbox
-	flight flight
-
-	nextSync  micros
-	keepUntil micros // when the activity may end, as far as requests go
-	holdUntil micros // and as far as a lease that was written off goes
-	alarm     micros // the earliest that the agenda has for the key
-
+	state     syncstate.State
 	requested bool // a request has come since the last sync
 	denied    bool // and one was denied
 	pressing  bool // its next report cannot wait for others
 	restoring bool // the ledger is to be checked against the view
+
+	nextSync  micros
+	keepUntil micros // when the activity may end, as far as requests go
+	alarm     micros // the earliest that the agenda has for the key
+
+	// An approximate key has admitted so much since its last sync, and since its last second without a request.
+	admitted, rush tokens
+	cost           tokens // of the request that brought on its last report
+
+	claims     []*Claim // waiting for a sync
+	leasing    *leasing // nil for an approximate key
+	trustUntil micros   // until when the last answer may deny requests
+	holdUntil  micros   // when the activity may end, as far as a lease that was written off goes
+	retry      retry
+
+	id       allocation.KeyID
+	leftover leftover
+	outbox   outbox.Outbox
+	flight   flight
 }
 
 // A retry is the last denial's word that a cost would fit at some instant.

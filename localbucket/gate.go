@@ -5,14 +5,15 @@ import (
 	"sync/atomic"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/closure"
 )
 
 const (
 	// gateLife is how long a gate stays armed, and so how stale Remaining can be.
 	gateLife = allocation.Millisecond
-	// A closure changes seldom, and takes longer than closedGateLife to go round. So its denial
-	// is repeated for that long, for a key that would come again in that time.
-	closedGateLife = 50 * allocation.Millisecond
+	// A closure's denial is repeated for up to closedGateLife, for a key that would come again in
+	// that time, or until the closure changes.
+	closedGateLife = 250 * allocation.Millisecond
 	// A gate costs about as much as hotPasses turns. It is armed for a key that
 	// used the last one that much, or that comes again within hotGap; a quiet key
 	// must do so usually.
@@ -50,7 +51,8 @@ type gate struct {
 
 	plan    atomic.Pointer[Plan]
 	expires atomic.Int64
-	budget  atomic.Int64 // tokens to admit or, if negative, the one cost to deny
+	budget  atomic.Int64                    // tokens to admit or, if negative, the one cost to deny
+	closure atomic.Pointer[closure.Closure] // on which a denial rests, if any
 	label   atomic.Uint32
 	// The outcome as of the arming, with instants for spans.
 	remaining, retryAt, resetAt, clock atomic.Int64
@@ -86,6 +88,9 @@ func (b *Bucket) Repeat(p *Plan, cost allocation.Tokens, now allocation.Micros, 
 			if cost != -budget || word/oneDenied&maxGateCount == maxGateCount {
 				return false
 			}
+			if c := g.closure.Load(); c != nil && !p.space.table.closures.Unchanged(b.prefix, c) {
+				return false
+			}
 			verdict, retry, next = Denied, micros(g.retryAt.Load())-now, word+oneDenied
 		} else {
 			spent := tokens(word&maxGateTokens) + cost
@@ -114,6 +119,7 @@ func (t *Turn) armClosedGate(cost tokens, out *Outcome) {
 	if t.now < t.closed.Promised {
 		until = t.closed.Promised
 	}
+	t.a.gate.closure.Store(t.closed)
 	t.a.gate.open(t, -cost, min(until, t.now+closedGateLife), out)
 }
 
@@ -169,7 +175,9 @@ func (t *Turn) shutGate(now micros) {
 	g := &t.a.gate
 	generation := g.word.Load() &^ (oneGeneration - 1)
 	word := g.word.Swap(generation + oneGeneration)
-	g.armed = false
+	if g.armed = false; g.closure.Load() != nil {
+		g.closure.Store(nil)
+	}
 	spent := tokens(word & maxGateTokens)
 	admitted, denied := int64(word/oneAdmitted&maxGateCount), int64(word/oneDenied&maxGateCount)
 	if admitted+denied == 0 {

@@ -10,8 +10,6 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/puzpuzpuz/xsync/v4"
-
 	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/deadline"
 )
@@ -67,6 +65,7 @@ type Reset struct {
 // A Closure is the latest notice of a key. It is immutable.
 type Closure struct {
 	Notice
+	next *Closure // in its table's chain
 	// Promised is the end that an earlier notice gave, if this one put it off, and
 	// otherwise Until. A client may have been told to come back then.
 	Promised micros
@@ -98,14 +97,14 @@ type life struct {
 	closed bool
 }
 
-// A Set is a node's closures. Get is safe for concurrent use, and calls of the other
+// A Set is a node's closures. Get and Unchanged are safe for concurrent use, and calls of the other
 // methods must not overlap.
 type Set struct {
 	// Keys with the same prefix displace each other, which only loses a hint.
-	byPrefix *xsync.Map[Prefix, *Closure]
-	timers   deadline.Queue[micros, Prefix]
-	closed   int
-	seed     uint64
+	table
+	timers deadline.Queue[micros, Prefix]
+	closed int
+	seed   uint64
 
 	// What the other nodes have yet to hear, by the way that it takes.
 	outbox    []Notice // at once
@@ -117,13 +116,7 @@ type Set struct {
 
 // NewSet returns an empty set. Nodes need different seeds.
 func NewSet(seed uint64) *Set {
-	return &Set{byPrefix: xsync.NewMap[Prefix, *Closure](), seed: seed}
-}
-
-// Get returns the closure of a key with the prefix, which may have ended, or nil.
-func (s *Set) Get(prefix Prefix) *Closure {
-	c, _ := s.byPrefix.Load(prefix)
-	return c
+	return &Set{table: table{scatter: uint32(seed*0x9e3779b97f4a7c15>>32) | 0x80000001}, seed: seed}
 }
 
 // Publish puts a notice in force here, and has it reach the other nodes with their next batches
@@ -161,7 +154,7 @@ func (s *Set) hear(n Notice, now micros) {
 	case old.At > n.At && old.Plan == n.Plan && now < n.Until && n.Until < old.Promised: // overtaken here, but maybe not elsewhere
 		c := *old
 		c.Promised = n.Until
-		s.byPrefix.Store(PrefixOf(n.Key), &c)
+		s.put(&c)
 	}
 }
 
@@ -192,7 +185,7 @@ func (c *Closure) succeed(old *Closure, now micros) {
 		c.other = old.other
 	case now < old.Until:
 		c.other = new(*old)
-		c.other.other = nil
+		c.other.other, c.other.next = nil, nil
 	}
 }
 
@@ -234,7 +227,7 @@ func (s *Set) store(c, old *Closure) {
 	default:
 		return
 	}
-	s.byPrefix.Store(PrefixOf(c.Key), c)
+	s.put(c)
 	s.mark(c.life, true)
 	s.timers.Set(&c.life.timer, c.Until)
 }
@@ -256,7 +249,7 @@ func (s *Set) Expire(now micros) {
 		if s.mark(c.life, false); now < c.expires {
 			s.timers.Set(&c.life.timer, c.expires)
 		} else {
-			s.byPrefix.Delete(prefix)
+			s.remove(prefix)
 		}
 	}
 }
