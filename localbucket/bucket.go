@@ -30,38 +30,48 @@ type Bucket struct {
 
 // An annex is what other keys need besides.
 type annex struct {
-	quota   tokens  // in approximate mode: spent, and not yet reported
-	bounded bounded // zero in approximate mode
-	extra   *extra  // nil for most keys
+	quota   tokens   // in approximate mode: spent, and not yet reported
+	bounded *bounded // nil in approximate mode
+	extra   *extra   // nil for most keys
 }
 
 // newBucket returns a bucket with its own copy of the key, since the caller's may be a slice of a
 // whole request. What its plan needs shares its allocation, and so is seldom another cache miss.
 func newBucket(key string, p *Plan, clock micros) (b *Bucket) {
-	type annexed struct {
-		Bucket
-		own annex
-	}
-	type tiered struct {
-		annexed
-		states [1]allocation.State
+	type boundedAndState struct {
+		bounded bounded
+		states  [1]allocation.State
 	}
 	var room []allocation.State
-	switch {
-	case view.Outside(p.tiers) > 0:
-		all := keytable.NewEntry[tiered](key)
-		b, room = &all.Bucket, all.states[:]
-		b.annex.Store(&all.own)
-	case p.needsAnnex():
-		all := keytable.NewEntry[annexed](key)
-		b = &all.Bucket
-		b.annex.Store(&all.own)
+	switch outside := view.Outside(p.tiers) > 0; {
+	case !p.estimates() && outside:
+		all := newAnnexed[boundedAndState](key)
+		b, all.own.bounded, room = &all.Bucket, &all.tail.bounded, all.tail.states[:]
+	case !p.estimates():
+		all := newAnnexed[bounded](key)
+		b, all.own.bounded = &all.Bucket, &all.tail
+	case outside || p.counts:
+		all := newAnnexed[[1]allocation.State](key)
+		b, room = &all.Bucket, all.tail[:]
 	default:
 		b = keytable.NewEntry[Bucket](key)
 	}
 	b.plan, b.view, b.cadence = p, view.New(p.tiers, 0, clock, room), unheard
 	b.prefix = closure.PrefixOf(allocation.NewKeyID(p.space.name, key))
 	return b
+}
+
+// annexed is a bucket, its annex, and what either points to.
+type annexed[Tail any] struct {
+	Bucket
+	own  annex
+	tail Tail
+}
+
+func newAnnexed[Tail any](key string) *annexed[Tail] {
+	all := keytable.NewEntry[annexed[Tail]](key)
+	all.annex.Store(&all.own)
+	return all
 }
 
 // prefetch has the processor load the bucket's other cache lines while it waits for the first,
@@ -80,7 +90,7 @@ func (b *Bucket) withAnnex() *annex {
 }
 
 // bounded is for a key in that mode, or alone.
-func (b *Bucket) bounded() *bounded { return &b.annex.Load().bounded }
+func (b *Bucket) bounded() *bounded { return b.annex.Load().bounded }
 
 // quota returns what an approximate key has spent of its quotas, and not yet reported.
 func (b *Bucket) quota() tokens {

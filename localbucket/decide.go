@@ -20,6 +20,7 @@ func (p *Plan) Decide(b *Bucket, key string, cost allocation.Tokens, now allocat
 	if (b == nil || !p.space.table.begin(b, now, &t)) && !p.Lock(key, now, &t) {
 		return false
 	}
+	hot := t.hot() // before this request has a say in the cadence
 	t.weigh(p, cost, out)
 	switch out.Verdict {
 	case Undecided:
@@ -31,7 +32,7 @@ func (p *Plan) Decide(b *Bucket, key string, cost allocation.Tokens, now allocat
 		t.refuse(cost, out)
 	}
 	t.offer(1, cost)
-	switch hot := t.hot(); {
+	switch {
 	case out.Verdict == Denied && t.closed != nil && t.gap < closedGateLife/2:
 		t.armClosedGate(cost, out)
 	case hot:

@@ -15,8 +15,7 @@ const (
 	// that time, or until the closure changes.
 	closedGateLife = 250 * allocation.Millisecond
 	// A gate costs about as much as hotPasses turns. It is armed for a key that
-	// used the last one that much, or that comes again within hotGap; a quiet key
-	// must do so usually.
+	// used the last one that much, or that comes again within hotGap, now and usually.
 	hotPasses = 4
 	hotGap    = 32
 )
@@ -111,7 +110,7 @@ func (b *Bucket) Repeat(p *Plan, cost allocation.Tokens, now allocation.Micros, 
 }
 
 // hot reports whether the key is busy enough to gain by a gate.
-func (t *Turn) hot() bool { return t.gap < hotGap && (t.a != nil || t.b.cadence.gap() < hotGap) }
+func (t *Turn) hot() bool { return t.gap < hotGap && t.b.cadence.gap() < hotGap }
 
 // armClosedGate lets the requests that follow repeat a closure's denial, until one might be admitted.
 func (t *Turn) armClosedGate(cost tokens, out *Outcome) {
@@ -126,6 +125,7 @@ func (t *Turn) armClosedGate(cost tokens, out *Outcome) {
 // armGate lets the requests that follow repeat an outcome.
 func (t *Turn) armGate(cost tokens, out *Outcome) {
 	gate := &t.activate().gate
+	t.a.keepUntil = max(t.a.keepUntil, t.now+answerLife) // or the driver would be woken to end the activity
 	if out.Verdict == Denied {
 		gate.open(t, -cost, t.now+min(gateLife, out.RetryAfter), out)
 	} else if budget, until := t.gateBudget(out.Source); budget > 0 && t.b.plan.queue < 0 {

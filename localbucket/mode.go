@@ -15,11 +15,14 @@ const (
 
 // enterMode gives a key the state of its plan's mode.
 func (b *Bucket) enterMode() {
-	if b.plan.needsAnnex() {
-		b.withAnnex()
+	if !b.plan.needsAnnex() && b.annex.Load() == nil {
+		return
 	}
-	if a := b.annex.Load(); a != nil && b.plan.mode == approximateMode {
-		a.bounded = bounded{}
+	switch a := b.withAnnex(); {
+	case b.plan.mode == approximateMode:
+		a.bounded = nil
+	case a.bounded == nil:
+		a.bounded = new(bounded)
 	}
 }
 

@@ -52,12 +52,14 @@ func (c *crowd) eachTakesAtMost(when string, most uint64) {
 }
 
 func TestTheSizeOfAKey(t *testing.T) {
-	const bounded, approximate, inOutage = 216, 192, 450
+	const smallest, others, inOutage = 128, 216, 450
+	const rate, quota = "{rate: 20/s, burst: 40}", "{rate: 5/month, algorithm: fixed-window}"
 	for fields, quiet := range map[string]uint64{
-		"limits: [{rate: 20/s, burst: 40}]":                                     bounded,
-		"limits: [{rate: 20/s, burst: 40}], mode: approximate":                  approximate,
-		"limits: [{rate: 5/month, algorithm: fixed-window}]":                    bounded,
-		"limits: [{rate: 5/month, algorithm: fixed-window}], mode: approximate": approximate,
+		"limits: [" + rate + "]":                                   others,
+		"limits: [" + rate + "], mode: approximate":                smallest,
+		"limits: [" + quota + "]":                                  others,
+		"limits: [" + quota + "], mode: approximate":               others,
+		"limits: [" + rate + ", " + quota + "], mode: approximate": others,
 	} {
 		t.Run(fields, func(t *testing.T) {
 			c := newCrowd(t, fields)
