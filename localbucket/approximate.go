@@ -154,7 +154,7 @@ func (e *approximate) spend(t *Turn, cost tokens) {
 	b, terms, size := t.b, t.lumps(), max(cost, -cost)
 	if b.plan.samples {
 		if e.rates.Add(cost); e.rates.Due(terms.Size) != 0 {
-			t.reportWithin(b.plan.longestWait(), t.timeToSpend(terms.Leeway(size), size))
+			t.reportWithin(b.plan.longestWait(), t.timeToSpend(terms.Unreported(size), size))
 			t.a.cost = size
 		}
 	}
@@ -164,20 +164,20 @@ func (e *approximate) spend(t *Turn, cost tokens) {
 	// A node that has had no answer lately reports at once, to learn where the key stands.
 	quota := &b.annex.Load().quota
 	if *quota += cost; max(*quota, -*quota) >= terms.QuotaStep || t.mustLearnQuotas() {
-		t.reportWithin(b.plan.SyncInterval, t.timeToSpend(max(terms.QuotaSlack, t.view().LeastQuota()/4), size))
+		t.reportWithin(b.plan.SyncInterval, t.timeToSpend(float64(max(terms.QuotaSlack, t.view().LeastQuota()/4))/3, size))
 	}
 }
 
 // timeToSpend returns the microseconds in which the fleet would spend an amount, if every node
 // had requests of some cost as often as this one.
-func (t *Turn) timeToSpend(amount, cost tokens) float64 {
-	return float64(amount) * t.b.cadence.gap() / (float64(t.fleet.Nodes) * float64(cost))
+func (t *Turn) timeToSpend(amount float64, cost tokens) float64 {
+	return amount * t.b.cadence.gap() / (float64(t.fleet.Nodes) * float64(cost))
 }
 
-// reportWithin plans a report for well before the key has spent what it may meanwhile, and for
-// no later than a span from now. One that cannot wait at all goes ahead of others.
+// reportWithin plans a report for the sooner of two spans from now. One that cannot wait at all
+// goes ahead of others.
 func (t *Turn) reportWithin(span micros, timeToSpend float64) {
-	a, wait := t.activate(), micros(min(timeToSpend/3, float64(span)))
+	a, wait := t.activate(), micros(min(timeToSpend, float64(span)))
 	if wait < allocation.Millisecond/2 {
 		a.pressing, wait = true, 0
 	}

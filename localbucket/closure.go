@@ -81,7 +81,8 @@ func (t *Turn) closureCanWait(tier int) bool {
 	cost, closed := max(t.a.cost, 1), &t.b.plan.tiers[tier]
 	leeway := t.lumps().Leeway(cost)
 	beyond, _ := t.untilDebtIs(leeway)
-	flooded := t.timeToSpend(leeway, cost) <= moment*float64(t.b.plan.SyncInterval)
+	// Where every request is reported, the ledger shows a flood at once, and nobody need guess.
+	flooded := t.lumps().Size > 1 && t.timeToSpend(float64(leeway), cost) <= moment*float64(t.b.plan.SyncInterval)
 	return beyond == 0 && !flooded && !t.place().Peer && !closed.Lasts() && closed.Kind != allocation.SlidingLog
 }
 

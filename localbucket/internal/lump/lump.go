@@ -133,6 +133,13 @@ func (t *Terms) Leeway(cost tokens) allocation.Tokens {
 	return leeway
 }
 
+// Unreported returns how much of its leeway a key may spend while a report waits. That is all of the
+// slack that its tolerance allows, but only a third of a small limit's leeway, which is several bursts.
+func (t *Terms) Unreported(cost tokens) float64 {
+	leeway := float64(t.Leeway(cost))
+	return max(leeway/3, min(leeway, t.leastLeeway))
+}
+
 // For returns terms whose lump is at most a few dozen requests of some cost, rounded up.
 func (t Terms) For(cost tokens) *Terms {
 	if t.Cost = 1 << bits.Len64(uint64(cost-1)); t.Cost < t.Size/mostRequests {
