@@ -44,7 +44,14 @@ func (b *bench) zipfRaces() []race {
 	return onOneAndAllCores(func(callers int) load { return load{callers, keys} },
 		race{name: "bounded", setup: roomy(), turn: b.span(2)},
 		race{name: "approximate", setup: approximate(roomy()), turn: b.span(2), source: "estimate"},
-		race{name: "approximate at 20 a second", setup: approximate(customerLimit(1)), turn: b.span(3), source: "estimate", expect: deniesSome})
+		race{name: "approximate at 20 a second", setup: approximate(customerLimit(1)), turn: b.span(3), source: "estimate", expect: deniesSome},
+		race{name: "approximate with a quota", setup: withQuota(approximate(roomy())), turn: b.span(2), source: "estimate"})
+}
+
+// withQuota gives Weir a monthly quota that no run reaches. The others have only the rate.
+func withQuota(s setup) setup {
+	s.monthly = 1e12
+	return s
 }
 
 func (b *bench) hot() error {
@@ -78,6 +85,9 @@ func (b *bench) localTable(name string, races []race, cost func(lap) float64, ov
 		}
 		own, measure := cost(laps[0]), name+", "+r.name
 		rows = append(rows, append(cells, figure(own/cost(laps[1]))+"×"))
+		if r.monthly > 0 { // no peer does as much
+			continue
+		}
 		b.atMost(measure+": time over the floor's", own/cost(laps[1]), overFloor(r), "×")
 		b.atMost(measure+": time over the best peer's", own/min(cost(laps[2]), cost(laps[3])), 1, "×")
 		// The count is the whole process's, and each sync allocates. So it tells what

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/weir/weir/allocation"
+	"github.com/weir/weir/internal/closure"
 	"github.com/weir/weir/localbucket/internal/lease"
 	"github.com/weir/weir/policy"
 )
@@ -70,6 +71,48 @@ func TestTheGateNeitherLosesNorInventsTokens(t *testing.T) {
 		turn.Unlock()
 		if usedGate := passed.Load() > 0; usedGate != (unit <= maxGateTokens) {
 			t.Errorf("unit %d: %d requests passed the gate", unit, passed.Load())
+		}
+	}
+}
+
+func TestAGateRepeatsAClosureUntilThatChanges(t *testing.T) {
+	const ms = allocation.Millisecond
+	table := NewTable(1, &Fleet{Nodes: 4}, func() {})
+	limits := []policy.Limit{{Rate: policy.Rate{Count: 20, Per: time.Second}}}
+	plan, err := table.NewSpace("r").NewPlan(limits, Settings{Mode: policy.Approximate, Tolerance: 1, SyncInterval: 200 * ms})
+	if err != nil {
+		t.Fatal(err)
+	}
+	notice := closure.Notice{Key: allocation.NewKeyID("r", "k"), Plan: plan.fingerprint, At: 1, Until: 5000 * ms}
+	table.Closures().Publish(notice, true, 0)
+	var out Outcome
+	plan.Decide(nil, "k", 1, 10*ms, &out)
+	b := plan.Find("k")
+	if !b.Repeat(plan, 1, 200*ms, &out) || out.Verdict != Denied || out.RetryAfter < 4800*ms || out.RetryAfter > 4810*ms {
+		t.Fatalf("the gate of a closed key gave %+v", out)
+	}
+	notice.At, notice.Until = 2, 0
+	table.Closures().Publish(notice, true, 200*ms)
+	if b.Repeat(plan, 1, 200*ms, &out) || !plan.Decide(b, "k", 1, 200*ms, &out) || out.Verdict != Admitted {
+		t.Errorf("once it was opened, the key got %+v", out)
+	}
+}
+
+func TestCadenceDoubtsOneShortGapAndFollowsAFlood(t *testing.T) {
+	c := unheard.after(0)
+	if c.gap() < 1e9 {
+		t.Errorf("a key's first request gives a gap of %g µs", c.gap())
+	}
+	for _, step := range []struct {
+		gap         micros
+		requests    int
+		least, most float64
+	}{{1e6, 10, 0.8e6, 1.3e6}, {100e3, 1, 250e3, 400e3}, {1000, 1, 3000, 4000}, {1000, 4, 800, 1300}, {0, 10, 1, 2}, {never / 2, 10, 1e17, 1e19}} {
+		for range step.requests {
+			c = c.after(step.gap)
+		}
+		if got := c.gap(); got < step.least || got > step.most {
+			t.Errorf("after %d gaps of %d µs the usual one is %g, want %g to %g", step.requests, step.gap, got, step.least, step.most)
 		}
 	}
 }

@@ -29,7 +29,9 @@ type Config struct {
 	// SyncInterval is how often a busy key renews its lease, from 1 ms to 10 s.
 	// A longer one means less work for Redis and larger leases, which follow
 	// moving traffic more slowly. Limits with a small burst sync more often by
-	// themselves. The default is 200 ms.
+	// themselves. Under an approximate rule, a quiet key's report waits for up to
+	// three intervals, and at most for the 600 ms between a node's polls. The
+	// default is 200 ms.
 	SyncInterval time.Duration
 
 	// MaxWait is the longest that a decision waits for Redis, up to a minute.

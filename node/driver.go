@@ -234,7 +234,7 @@ func (n *Node) close() error {
 
 // drain waits for the engine's last reports, for as long as Redis or a peer answers them.
 func (n *Node) drain() error {
-	if n.syncer == nil && n.mesh == nil { // its own ledger always answers, however busy the machine
+	if n.alone() { // its own ledger always answers, however busy the machine
 		<-n.driver.drained
 		return nil
 	}

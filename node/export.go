@@ -75,7 +75,7 @@ func newUsageRow(use *allocation.PeriodUse, showKey bool) UsageRow {
 
 func (n *Node) listUse(ctx context.Context, listing allocation.Listing, yield func(allocation.PeriodUse) bool) error {
 	switch {
-	case n.syncer == nil && n.mesh == nil:
+	case n.alone():
 		return n.listOwnUse(ctx, listing, yield)
 	case n.syncer == nil:
 		return fmt.Errorf("%w: a fleet without Redis cannot list its use, which is spread over the nodes", errors.ErrUnsupported)

@@ -217,3 +217,6 @@ func (n *Node) WatchPolicy(ctx context.Context, path string) {
 // If nobody answers, Close returns an error within a second, and the leases are charged in
 // full. It may be called again. Later decisions fall back.
 func (n *Node) Close() error { return n.closed() }
+
+// alone reports whether the node has neither Redis nor gossip.
+func (n *Node) alone() bool { return n.syncer == nil && n.mesh == nil }

@@ -134,7 +134,7 @@ func (n *Node) mode(store *storeState, health *engine.Health) Mode {
 	switch {
 	case n.driver.ctx.Err() != nil:
 		return ModeClosed
-	case n.syncer == nil && n.mesh == nil:
+	case n.alone():
 		return ModeAlone
 	case n.syncer == nil && health.Tags[engine.NoPath] == allocation.Tags:
 		return ModeStarting

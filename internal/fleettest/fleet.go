@@ -73,9 +73,9 @@ func ExactRule(name, limits string, fields ...string) string {
 
 // Quota returns a monthly limit, in a zone where no month is about to end.
 func Quota(count int) string {
-	zone := "UTC"
-	if now := time.Now().UTC(); now.Add(time.Hour).Month() != now.Add(-time.Hour).Month() {
-		zone = "Asia/Tokyo"
+	zone, inTokyo := "Asia/Tokyo", time.Now().UTC().Add(9*time.Hour)
+	if inTokyo.Add(2*time.Hour).Month() != inTokyo.Add(-time.Hour).Month() {
+		zone = "UTC"
 	}
 	return fmt.Sprintf("{rate: %d/month, algorithm: fixed-window, zone: %s}", count, zone)
 }

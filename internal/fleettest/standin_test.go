@@ -85,13 +85,16 @@ func TestStandInsKeepCapsSharedLimitsAndBans(t *testing.T) {
 		return slot.Decision
 	}).WantBetween(t, 4, 4)
 
-	// It gets its guarantee and what it may borrow, but some of that may be leased to another node at first.
-	batch := Send(150, f.InTurn("shared", "batch"))
-	for began := time.Now(); batch.Admitted < 50 && time.Since(began) < Patience; {
-		batch.Add(Pace(200*time.Millisecond, 15, f.InTurn("shared", "batch")))
+	// A key is denied for a moment if its tokens are leased to another node, so it comes back for them.
+	spend := func(key string, requests, want int) Tally {
+		got := Send(requests, f.InTurn("shared", key))
+		for began := time.Now(); got.Admitted < want && time.Since(began) < Patience; {
+			got.Add(Pace(200*time.Millisecond, 15, f.InTurn("shared", key)))
+		}
+		return got
 	}
-	batch.WantBetween(t, 50, 60)
-	Send(20, f.InTurn("shared", "chat")).WantBetween(t, 20, 20)
+	spend("batch", 150, 50).WantBetween(t, 50, 60) // its guarantee, and what it may borrow
+	spend("chat", 20, 20).WantBetween(t, 20, 20)
 
 	Send(12, f.InTurn("api", "guesser")).WantBetween(t, 2, 2) // no node sees six denials by itself
 	f.awaitReason("guesser", node.ReasonBanned)

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/fleettest"
 	"github.com/weir/weir/internal/testenv"
 )
 
@@ -30,9 +31,8 @@ func quotaPolicy(limit int) string {
 	for _, name := range countingRules() {
 		limits := tier("year", name)
 		if name == "tiers" {
-			limits = fmt.Sprintf("[%s, %s, {rate: %d/month, algorithm: fixed-window, zone: Asia/Tokyo}], "+
-				"plan_from: 'header:X-Plan', plans: {pro: %s}",
-				tier("year", "token-bucket"), tier("year", "sliding-log"), limit, tier("300d", "sliding-window"))
+			limits = fmt.Sprintf("[%s, %s, %s], plan_from: 'header:X-Plan', plans: {pro: %s}",
+				tier("year", "token-bucket"), tier("year", "sliding-log"), fleettest.Quota(limit), tier("300d", "sliding-window"))
 		}
 		policy += rule(name, "/all, /"+name, limits)
 	}
