@@ -53,10 +53,10 @@ func TestAFleetKeepsToACapThroughCancellations(t *testing.T) {
 				time.Sleep(rand.N(20 * time.Millisecond))
 				running.Add(-1)
 			}
-			rules, end := f.Rules("api"), time.Now().Add(time.Second)
+			rules, began := f.Rules("api"), time.Now()
 			for range 2 * limit {
 				clients.Go(func() {
-					for time.Now().Before(end) {
+					for time.Since(began) < time.Second || (filled.Load() == 0 && time.Since(began) < Patience) {
 						runImpatiently(t.Context(), rules[rand.N(len(rules))], work)
 					}
 				})
