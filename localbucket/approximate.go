@@ -154,7 +154,7 @@ func (e *approximate) spend(t *Turn, cost tokens) {
 	b, terms, size := t.b, t.lumps(), max(cost, -cost)
 	if b.plan.samples {
 		if e.rates.Add(cost); e.rates.Due(terms.Size) != 0 {
-			t.reportWithin(b.plan.longestWait(), t.timeToSpend(terms.Unreported(size), size))
+			t.reportWithin(b.plan.longestWait, t.timeToSpend(terms.Unreported(size), size))
 			t.a.cost = size
 		}
 	}
@@ -305,10 +305,6 @@ func chargeEach(v view.Current, costs *[policy.MaxTiers]tokens) {
 		v.ChargeTier(i, costs[i], v.Now)
 	}
 }
-
-// longestWait returns how long the report of a lump may wait for a batch. At the default interval
-// that is as long as an idle node's poll takes to come, so quiet keys cause no calls of their own.
-func (p *Plan) longestWait() micros { return 3 * p.SyncInterval }
 
 // brief reports whether the plan has a tier that soon forgets.
 func (p *Plan) brief() bool {

@@ -154,7 +154,7 @@ func (t *Turn) awaitDue(due micros, syncs bool) {
 	at, plan := &t.table.attendant, t.b.plan
 	from := due
 	if syncs && plan.estimates() && t.Reachable() {
-		from = min(max(due-plan.longestWait(), t.a.flight.sent+plan.SyncInterval/2), due)
+		from = min(max(due-plan.longestWait, t.a.flight.sent+plan.SyncInterval/2), due)
 	}
 	if from > t.now {
 		t.a.alarm = from
@@ -173,7 +173,7 @@ func (t *Turn) StopWaiting() bool {
 	}
 	t.a.alarm = never
 	due, syncs := t.due()
-	return syncs && due <= t.now+t.b.plan.longestWait()
+	return syncs && due <= t.now+t.b.plan.longestWait
 }
 
 // review has a key report what it has owed since the last review, within an interval. Bounded keys

@@ -54,6 +54,7 @@ type Plan struct {
 	hasQuota       bool // some tier IsQuota
 	// An approximate plan samples its rates and counts its quotas. It may have either, or both.
 	samples, counts bool
+	longestWait     micros // of a lump's report for a batch
 	maxQuota        tokens // the largest capacity of a quota
 	tightest        uint8  // the tier with the least capacity
 	maxCost         tokens // that capacity
@@ -127,14 +128,20 @@ func (p *Plan) add(t allocation.Tier) {
 }
 
 // prepareEstimates has short windows carry their debt, or a client could get ahead in each.
+//
+// At the default interval, a report may wait as long as an idle node's poll takes to come, so quiet
+// keys cause no calls of their own. Not so under a short window, which dates a report by its arrival.
 func (p *Plan) prepareEstimates() {
-	p.mode, p.lumps = approximateMode, new(atomic.Pointer[lump.Terms])
+	p.mode, p.lumps, p.longestWait = approximateMode, new(atomic.Pointer[lump.Terms]), 3*p.SyncInterval
 	for i := range p.tiers {
 		t := &p.tiers[i]
 		if t.Carries = !t.IsBucket() && !t.Lasts(); t.IsQuota() {
 			p.counts, p.maxQuota = true, max(p.maxQuota, t.Capacity)
 		} else {
 			p.samples = true
+		}
+		if t.Carries {
+			p.longestWait = p.SyncInterval
 		}
 	}
 	p.resizeLumps(p.space.table.fleet.Load().Nodes, 1)

@@ -51,6 +51,7 @@ func foundBugs() []uint64 {
 		8126, // two nodes that were left did not find each other
 		154,  // an evicted key that came again overtook its own report
 		6855, // a node closed while a request waited
+		9032, // reports that had waited long filled a lowered window
 	}
 }
 
