@@ -75,14 +75,12 @@ func (t *Turn) pause(tier int) micros {
 
 // closureCanWait reports whether the other nodes may hear of a closure with their next batches.
 // That spares Redis a write to each node's socket. It can wait until the key has spent its leeway,
-// unless that would take it only a moment, or the tier might not have all of it paid back.
+// unless that would take it under half an interval, or the tier might not have all of it paid back.
 func (t *Turn) closureCanWait(tier int) bool {
-	const moment = 1. / 3 // of an interval
 	cost, closed := max(t.a.cost, 1), &t.b.plan.tiers[tier]
 	leeway := t.lumps().Leeway(cost)
 	beyond, _ := t.untilDebtIs(leeway)
-	// Where every request is reported, the ledger shows a flood at once, and nobody need guess.
-	flooded := t.lumps().Size > 1 && t.timeToSpend(float64(leeway), cost) <= moment*float64(t.b.plan.SyncInterval)
+	flooded := t.timeToSpend(float64(leeway), cost) <= float64(t.b.plan.SyncInterval)/2
 	return beyond == 0 && !flooded && !t.place().Peer && !closed.Lasts() && closed.Kind != allocation.SlidingLog
 }
 
