@@ -103,6 +103,24 @@ func TestSlotMigrationLosesAndRepeatsNothingUnderTheDocumentedACL(t *testing.T) 
 	testenv.Eventually(t, "only the first tag to change its shard", func() bool { return mustShards(t, s) == before })
 }
 
+func TestASortedSetsOnlyMemberIsReplacedWhileItsSlotMigrates(t *testing.T) {
+	t.Parallel()
+	cluster := startPatientCluster(t)
+	s, count := newSyncer(t, cluster.Client()), monthly(keyIn(0, 1))
+	s.fakeNow = func() allocation.Micros { return future + hour }
+	count.Count, count.CountAt, count.Meter.Levels = 1, allocation.OnArrival, nil
+	b := &allocation.Batch{Node: 1, Seq: 1, Now: s.fakeNow(), Syncs: []allocation.Sync{count}}
+	mustExchange(t, s, b)
+
+	migration := cluster.Migrate(cluster.Slot(s.names.roster()), 2)
+	b.Seq, count.Meter.Name = 2, "acme" // the key's entry in the index gains its name
+	wantUsed(t, mustExchange(t, s, b), 2)
+	migration.Finish()
+	if rows, used := listed(t, s, allocation.Listing{At: b.Now}); rows != 1 || used != 2 {
+		t.Errorf("the export has %d rows, which used %d", rows, used)
+	}
+}
+
 func TestSilentShardHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	cluster := startPatientCluster(t)

@@ -3,6 +3,9 @@
 --
 -- Instants and spans are in microseconds. request.go and reply.go give the
 -- layout of the two flat arrays.
+--
+-- A sorted set gains its new members before it loses the old. One that became empty would be
+-- deleted, and while its slot migrates Redis would not let the script make it again.
 
 local call, pack, unpackRecord = redis.call, struct.pack, struct.unpack
 local ceil, floor, fmod, max, min = math.ceil, math.floor, math.fmod, math.max, math.min

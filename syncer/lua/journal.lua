@@ -69,12 +69,10 @@ local function readHeader()
 end
 
 local function writeHeader(old, versionKey, keep)
-  if old then
+  began = old and began or now
+  if call('ZADD', key, 0, pack('>c1I8I8I4I8', 'h', began, head, size, latest)) > 0 and old then
     call('ZREM', key, old)
-  else
-    began = now
   end
-  call('ZADD', key, 0, pack('>c1I8I8I4I8', 'h', began, head, size, latest))
   local expires = ceil((max(latest, now) + keep) / SECOND) + 1
   call('SET', versionKey, pack('>I8I8', began, head), 'EXAT', expires)
   call('EXPIREAT', key, expires)

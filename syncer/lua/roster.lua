@@ -45,7 +45,7 @@ local function entriesOf(m)
     pack(PREFIX, 'p', m.node) .. m.address
 end
 
--- The arguments of one ZREM and one ZADD, since each command costs more than its work.
+-- The arguments of one ZADD and one ZREM, since each command costs more than its work.
 local removed, added = {}, {}
 
 local function drop(m)
@@ -54,7 +54,13 @@ local function drop(m)
   nodes, reserved = nodes - 1, reserved - m.reserved
 end
 
+-- addEntry leaves an entry where it is, if it was to be removed.
 local function addEntry(entry)
+  for i = 1, #removed do
+    if removed[i] == entry then
+      return table.remove(removed, i)
+    end
+  end
   local n = #added
   added[n + 1], added[n + 2] = '0', entry
 end
@@ -119,12 +125,14 @@ return function(p, n, node, seq)
   reap()
   local fleet, parts = beat(node, seq, request[p], request[p + 1], request[p + 2])
   removed[#removed + 1] = totals
-  removeDropped()
   if nodes > 0 then
     addEntry(pack(TOTALS, 't', nodes, reserved, latest))
+  end
+  if added[1] then
     call('ZADD', key, unpack(added))
     call('EXPIREAT', key, string.format('%d', ceil(latest / SECOND)))
   end
+  removeDropped()
   local peers = fleet and request[p + 1] ~= '' and peersOf(node) or {}
   reply[n + 1], reply[n + 2], reply[n + 3] = fleet or 0, parts or 0, #peers
   for i, entry in ipairs(peers) do

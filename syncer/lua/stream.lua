@@ -6,11 +6,11 @@
 local STREAM, STREAM_SIZE, CHUNK = '>I8I8', 16, 1024 -- epoch, head
 
 local function seal(key, head, chunk, capacity, expires)
+  call('ZADD', key, '0', pack('>I8', head) .. chunk)
   local old = call('ZRANGE', key, '-', '(' .. pack('>I8', max(head - capacity, 0)), 'BYLEX', 'LIMIT', '0', '8')
   if old[1] then
     call('ZREM', key, unpack(old))
   end
-  call('ZADD', key, '0', pack('>I8', head) .. chunk)
   call('EXPIREAT', key, ceil(expires / SECOND))
 end
 

@@ -132,10 +132,13 @@ local function replace(key, score, member, life, ...)
   local old = redis.pcall('ZRANGE', key, ...)
   if old.err then
     call('DEL', key)
-  elseif old[1] then
-    call('ZREM', key, unpack(old))
   end
   call('ZADD', key, score, member)
+  for _, other in ipairs(old) do
+    if other ~= member then
+      call('ZREM', key, other)
+    end
+  end
   call('EXPIREAT', key, ceil(now / SECOND) + life)
 end
 
