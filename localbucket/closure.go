@@ -76,12 +76,14 @@ func (t *Turn) pause(tier int) micros {
 // closureCanWait reports whether the other nodes may hear of a closure with their next batches.
 // That spares Redis a write to each node's socket. It can wait until the key has spent its leeway,
 // unless that would take it under half an interval, or the tier might not have all of it paid back.
+// A fixed window of a minute closes a key too seldom for the writes to matter.
 func (t *Turn) closureCanWait(tier int) bool {
 	cost, closed := max(t.a.cost, 1), &t.b.plan.tiers[tier]
 	leeway := t.lumps().Leeway(cost)
 	beyond, _ := t.untilDebtIs(leeway)
 	flooded := t.timeToSpend(float64(leeway), cost) <= float64(t.b.plan.SyncInterval)/2
-	return beyond == 0 && !flooded && !t.place().Peer && !closed.Lasts() && closed.Kind != allocation.SlidingLog
+	seldom := closed.Kind == allocation.FixedWindow && closed.Period > closure.Lasting
+	return beyond == 0 && !flooded && !seldom && !t.place().Peer && !closed.Lasts() && closed.Kind != allocation.SlidingLog
 }
 
 func (t *Turn) notice(r *allocation.Result, tier int, wait micros) closure.Notice {

@@ -250,11 +250,18 @@ func TestAFleetWithoutRedisSharesItsLimits(t *testing.T) {
 	t.Parallel()
 	for _, mode := range []policy.Mode{policy.Bounded, policy.Approximate} {
 		parallel(t, fmt.Sprint(mode, "/hot key"), func(t *testing.T) {
-			config := overloaded(t, 20*second)
-			config.Rule.Mode = mode
-			withRedis := 100 * simulateHealthy(t, config).Error
-			config.NoRedis = true
-			measure(t, "percent of error", 100*simulateHealthy(t, config).Error, withRedis-0.5, withRedis+0.5)
+			// One run's error depends by half a percent on where in a closure it ends.
+			meanError := func(noRedis bool) (percent float64) {
+				const seeds = 8
+				config := overloaded(t, 20*second)
+				config.Rule.Mode, config.NoRedis = mode, noRedis
+				for config.Seed = 0; config.Seed < seeds; config.Seed++ {
+					percent += 100 * simulateHealthy(t, config).Error / seeds
+				}
+				return percent
+			}
+			withRedis := meanError(false)
+			measure(t, "percent of error", meanError(true), withRedis-0.5, withRedis+0.5)
 		})
 		parallel(t, fmt.Sprint(mode, "/rolling restart"), func(t *testing.T) {
 			config := Config{

@@ -330,6 +330,7 @@ func TestDocumentedACLIsEnoughAndMinimal(t *testing.T) {
 		check(t, admin.ScriptFlush(t.Context()).Err())
 		check(t, admin.Set(t.Context(), s.names.roster(), "foreign", 0).Err())
 		_, first := s.Exchange(t.Context(), b)
+		b.Seq++
 		_, second := s.Exchange(t.Context(), b)
 		return errors.Join(first, second)
 	}
