@@ -32,10 +32,20 @@ func (t *Turn) closure() *closure.Closure {
 // to its RetryAfter, which late reports have since put off. Each node admits one such
 // request, unless it has told a client of the later end.
 func (t *Turn) promised(c *closure.Closure, cost tokens) bool {
-	if t.now < c.Promised || t.a.retry.at > t.now || c.Until-c.Promised > closure.Lasting {
+	if t.now < c.Promised || t.a.retry.at > t.now || c.Until-c.Promised > t.longestPutOff(c, cost) {
 		return false
 	}
 	return cost <= max(t.lumps().Size, t.b.plan.maxCost/largeCost)
+}
+
+// longestPutOff returns by how much a closure can be put off with its promise still kept. A
+// bucket's may grow by the refill of reports that waited. One that grows by more is a flood's.
+func (t *Turn) longestPutOff(c *closure.Closure, cost tokens) micros {
+	tier := &t.b.plan.tiers[min(int(c.Tier), len(t.b.plan.tiers)-1)]
+	if !tier.IsBucket() || tier.Lasts() {
+		return closure.Lasting
+	}
+	return closure.Lasting + micros(float64(t.lumps().Leeway(cost))*float64(tier.Period)/float64(tier.Count))
 }
 
 // noticeMargin is by how much nodes may disagree on the end of a closure.

@@ -139,7 +139,7 @@ func TestAClientThatAlwaysFindsAFreshNodeKeepsItsRate(t *testing.T) {
 func TestAClientThatKeepsToRetryAfterIsAdmitted(t *testing.T) {
 	t.Parallel()
 	for _, limits := range []string{
-		perCustomer, "1000/min", "5/15s", "{rate: 100/s, algorithm: fixed-window}",
+		perCustomer, "1000/min", "12/min", "5/15s", "{rate: 100/s, algorithm: fixed-window}",
 		"{rate: 600/min, algorithm: sliding-window}", "{rate: 600/min, algorithm: sliding-log}",
 	} {
 		for _, spread := range []int{1, 4, 16} {
