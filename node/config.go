@@ -48,8 +48,8 @@ type Config struct {
 	// and so the divisor of its even shares. It needs Redis or Gossip. The default is 1.
 	ExpectedNodes int
 
-	// MaxKeys bounds the keys in memory, over all rules. A quiet one takes about
-	// 200 bytes beside its text. Past the bound the least used give way, and new
+	// MaxKeys bounds the keys in memory, over all rules. A quiet one takes 120 to
+	// 190 bytes beside its text. Past the bound the least used give way, and new
 	// keys ask Redis more often. The default is a million.
 	MaxKeys int
 

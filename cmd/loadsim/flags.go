@@ -133,7 +133,7 @@ func (f *limitFlags) chooseRule(p *policy.Policy) (policy.Rule, error) {
 // settingFlags are what sweep takes lists of.
 type settingFlags struct {
 	Nodes        int           `default:"8" placeholder:"N" help:"The fleet's size (default: ${default})."`
-	SyncInterval time.Duration `default:"200ms" placeholder:"TIME" help:"How often a busy key renews its lease (default: ${default})."`
+	SyncInterval time.Duration `default:"200ms" placeholder:"TIME" help:"How often a busy key renews its lease, or reports to Redis (default: ${default})."`
 	Mode         mode          `placeholder:"MODE" help:"bounded, which keeps to a hard bound, or approximate, which never waits (default: the rule's, or bounded)."`
 	Tolerance    *tolerance    `placeholder:"PERCENT" help:"How far over the limit the fleet may go (default: the rule's, or 5%; 100% in approximate mode)."`
 }

@@ -31,7 +31,7 @@ type Config struct {
 
 	Redis           string        `group:"Fleet" placeholder:"URL" help:"redis://, redis+sentinel:// or redis+cluster://, with rediss for TLS. With none, the peers keep the counts, or the node runs alone."`
 	Prefix          string        `group:"Fleet" default:"weir" help:"The fleet's name, which starts its Redis keys."`
-	SyncInterval    time.Duration `group:"Fleet" default:"200ms" help:"How often a busy key renews its lease."`
+	SyncInterval    time.Duration `group:"Fleet" default:"200ms" help:"How often a busy key renews its lease, or reports to Redis."`
 	MaxWait         time.Duration `group:"Fleet" default:"20ms" help:"The longest that a decision waits for Redis."`
 	ExpectedNodes   int           `group:"Fleet" default:"1" help:"The fleet's size, for a node that starts with Redis down."`
 	Gossip          string        `group:"Fleet" placeholder:"ADDR" help:"Where to gossip, over TCP and UDP. Peers stand in for Redis in an outage, or if there is none."`
