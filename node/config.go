@@ -49,7 +49,7 @@ type Config struct {
 	ExpectedNodes int
 
 	// MaxKeys bounds the keys in memory, over all rules. A quiet one takes 120 to
-	// 190 bytes beside its text. Past the bound the least used give way, and new
+	// 200 bytes beside its text. Past the bound the least used give way, and new
 	// keys ask Redis more often. The default is a million.
 	MaxKeys int
 
