@@ -246,7 +246,7 @@ func TestClosuresOfKeysThatDoNotFloodCostRedisFewWrites(t *testing.T) {
 	measure(t, "notices a second", ratio(r.Notices, seconds), 200, 450)
 	measure(t, "percent of them that are published", percent(r.Broadcasts, r.Notices), 0, 1)
 	measure(t, "calls a second of each node", ratio(r.Batches, nodes*seconds), 0, 2)
-	measure(t, "peak in bursts", r.PeakBursts, 1, 2)
+	measure(t, "peak in bursts", r.PeakBursts, 1, (12+12+1)/12.) // the burst, the leeway, and a retry that was promised
 }
 
 func TestANodeCallsRedisAtMostOnceAnIntervalThoughSomeKeysFlood(t *testing.T) {
