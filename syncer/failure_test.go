@@ -57,7 +57,7 @@ func TestServerThatCannotWriteIsAnError(t *testing.T) {
 func TestLostReplyIsNotResent(t *testing.T) {
 	t.Parallel()
 	server := testenv.StartRedis(t)
-	admin, proxy := server.Client(), testenv.StartProxy(t, server.Addr)
+	proxy := testenv.StartProxy(t, server.Addr)
 	client := redis.NewClient(&redis.Options{Addr: proxy.Addr, ReadTimeout: -1})
 	defer client.Close()
 	s := newSyncer(t, client)
@@ -66,7 +66,7 @@ func TestLostReplyIsNotResent(t *testing.T) {
 	proxy.SwallowReplies()
 	failed := make(chan error, 1)
 	go func() { failed <- exchangeWithin(t, s, time.Minute, asking(keyOf(2))) }()
-	testenv.Eventually(t, "the script to run", func() bool { return admin.Exists(t.Context(), s.nameOf(keyOf(2))).Val() == 1 })
+	testenv.Eventually(t, "the reply to be lost", proxy.HasSwallowed)
 	proxy.Heal()
 	wantCause(t, <-failed, Unreachable)
 	wantUsed(t, mustExchange(t, s, asking(keyOf(2))), 2)

@@ -80,6 +80,16 @@ func (p *Proxy) SwallowReplies() {
 	p.locked(func() { p.faults.swallow[toClient] = true })
 }
 
+// HasSwallowed reports whether an open connection has lost bytes, and so will be closed by Heal.
+func (p *Proxy) HasSwallowed() (damaged bool) {
+	p.locked(func() {
+		for l := range p.links {
+			damaged = damaged || l.damaged
+		}
+	})
+	return damaged
+}
+
 // Delay holds back what clients send by d, so adding d to a round trip, until Heal.
 func (p *Proxy) Delay(d time.Duration) {
 	p.locked(func() { p.faults.delay = d })

@@ -23,14 +23,7 @@ func TestProxyLosesRepliesUntilHealed(t *testing.T) {
 	p.SwallowReplies()
 	conn := send(t, p.Addr, "SET k done")
 	Eventually(t, "the request to take effect", func() bool { return direct.Get(t.Context(), "k").Val() == "done" })
-	Eventually(t, "the reply to be lost", func() (lost bool) {
-		p.locked(func() {
-			for l := range p.links {
-				lost = l.damaged
-			}
-		})
-		return lost
-	})
+	Eventually(t, "the reply to be lost", p.HasSwallowed)
 	wantReply(t, conn, "silence")
 	p.Heal()
 	wantReply(t, conn, "closed")
