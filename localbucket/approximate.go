@@ -84,9 +84,11 @@ func (e *approximate) room(t *Turn) tokens {
 }
 
 // quotaRoom goes by the view only just after an answer. Other nodes may have had refunds
-// since an older one, and a quota that is really spent has a closure.
+// since an older one, and a quota that is really spent has a closure. An answer is no older
+// than the record's last change, so a key that has just reported needs no activity for this.
 func (e *approximate) quotaRoom(t *Turn, tier int) tokens {
-	if t.a != nil && t.now < t.a.trustUntil {
+	age := t.b.view.Now - t.b.view.Revision
+	if max(age, -age) < answerLife || (t.a != nil && t.now < t.a.trustUntil) {
 		return t.view().Available(tier)
 	}
 	unanswered := t.b.quota()

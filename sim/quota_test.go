@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/allocation"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/policy"
 )
@@ -158,4 +159,26 @@ func TestAKeyIsCountedBeforeItIsForgotten(t *testing.T) {
 		used += usedInRedis(t, w, strconv.Itoa(key+1))
 	}
 	measure(t, "used", used, admitted, admitted)
+}
+
+func TestANodeDoesNotPassAQuotaBetweenTwoAnswers(t *testing.T) {
+	t.Parallel()
+	for _, before := range []int{10, 200, 499, 800} {
+		parallel(t, fmt.Sprint(before, " answered"), func(t *testing.T) {
+			rule := approximate(t, "{rate: 1000/month, algorithm: fixed-window}")
+			w := worldOf(t, Config{Rule: rule, Nodes: 3, Traffic: Traffic{Load: 1, Duration: second}})
+			w.runUntil(t.Context(), 0)
+			admitted, p := 0, w.nodes[0]
+			for _, requests := range []int{before, 2000} {
+				for range requests {
+					var out engine.Result
+					if p.limiters[0].Try("k", 1, p.clock(), &out); out.Verdict.Allows() {
+						admitted++
+					}
+				}
+				w.runUntil(t.Context(), w.now+300*allocation.Millisecond)
+			}
+			measure(t, "admitted", admitted, 1000, 1000)
+		})
+	}
 }
