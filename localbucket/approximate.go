@@ -118,7 +118,7 @@ func (e *approximate) untilRoom(t *Turn, cost tokens) (wait micros, tier int) {
 
 func (e *approximate) denyClosed(t *Turn, c *closure.Closure, cost tokens, out *Outcome) {
 	plan := t.b.plan
-	wait, tier := c.Until-t.now, min(int(c.Tier), len(plan.tiers)-1)
+	wait, tier := c.Until-t.now, t.closedTier(c)
 	if plan.tiers[tier].Kind != allocation.FixedWindow { // a large cost needs more refill
 		wait += max(micros(min(float64(cost-t.lumps().Size)/plan.rate, float64(never/2)))-t.lumps().Pause(plan.tiers, tier), 0)
 	}

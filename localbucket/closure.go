@@ -28,6 +28,10 @@ func (t *Turn) closure() *closure.Closure {
 	return own
 }
 
+// closedTier returns the tier that binds in a closure. A notice comes from another node, so it
+// may name one that the plan lacks.
+func (t *Turn) closedTier(c *closure.Closure) int { return min(int(c.Tier), len(t.b.plan.tiers)-1) }
+
 // promised reports whether a request to a closed key may be from a client that has kept
 // to its RetryAfter, which late reports have since put off. Each node admits one such
 // request, unless it has told a client of the later end.
@@ -41,7 +45,7 @@ func (t *Turn) promised(c *closure.Closure, cost tokens) bool {
 // longestPutOff returns by how much a closure can be put off with its promise still kept. A
 // bucket's may grow by the refill of reports that waited. One that grows by more is a flood's.
 func (t *Turn) longestPutOff(c *closure.Closure, cost tokens) micros {
-	tier := &t.b.plan.tiers[min(int(c.Tier), len(t.b.plan.tiers)-1)]
+	tier := &t.b.plan.tiers[t.closedTier(c)]
 	if !tier.IsBucket() || tier.Lasts() {
 		return closure.Lasting
 	}
@@ -63,7 +67,7 @@ func (t *Turn) announce(r *allocation.Result, f *flight) {
 	if c := t.closure(); c != nil {
 		// Reports that were on their way when the key closed are no reason to say so again.
 		beyond, _ := t.untilDebtIs(t.lumps().Size - 1)
-		lowered, window := r.Lowered > c.At, &t.b.plan.tiers[min(int(c.Tier), len(t.b.plan.tiers)-1)]
+		lowered, window := r.Lowered > c.At, &t.b.plan.tiers[t.closedTier(c)]
 		news = t.now+beyond > c.Until+t.noticeMargin() || notice.Until > c.Until+closure.Lasting || lowered || t.now >= min(c.CheckAt, c.Promised)
 		if window.Forgives() && !lowered && c.Until > notice.Until+closure.Lasting { // a penalty, which the ledger knows nothing of
 			notice.Tier, notice.Until = c.Tier, c.Until
@@ -157,7 +161,7 @@ func (t *Turn) announceSpent(r *allocation.Result) {
 func (t *Turn) denyIfSpent(out *Outcome) bool {
 	c := t.closure()
 	if c != nil {
-		t.deny(out, FromMemory, c.Until-t.now, min(int(c.Tier), len(t.b.plan.tiers)-1))
+		t.deny(out, FromMemory, c.Until-t.now, t.closedTier(c))
 		out.Remaining = 0
 	}
 	return c != nil
